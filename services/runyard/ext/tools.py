@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+__all__ = ["Tool"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str

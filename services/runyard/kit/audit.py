@@ -1,0 +1,28 @@
+"""The audit log."""
+
+import time
+
+from sqlalchemy import Connection
+
+from runyard.kit.identity import Caller
+from runyard.kit.ids import new_id
+from runyard.kit.tables import audit_log
+from runyard.kit.text import column_text, dump_json
+
+
+def audit(connection: Connection, caller: Caller, action: str, target: str, **details: str | float | bool) -> None:
+    """Records a change in the transaction that makes it. The log outlives erasure, so give names, never content."""
+    if caller.user != caller.actor:
+        details["for_user"] = caller.user
+    connection.execute(
+        audit_log.insert(),
+        {
+            "id": new_id("aud"),
+            "tenant": caller.tenant,
+            "created_at": time.time(),
+            "actor": caller.actor,
+            "action": action,
+            "target": column_text(target),
+            "details_json": dump_json(details),
+        },
+    )

@@ -1,0 +1,39 @@
+"""Who is calling."""
+
+from dataclasses import dataclass
+
+from runyard.kit.errors import NotFound
+from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
+
+DEFAULT_TENANT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    tenant: str
+    user: str
+    role: Role.ValueType
+    # Whose credential it is. It differs from `user` when a service or admin key acts for someone.
+    actor: str
+    root: bool = False
+    # Another Runyard service makes the call on this caller's behalf.
+    mesh: bool = False
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == ROLE_ADMIN
+
+    @property
+    def reviews(self) -> bool:
+        return self.role in (ROLE_REVIEWER, ROLE_ADMIN)
+
+    def subject(self, named: str) -> str:
+        """The user whose data a request is about: the caller, unless an admin names another."""
+        if named and named != self.user and not self.is_admin:
+            raise NotFound("USER_NOT_FOUND", f"no user {named!r}")
+        return named or self.user
+
+
+ROOT = Caller(DEFAULT_TENANT, "root", ROLE_ADMIN, "root", root=True)
+# Given to RPCs that check a proof of their own.
+NOBODY = Caller("", "", ROLE_UNSPECIFIED, "")

@@ -1,0 +1,23 @@
+"""Small helpers over the API's messages."""
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from runyard.v1.message_pb2 import Usage
+
+
+def add_usage(total: Usage, usage: Usage) -> None:
+    total.input_tokens += usage.input_tokens
+    total.output_tokens += usage.output_tokens
+    total.cache_read_tokens += usage.cache_read_tokens
+    total.cache_write_tokens += usage.cache_write_tokens
+    total.cost_usd += usage.cost_usd
+    total.estimated |= usage.estimated
+
+
+def timestamp(seconds: float | None) -> Timestamp | None:
+    """SQL holds times as seconds since 1970."""
+    return None if seconds is None else Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1000)
+
+
+def seconds_of(time: Timestamp) -> float:
+    return time.seconds + time.nanos / 1e9

@@ -1,0 +1,1 @@
+"""gRPC: serving RPCs and calling peers."""

@@ -1,0 +1,126 @@
+"""Settings that every service shares."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+
+from runyard.kit.settings.base import ConfigPath, Section
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+
+def _host_and_port(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f"{address!r} is not HOST:PORT")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_host_and_port)]
+Target = Annotated[str, BeforeValidator(lambda value: ",".join(value) if isinstance(value, list) else value)]
+
+
+class Grpc(Section):
+    listen: Address = "127.0.0.1:50051"
+    """Where this process serves gRPC."""
+    max_connection_age_seconds: PositiveFloat = 300
+    """Callers reconnect this often, and so find new replicas. Open calls are left to finish."""
+
+
+class Peers(Section):
+    """Each is `host:port`, balanced over all the host's addresses, or a list of `IP:port`."""
+
+    orchestrator: Target | None = None
+    """The orchestrator's address. By default, this process."""
+    router: Target | None = None
+    """The router's address. By default, this process."""
+    tool: Target | None = None
+    """The tool service's address. By default, this process."""
+    retrieval: Target | None = None
+    """The retrieval service's address. By default, this process."""
+    memory: Target | None = None
+    """The memory service's address. By default, this process."""
+
+
+class Tls(Section):
+    cert_file: ConfigPath | None = None
+    """This process's certificate chain. It turns TLS on for gRPC and HTTP, and is shown to peers."""
+    key_file: ConfigPath | None = None
+    """The certificate's private key."""
+    ca_file: ConfigPath | None = None
+    """The authority that signs peers' and callers' certificates. By default, the system's."""
+    require_client_cert: bool = False
+    """Mutual TLS: refuse a caller with no certificate from `ca_file`."""
+    allow_plaintext: bool = False
+    """Listen beyond loopback without TLS. Meant for a service mesh that encrypts for you."""
+
+
+class Limits(Section):
+    max_steps: PositiveInt = 10
+    """Model calls by one agent in a run, unless the agent sets its own."""
+    max_tool_calls: PositiveInt = 50
+    """Tool calls in a run, unless the agent sets its own."""
+    member_depth: PositiveInt = 10
+    """How deep teams may nest."""
+    run_seconds: PositiveFloat = 600
+    """A run's time, not counting waits, unless the agent sets its own."""
+    tool_seconds: PositiveFloat = 60
+    """A tool call's time, unless the tool sets its own."""
+    approval_seconds: PositiveFloat = 7 * 86400
+    """The wait for an approval before a call, which is then skipped. An unknown outcome waits for ever."""
+    input_bytes: PositiveInt = MIB
+    """A run's input, or a search query."""
+    attachment_bytes: PositiveInt = 20 * MIB
+    """All of a run's attachments."""
+    json_depth: PositiveInt = Field(default=64, le=200)
+    """Nesting of JSON from callers, models and tools."""
+    tool_result_bytes: PositiveInt = 256 * KIB
+    """A longer tool result is cut, with a notice."""
+    document_bytes: PositiveInt = 100 * MIB
+    """A document as uploaded."""
+    unpacked_document_bytes: PositiveInt = GIB
+    """A document once unpacked."""
+    history_window: PositiveInt = 50
+    """Messages of the conversation that a run sees, unless the agent sets its own."""
+    active_runs: PositiveInt = 1000
+    """Runs that one replica works on at once. More are queued, and free room goes to the least served tenant."""
+    active_runs_per_tenant: PositiveInt = 1000
+    """How many of those one tenant may hold."""
+    runs_per_second_per_user: PositiveInt = 200
+    """New runs. More are refused, with the time at which to retry."""
+
+
+class Webhook(Section):
+    url: str = Field(pattern="^https?://")
+    """Where to POST."""
+    secret: SecretStr
+    """Signs each delivery by the Standard Webhooks scheme."""
+    events: list[Literal["approval.pending", "run.finished"]] = ["approval.pending", "run.finished"]
+    """What to announce."""
+    tenants: list[str] = ["default"]
+    """Whose runs to announce. `*` means all."""
+
+
+class CoreSettings(Section):
+    data_dir: ConfigPath = Path(".runyard")
+    """Holds the SQLite database, the vector index and generated secrets."""
+    database_url: SecretStr | None = None
+    """A PostgreSQL URL. By default, SQLite in `data_dir`."""
+    database_connections: PositiveInt = 10
+    """The most PostgreSQL connections that one process opens."""
+    redis_url: SecretStr | None = None
+    """Shares the queue, live text, rate limits and breakers between replicas."""
+    grpc: Grpc = Grpc()
+    peers: Peers = Peers()
+    tls: Tls = Tls()
+    limits: Limits = Limits()
+    webhooks: list[Webhook] = []
+    lease_seconds: PositiveFloat = 6
+    """How long a silent replica keeps its runs and tool calls."""
+    drain_seconds: PositiveFloat = 20
+    """How long a stopping process waits for calls in flight. Writes always get their full time."""
+    retention_days: PositiveFloat | None = None
+    """Delete runs that finished longer ago than this. By default nothing is deleted."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe log line that is written."""

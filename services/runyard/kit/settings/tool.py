@@ -1,0 +1,7 @@
+"""Settings for tools."""
+
+from runyard.kit.settings.base import Section
+
+
+class ToolSettings(Section):
+    pass

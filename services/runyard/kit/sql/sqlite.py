@@ -1,0 +1,133 @@
+"""SQLite in WAL mode with full sync. Writes that arrive together share one commit."""
+
+import asyncio
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Executable, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from runyard.kit.errors import Outage, StartupError
+from runyard.kit.sql.database import Database, Parameters, Record, rows_of
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Write:
+    work: Callable[[Connection], Any]
+    # SQLite undoes a single failed statement by itself; several need a savepoint.
+    compound: bool
+    done: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+def _outage(error: Exception) -> Outage:
+    return Outage("STORE_UNAVAILABLE", f"the database cannot be used: {getattr(error, 'orig', error)}")
+
+
+class Sqlite(Database):
+    postgres = False
+
+    def __init__(self, path: Path) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            isolation_level="AUTOCOMMIT",
+            poolclass=NullPool,
+            hide_parameters=True,
+            connect_args={"check_same_thread": False, "timeout": 30},
+        )
+        try:
+            path.touch(mode=0o600)
+            self._writing, self._reading = self._engine.connect(), self._engine.connect()
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+                self._writing.exec_driver_sql(f"PRAGMA {pragma}")
+        except (OSError, DBAPIError) as error:
+            raise StartupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from None
+        self._reader = ThreadPoolExecutor(1, "sqlite-reader")
+        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._closed = False
+        self._writer = threading.Thread(target=self._write_until_closed, name="sqlite-writer", daemon=True)
+        self._writer.start()
+
+    async def fetch(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
+        self._check_open()
+        try:
+            return await self._loop.run_in_executor(self._reader, rows_of, self._reading, statement, parameters)
+        except OperationalError as error:
+            raise _outage(error) from error
+
+    async def execute(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
+        return await self._submit(lambda connection: rows_of(connection, statement, parameters), compound=False)
+
+    async def transact(self, work: Callable[[Connection], T]) -> T:
+        return await self._submit(work, compound=True)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Outage("SHUTTING_DOWN", "this process is stopping; try again")
+
+    def _submit(self, work: Callable[[Connection], T], compound: bool) -> asyncio.Future[T]:
+        self._check_open()
+        write = _Write(work, compound, self._loop.create_future())
+        self._writes.put(write)
+        return write.done
+
+    def _write_until_closed(self) -> None:
+        while True:
+            waiting = [self._writes.get()]
+            while not self._writes.empty():
+                waiting.append(self._writes.get())
+            if batch := [write for write in waiting if write]:
+                self._commit(batch)
+                self._loop.call_soon_threadsafe(self._deliver, batch)
+            if waiting[-1] is None:
+                return
+
+    def _commit(self, batch: list[_Write]) -> None:
+        driver = self._writing.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        try:
+            driver.execute("BEGIN IMMEDIATE")
+            for write in batch:
+                if write.compound:
+                    driver.execute("SAVEPOINT work")
+                try:
+                    write.result = write.work(self._writing)
+                except Exception as error:
+                    if not driver.in_transaction:
+                        raise  # A full disk ends the whole transaction.
+                    write.error = _outage(error) if isinstance(error, OperationalError) else error
+                    if write.compound:
+                        driver.execute("ROLLBACK TO work")
+            driver.execute("COMMIT")
+        except Exception as error:
+            driver.rollback()
+            for write in batch:
+                write.error = _outage(error)
+
+    @staticmethod
+    def _deliver(batch: list[_Write]) -> None:
+        for write in batch:
+            if write.done.cancelled():
+                continue
+            if write.error:
+                write.done.set_exception(write.error)
+            else:
+                write.done.set_result(write.result)
+
+    async def close(self) -> None:
+        self._closed = True
+        self._writes.put(None)
+        await asyncio.to_thread(self._writer.join)
+        self._reader.shutdown()
+        self._reading.close()
+        self._writing.close()

@@ -1,0 +1,1 @@
+"""Conversations, summaries and long-term memories."""

@@ -1,0 +1,78 @@
+"""The HTTP listener: metrics and probes on every process, and the gateway where it runs."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from runyard.kit.errors import StartupError
+from runyard.kit.settings import Settings
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The mesh decides when to stop.
+
+
+def bind(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0].lower()
+        raise StartupError(f"cannot listen on {address} (http.listen): {cause}") from None
+
+
+def application(registry: CollectorRegistry, is_ready: Callable[[], bool], gateway: ASGIApp | None) -> ASGIApp:
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp
+        match scope["path"]:
+            case "/metrics":
+                app = Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+            case "/healthz":
+                app = PlainTextResponse("alive\n")
+            case "/readyz":
+                app = PlainTextResponse("ready\n") if is_ready() else PlainTextResponse("not ready\n", 503)
+            case _:
+                app = gateway or PlainTextResponse("the gateway does not run in this process\n", 404)
+        await app(scope, receive, send)
+
+    return route
+
+
+@asynccontextmanager
+async def serve_http(app: ASGIApp, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
+    tls = settings.tls
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=round(settings.drain_seconds),
+        ssl_certfile=tls.cert_file,
+        ssl_keyfile=tls.key_file,
+        ssl_ca_certs=str(tls.ca_file) if tls.require_client_cert else None,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if tls.require_client_cert else ssl.CERT_NONE,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise StartupError(f"tls.cert_file or tls.key_file cannot be used: {error}") from None
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving

@@ -1,0 +1,207 @@
+"""One process of the mesh, from its first listener to its last flush."""
+
+import asyncio
+import importlib
+import logging
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from sqlalchemy import literal, select
+
+from runyard import ext
+from runyard.kit import folder
+from runyard.kit.auth import Authenticator
+from runyard.kit.bus import Bus
+from runyard.kit.bus.local import LocalBus
+from runyard.kit.errors import Outage, StartupError, suggest
+from runyard.kit.ids import new_id
+from runyard.kit.mesh_tokens import MeshTokens
+from runyard.kit.node import Lifecycle, Node
+from runyard.kit.rpc import transport
+from runyard.kit.rpc.handlers import Handlers
+from runyard.kit.rpc.peers import Channels, Peers
+from runyard.kit.settings import Settings
+from runyard.kit.sql import Database, open_database
+from runyard.kit.telemetry import Telemetry
+from runyard.mesh import SERVICES
+
+log = logging.getLogger(__name__)
+
+# The health service's name for "the event loop answers", whatever the stores do.
+LIVENESS = "liveness"
+CHECK_SECONDS = 2
+
+
+@dataclass
+class Process:
+    grpc_address: str = ""
+    # Empty for a one-off mesh.
+    http_address: str = ""
+    # Empty where only the gateway runs, which holds no secret.
+    root_key: str = ""
+    tokens: MeshTokens | None = None
+
+
+class _Health:
+    """Ready while this process's own database answers. Peers never count."""
+
+    def __init__(self) -> None:
+        module: Any = health
+        self.servicer = module.aio.HealthServicer()
+        self.names = [""]
+        self.database: Database | None = None
+        self.ready = self.stopping = False
+
+    async def set(self, ready: bool) -> None:
+        self.ready = ready and not self.stopping
+        status = health_pb2.HealthCheckResponse
+        await self.servicer.set(LIVENESS, status.SERVING)
+        for name in self.names:
+            await self.servicer.set(name, status.SERVING if self.ready else status.NOT_SERVING)
+
+    async def check(self) -> None:
+        try:
+            async with asyncio.timeout(10):
+                if self.database:
+                    await self.database.fetch(select(literal(1)))
+        except (Outage, TimeoutError):
+            await self.set(False)
+        else:
+            await self.set(True)
+
+
+def _listen(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None) -> str:
+    try:
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+    except RuntimeError:
+        causes = "it is in use or not this machine's" + (", or the TLS files are not PEM" if credentials else "")
+        raise StartupError(f"cannot listen on {address} (grpc.listen): {causes}") from None
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+def _secrets(settings: Settings) -> tuple[str, MeshTokens]:
+    auth, data = settings.auth, settings.data_dir
+    root_key = auth.admin_key.get_secret_value() if auth.admin_key else None
+    secret = auth.mesh_secret.get_secret_value() if auth.mesh_secret else None
+    return root_key or folder.stored_secret(data / folder.ROOT_KEY_FILE, "ry_"), MeshTokens(
+        secret or folder.stored_secret(data / folder.MESH_SECRET_FILE),
+        [accepted.get_secret_value() for accepted in auth.accepted_mesh_secrets if accepted],
+    )
+
+
+def _open_bus(settings: Settings) -> Bus:
+    if not settings.redis_url:
+        return LocalBus()
+    from runyard.kit.bus.redis import RedisBus
+
+    return RedisBus(settings.redis_url.get_secret_value())
+
+
+@asynccontextmanager
+async def run_process(
+    settings: Settings,
+    services: Collection[str] = SERVICES,
+    *,
+    one_off: bool = False,
+    extensions: Sequence[ext.Extension] = (),
+    on_busy: Callable[[], None] = lambda: None,
+) -> AsyncIterator[Process]:
+    """Serves until the block ends, then drains. A one-off mesh has no HTTP, and only a private gRPC port.
+
+    `on_busy` is called again and again while another process holds the data folder, and may raise.
+    """
+    for name in services:
+        if name not in SERVICES:
+            raise StartupError(f"no service {name!r}{suggest(name, SERVICES)}")
+    grpc_services = [name for name in SERVICES if name in services and name != "gateway"]
+    process, lifecycle, status = Process(), Lifecycle(), _Health()
+    # Things stop in the reverse of the order in which they start.
+    async with AsyncExitStack() as stack:
+        if not settings.database_url and grpc_services:
+            await stack.enter_async_context(folder.hold_folder(settings.data_dir, grpc_services, on_busy))
+        age = round(settings.grpc.max_connection_age_seconds * 1000)
+        server = grpc.aio.server(options=[*transport.SERVER_OPTIONS, ("grpc.max_connection_age_ms", age)])
+        stack.push_async_callback(server.stop, None)
+        if one_off:
+            local = process.grpc_address = _listen(server, "127.0.0.1:0", None)
+        else:
+            from runyard.mesh import http
+
+            transport.check_listener("grpc.listen", settings.grpc.listen, settings.tls)
+            transport.check_listener("http.listen", settings.http.listen, settings.tls)
+            process.grpc_address = _listen(server, settings.grpc.listen, transport.server_credentials(settings.tls))
+            listener = stack.enter_context(http.bind(settings.http.listen))
+            process.http_address = f"{settings.http.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+            # Services in one process call each other on a loopback port of their own, with no need of TLS.
+            local = _listen(server, "127.0.0.1:0", None)
+        telemetry = Telemetry()
+        stack.push_async_callback(asyncio.to_thread, telemetry.close)
+        channels = Channels(settings, frozenset(grpc_services), local)
+        stack.push_async_callback(channels.close)
+
+        if grpc_services:
+            process.root_key, tokens = _, process.tokens = _secrets(settings)
+            database = status.database = await stack.enter_async_context(open_database(settings))
+            bus = _open_bus(settings)
+            stack.push_async_callback(bus.close)
+        stack.push_async_callback(lifecycle.close)
+        if grpc_services:
+            handlers = Handlers(Authenticator(database, process.root_key, tokens))
+            lifecycle.every(CHECK_SECONDS, handlers.streams.recheck)
+            peers, instance = Peers(channels, tokens), new_id("node")
+            try:
+                installed = [*ext.installed(), *extensions]
+                for name in grpc_services:
+                    tracer = telemetry.tracer(name)
+                    node = Node(
+                        settings,
+                        database,
+                        bus,
+                        peers,
+                        tokens,
+                        tracer,
+                        telemetry.meter,
+                        installed,
+                        lifecycle,
+                        instance,
+                        one_off,
+                    )
+                    serve = importlib.import_module(f"runyard.{name}.service").serve
+                    for descriptor, servicer in (await stack.enter_async_context(serve(node))).items():
+                        server.add_generic_rpc_handlers([handlers.for_service(descriptor, servicer, tracer)])
+                        status.names.append(descriptor.full_name)
+            except ext.ExtensionError as error:
+                raise StartupError(str(error)) from error
+
+        await status.set(False)
+        health_pb2_grpc.add_HealthServicer_to_server(status.servicer, server)
+        reflection.enable_server_reflection([*status.names[1:], health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        await server.start()
+        stack.push_async_callback(server.stop, settings.drain_seconds)
+        if not one_off:
+            gateway = None
+            if "gateway" in services:
+                from runyard.gateway.service import application
+
+                gateway = application(settings, channels, telemetry.tracer("gateway"), lifecycle)
+            app = http.application(telemetry.registry, lambda: status.ready, gateway)
+            await stack.enter_async_context(http.serve_http(app, listener, settings))
+
+        @stack.push_async_callback
+        async def drain() -> None:
+            status.stopping = True
+            await status.set(False)
+            lifecycle.draining.set()
+            await asyncio.gather(*(hook() for hook in lifecycle.on_drain))
+
+        for hook in lifecycle.on_ready:
+            await hook()
+        lifecycle.ready.set()
+        await status.set(True)
+        lifecycle.every(CHECK_SECONDS, status.check)
+        yield process

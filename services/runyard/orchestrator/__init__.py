@@ -1,0 +1,1 @@
+"""Runs, their log, approvals, agents, triggers and the admin API."""

@@ -1,0 +1,1 @@
+"""Model calls, with failover, prices and quotas."""

@@ -1,0 +1,61 @@
+import asyncio
+
+import pytest
+
+from runyard.kit.bus.local import LocalBus
+from runyard.kit.bus.redis import RedisBus
+from tests.support import servers
+from tests.support.mesh import eventually
+
+
+@pytest.fixture(params=["local", "redis"])
+async def bus(request):
+    if request.param == "redis":
+        request.getfixturevalue("redis").flush()
+    opened = RedisBus(request.getfixturevalue("redis").url) if request.param == "redis" else LocalBus()
+    yield opened
+    await opened.close()
+
+
+async def test_each_item_reaches_one_consumer(bus):
+    for item in "abc":
+        await bus.enqueue(item)
+    assert sorted(await asyncio.gather(*(bus.dequeue() for _ in "abc"))) == list("abc")
+
+
+async def test_messages_arrive_in_order(bus):
+    heard = []
+    await bus.listen("topic", heard.append)
+    await eventually(lambda: bus.publish("topic", b"ping") or heard)
+    for number in range(50):
+        bus.publish("topic", b"%d" % number)
+    await eventually(lambda: heard[-1] == b"49")
+    assert heard[-50:] == [b"%d" % number for number in range(50)]
+
+
+async def test_a_rate_limit_says_when_to_retry(bus):
+    waits = await asyncio.gather(*(bus.take("user", 3, 300) for _ in range(5)))
+    assert sorted(waits) == [0, 0, 0, pytest.approx(100, abs=10), pytest.approx(100, abs=10)]
+    assert await bus.take("other", 3, 300) == 0
+
+
+async def test_values_expire(bus):
+    await bus.put("brief", b"1", 0.01)
+    await bus.put("lasting", b"2", 60)
+    await asyncio.sleep(0.05)
+    assert await bus.get(["brief", "lasting", "never"]) == [None, b"2", None]
+
+
+async def test_redis_may_stop_and_come_back():
+    with servers.Redis() as server:
+        bus, heard = RedisBus(server.url), []
+        await bus.listen("topic", heard.append)
+        consumer = asyncio.create_task(bus.dequeue())
+        server.stop()
+        assert await bus.take("user", 1, 60) == 0
+        assert await bus.take("user", 1, 60) > 0
+        server.start()
+        await eventually(lambda: bus.publish("topic", b"back") or heard)
+        await bus.enqueue("item")
+        assert await consumer == "item"
+        await bus.close()

@@ -1,0 +1,112 @@
+"""Real servers from `make tools`."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import redis
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="the outside test data is absent")
+
+
+def tool(name):
+    """The path of a program from `make tools`. Without it a test is skipped, except in CI."""
+    path = ROOT / ".tools" / "bin" / name
+    if not path.exists():
+        (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(f"{name} is missing: run `make tools`")
+    return str(path.resolve())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for_port(port, process, seconds=60):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and process.poll() is None:
+        try:
+            socket.create_connection(("127.0.0.1", port), timeout=1).close()
+            return
+        except OSError:
+            time.sleep(0.05)
+    raise RuntimeError(f"{process.args} did not listen on port {port}")
+
+
+class Postgres:
+    def __init__(self, durable=False):
+        self.port = free_port()
+        self._options = f"-h 127.0.0.1 -p {self.port} -k '' -N 300" + ("" if durable else " -F")
+        self._numbers = itertools.count()
+
+    def _run(self, program, *arguments):
+        # PostgreSQL refuses to run as root. The capability lets `nobody` reach a checkout in a private folder.
+        drop_root = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        drop_root += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        command = [*(drop_root if os.geteuid() == 0 else []), tool(program), *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True, cwd=self.folder).stdout
+
+    def __enter__(self):
+        tool("initdb")
+        self.folder = Path(tempfile.mkdtemp(prefix="runyard-postgres-"))
+        if os.geteuid() == 0:
+            shutil.chown(self.folder, "nobody")
+        self._run("initdb", "-D", "data", "-A", "trust", "-U", "runyard", "-E", "UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def start(self):
+        self._run("pg_ctl", "-D", "data", "-l", "log", "-o", self._options, "start")
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "-D", "data", "-m", mode, "stop")
+
+    @property
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
+    def url(self, database):
+        return f"postgresql://runyard@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test{next(self._numbers)}"
+        self._run("psql", self.url("postgres"), "-c", f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def __exit__(self, *_):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+
+class Redis:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def start(self):
+        command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        wait_for_port(self.port, self.process)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def flush(self):
+        with redis.Redis(port=self.port) as client:
+            client.flushall()
+
+    def __exit__(self, *_):
+        self.stop()
