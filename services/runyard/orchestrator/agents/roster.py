@@ -1,0 +1,119 @@
+"""Follows references such as `writer@3` to the agents that they name, and on to those agents' members."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, or_, select
+
+from runyard.kit.errors import FailedPrecondition, NotFound
+from runyard.kit.sql import Database, Record
+from runyard.orchestrator.agents.tables import agent_versions, agents
+from runyard.v1.agent_pb2 import Agent
+
+_REFERENCE = re.compile(r"([^@\0]+)(?:@([1-9][0-9]{0,8}))?")
+
+_FIND = (
+    select(agent_versions.c.definition, agents.c.version.label("newest"), agents.c.admin_only, agents.c.archived)
+    .join_from(
+        agents, agent_versions, (agent_versions.c.tenant == agents.c.tenant) & (agent_versions.c.name == agents.c.name)
+    )
+    .where(
+        agents.c.tenant == bindparam("tenant"),
+        agents.c.name.in_(bindparam("names", expanding=True)),
+        or_(
+            agent_versions.c.version == agents.c.version,
+            agent_versions.c.version.in_(bindparam("versions", expanding=True)),
+        ),
+    )
+)
+
+
+def name_of(reference: str) -> str:
+    return reference.partition("@")[0]
+
+
+def references(agent: Agent) -> Iterator[tuple[str, str]]:
+    """Each field that names another agent, and what it says."""
+    for index, member in enumerate(agent.members):
+        yield f"members[{index}]", member
+    if agent.coordinator:
+        yield "coordinator", agent.coordinator
+    for index, node in enumerate(agent.graph.nodes):
+        if node.member and node.member not in agent.members:
+            yield f"graph.nodes[{index}].member", node.member
+
+
+def copy_of(agent: Agent) -> Agent:
+    return Agent.FromString(agent.SerializeToString())
+
+
+class Roster:
+    """Loads one level of a team with each query. An agent that is `given` stands in for the stored one."""
+
+    def __init__(self, tenant: str, given: Mapping[str, Agent], wanted: Iterable[str]) -> None:
+        self.agents: dict[str, Agent] = {}
+        self._tenant, self._given = tenant, given
+        self._archived: set[str] = set()
+        self._asked: set[str] = set()
+        self._wanted: list[str] = []
+        self._heights: dict[str, int] = {}
+        self._want(wanted)
+
+    async def fetch(self, database: Database) -> "Roster":
+        while self._wanted:
+            self._add(await database.fetch(_FIND, self._parameters()))
+        return self
+
+    def read(self, connection: Connection) -> "Roster":
+        while self._wanted:
+            self._add(connection.execute(_FIND, self._parameters()).all())
+        return self
+
+    def _want(self, wanted: Iterable[str]) -> None:
+        pending = list(wanted)
+        for reference in pending:
+            if reference in self._asked:
+                continue
+            self._asked.add(reference)
+            if reference in self._given:
+                agent = self.agents[reference] = copy_of(self._given[reference])
+                pending += [member for _, member in references(agent)]
+            elif _REFERENCE.fullmatch(reference):
+                self._wanted.append(reference)
+
+    def _parameters(self) -> dict[str, Any]:
+        parts = [reference.partition("@") for reference in self._wanted]
+        versions = [int(version or 0) for _, _, version in parts]
+        return {"tenant": self._tenant, "names": [name for name, _, _ in parts], "versions": versions}
+
+    def _add(self, rows: Sequence[Record]) -> None:
+        wanted, self._wanted = set(self._wanted), []
+        for row in rows:
+            agent = Agent.FromString(row.definition)
+            if row.admin_only:
+                agent.access = "admin"
+            if row.archived:
+                self._archived.add(agent.name)
+            aliases = {f"{agent.name}@{agent.version}", agent.name if agent.version == row.newest else ""}
+            for reference in aliases & wanted:
+                self.agents[reference] = copy_of(agent)
+                self._want(member for _, member in references(agent))
+
+    def check(self, reference: str, max_depth: int, path: Sequence[str] = ()) -> int:
+        """Raises if this agent cannot run as a member of those on `path`. Gives how deep its own team nests."""
+        trail = " -> ".join([*path, reference])
+        if reference in path:
+            raise FailedPrecondition("MEMBER_CYCLE", f"members form a cycle: {trail}")
+        if len(path) + self._heights.get(reference, 0) > max_depth:
+            raise FailedPrecondition(
+                "MEMBER_DEPTH", f"members nest deeper than {max_depth} levels (limits.member_depth): {trail}"
+            )
+        if reference not in self._heights:
+            if (agent := self.agents.get(reference)) is None:
+                raise NotFound("AGENT_NOT_FOUND", f"no published agent {reference!r}")
+            if agent.name in self._archived:
+                raise FailedPrecondition("AGENT_ARCHIVED", f"agent {agent.name!r} is archived")
+            heights = [1 + self.check(member, max_depth, [*path, reference]) for _, member in references(agent)]
+            self._heights[reference] = max(heights, default=0)
+        return self._heights[reference]

@@ -1,0 +1,68 @@
+"""One model call, and the tool loop that most other strategies build on."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from runyard.ext import Reply, RunContext, strategy
+from runyard.orchestrator.strategies.turns import tools_say
+from runyard.v1.message_pb2 import Message, ToolCall, ToolDefinition, ToolResult
+
+
+class CallFailed(Exception):
+    """Goes back to the model as its call's error."""
+
+
+@dataclass(frozen=True)
+class OwnTool:
+    """A tool that the strategy answers itself, given the model step's number and the call's arguments."""
+
+    definition: ToolDefinition
+    answer: Callable[[int, str], Awaitable[str]]
+
+
+async def answer_calls(run: RunContext, step: int, reply: Reply, own: Sequence[OwnTool] = ()) -> Message:
+    """The results of all of a reply's calls, made side by side."""
+    answers = {tool.definition.name: tool.answer for tool in own}
+    ours = [call for call in reply.tool_calls if call.tool in answers]
+    others = [call for call in reply.tool_calls if call.tool not in answers]
+
+    async def answer(call: ToolCall) -> list[ToolResult]:
+        result = ToolResult(call_id=call.id, tool=call.tool)
+        try:
+            result.result = await answers[call.tool](step, call.arguments_json)
+        except CallFailed as failure:
+            result.result, result.is_error = str(failure), True
+        return [result]
+
+    async def pass_on() -> list[ToolResult]:
+        return await run.tools(str(step), others, reason=reply.text) if others else []
+
+    if not ours:
+        return tools_say(await pass_on())
+    results = {result.call_id: result for batch in await run.gather(pass_on(), *map(answer, ours)) for result in batch}
+    return tools_say(results[call.id] for call in reply.tool_calls)
+
+
+async def converse(run: RunContext, own: Sequence[OwnTool] = (), instructions: str = "") -> str:
+    """Answers the model's calls until it makes none. The run's limits end a model that never stops."""
+    messages = [*await run.context()]
+    tools = [*run.tool_definitions, *(tool.definition for tool in own)]
+    schema = run.agent.output_schema_json
+    steps = count(1)
+    while True:
+        step = next(steps)
+        reply = await run.model(str(step), messages, tools=tools, instructions=instructions, output_schema_json=schema)
+        if not reply.tool_calls:
+            return reply.text
+        messages += [reply.message, await answer_calls(run, step, reply, own)]
+
+
+@strategy
+async def single(run: RunContext) -> str:
+    return (await run.model("1", await run.context(), output_schema_json=run.agent.output_schema_json)).text
+
+
+@strategy
+async def tool_loop(run: RunContext) -> str:
+    return await converse(run)
