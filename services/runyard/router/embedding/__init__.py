@@ -1,0 +1,109 @@
+"""The router's Embed and Rerank. Models and SDKs load on first use, off the event loop."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from runyard.kit.errors import InvalidArgument
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.v1.router_pb2 import Embedding, EmbedRequest, EmbedResponse, RerankRequest, RerankResponse
+
+if TYPE_CHECKING:
+    from runyard.router.embedding.cross_encoder import CrossEncoder
+    from runyard.router.embedding.encoder import Encoder
+    from runyard.router.embedding.hosted import HostedModel
+
+T = TypeVar("T")
+# The rest of a longer text is not read.
+MAX_CHARACTERS = 8000
+MAX_THREADS = 8
+
+
+class _Lazy(Generic[T]):
+    """Loads once, however many wait or give up. A failed load is tried again by the next caller."""
+
+    def __init__(self, load: Callable[[], T]) -> None:
+        self._load = load
+        self._loading: asyncio.Future[T] | None = None
+
+    @property
+    def loaded(self) -> T | None:
+        loading = self._loading
+        return loading.result() if loading and loading.done() and not loading.exception() else None
+
+    async def get(self) -> T:
+        if self._loading is None or (self._loading.done() and self._loading.exception()):
+            self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
+        return await asyncio.shield(self._loading)
+
+
+class Embedder:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._settings = node.settings.embedding
+        self._encoder = _Lazy(self._load_encoder)
+        self._hosted = _Lazy(self._load_hosted)
+        self._cross_encoder = _Lazy(self._load_cross_encoder)
+        # Queries have a thread of their own, so that a search never waits behind an ingest.
+        self._query_thread = ThreadPoolExecutor(1, "embed-query")
+        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "embed")
+
+    async def Embed(self, request: EmbedRequest, caller: Caller) -> EmbedResponse:
+        settings = self._settings
+        if not all(text.strip() for text in request.texts):
+            raise InvalidArgument("EMPTY_TEXT", "a blank text cannot be embedded")
+        prefix = settings.query_prefix if request.query else settings.passage_prefix
+        texts = [prefix + text[:MAX_CHARACTERS] for text in request.texts]
+        attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": settings.model}
+        with self._node.tracer.span(f"embeddings {settings.model}", attributes) as span:
+            if settings.model.startswith("local/"):
+                response = await self._embed_here(texts, self._query_thread if request.query else self._threads)
+            else:
+                response = await (await self._hosted.get()).embed(texts, caller, request.redact_pii)
+            span.set_attribute("gen_ai.usage.input_tokens", response.usage.input_tokens)
+        if settings.passage_prefix:
+            response.model += f" after {settings.passage_prefix!r}"
+        return response
+
+    async def _embed_here(self, texts: list[str], threads: ThreadPoolExecutor) -> EmbedResponse:
+        encoder, loop = await self._encoder.get(), asyncio.get_running_loop()
+        results = await asyncio.gather(*(loop.run_in_executor(threads, encoder.embed, text) for text in texts))
+        response = EmbedResponse(
+            model=f"{self._settings.model}@{encoder.fingerprint}",
+            embeddings=[Embedding(values=vector) for vector, _ in results],
+        )
+        response.usage.input_tokens = sum(tokens for _, tokens in results)
+        return response
+
+    async def Rerank(self, request: RerankRequest, caller: Caller) -> RerankResponse:
+        model, loop = await self._cross_encoder.get(), asyncio.get_running_loop()
+        query = request.query[:MAX_CHARACTERS]
+        scores = [
+            await loop.run_in_executor(self._threads, model.score, query, text[:MAX_CHARACTERS])
+            for text in request.texts
+        ]
+        return RerankResponse(scores=scores)
+
+    async def close(self) -> None:
+        for threads in (self._query_thread, self._threads):
+            threads.shutdown(wait=False, cancel_futures=True)
+        if hosted := self._hosted.loaded:
+            await hosted.close()
+
+    def _load_encoder(self) -> "Encoder":
+        from runyard.router.embedding.encoder import Encoder
+
+        return Encoder(self._settings.model.removeprefix("local/"))
+
+    def _load_hosted(self) -> "HostedModel":
+        from runyard.router.embedding.hosted import open_hosted
+
+        return open_hosted(self._node)
+
+    def _load_cross_encoder(self) -> "CrossEncoder":
+        from runyard.router.embedding.cross_encoder import CrossEncoder
+
+        return CrossEncoder(self._node.settings.reranking.model.removeprefix("local/"))

@@ -1,0 +1,44 @@
+"""A local model's files, from a folder or the Hugging Face cache."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from runyard.kit.errors import FailedPrecondition
+
+log = logging.getLogger(__name__)
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def model_file(model: str, choices: Sequence[str]) -> Path:
+    """The first of these files that the model has. The hub is asked only if none is cached."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        found = [folder / name for name in choices if (folder / name).exists()]
+    else:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        found = [Path(path) for name in choices if isinstance(path := try_to_load_from_cache(model, name), str)]
+        for name in () if found else choices:
+            try:
+                log.info("downloading a model file", extra={"model": model, "file": name})
+                return Path(hf_hub_download(model, name))
+            except RemoteEntryNotFoundError:
+                continue
+    if not found:
+        raise FileNotFoundError(f"it has no {' or '.join(choices)}")
+    return found[0]
+
+
+@contextmanager
+def loading(setting: str, model: str) -> Iterator[None]:
+    try:
+        yield
+    # The tokenizer and the runtime raise plain Exception.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise FailedPrecondition("MODEL_NOT_LOADED", f"cannot load {model!r} ({setting}): {cause}") from error
