@@ -1,8 +1,94 @@
-from dataclasses import dataclass
+"""How a model API plugs into the router. The built-in adapters use this too."""
 
-__all__ = ["Provider"]
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Protocol
+
+from runyard.v1.message_pb2 import Usage
+from runyard.v1.router_pb2 import Completion, GenerateRequest
+
+__all__ = ["Endpoint", "Fault", "ModelCall", "ModelClient", "Provider", "ProviderError"]
+
+
+class Fault(Enum):
+    """Why an attempt failed, which decides what rests and what is tried next. The value is the error's reason."""
+
+    REJECTED = "MODEL_REJECTED_REQUEST"
+    TOO_LONG = "CONTEXT_WINDOW_EXCEEDED"
+    CUT_OFF = "TRUNCATED_TOOL_CALL"
+    NOT_FOUND = "MODEL_NOT_FOUND"
+    BAD_KEY = "PROVIDER_KEY_REJECTED"
+    NO_CREDIT = "PROVIDER_OUT_OF_CREDIT"
+    RATE_LIMITED = "PROVIDER_RATE_LIMITED"
+    UNAVAILABLE = "PROVIDER_UNAVAILABLE"
+
+
+class ProviderError(Exception):
+    """A failed attempt. The caller reads the message."""
+
+    def __init__(self, fault: Fault, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One entry under `providers`."""
+
+    name: str
+    api: str
+    # None means the vendor's own address. Only then may a client take credentials from the environment.
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    region: str | None = None
+    timeout_seconds: float = 120
+    accept_unfinished_streams: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """One attempt.
+
+    The request is ready to send: it fits the model, starts with the user, pairs every call with its result, has
+    portable tool names and call ids, holds references as text, and has only thinking that this model may be shown.
+    """
+
+    # Without the provider's name.
+    model: str
+    # A client must keep to `settings.max_output_tokens` if it is set.
+    request: GenerateRequest
+    # Takes each piece of the answer as it comes. Call it on the event loop.
+    write: Callable[[str], None]
+    # Fill in token counts as soon as they are known, so that a broken attempt is charged too.
+    usage: Usage = field(default_factory=Usage)
+    # Characters of thinking and tool arguments so far, for an estimate if no counts come.
+    unwritten: int = 0
+
+
+class ModelClient(Protocol):
+    async def generate(self, call: ModelCall) -> Completion:
+        """Gives the whole `message` and the `stop_reason`, or raises ProviderError. It may be cancelled.
+
+        A thinking part needs only its `payload_json`, and comes before the text or call that it belongs to.
+        """
+
+    async def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Provider:
+    # What `api` says under `providers`. An extension's provider also works under this name with no entry there.
     name: str
+    # Called once for each endpoint, on first use and on a worker thread, so it may import and load things.
+    connect: Callable[[Endpoint], ModelClient]
+    attachments: bool = False
+    # Its models cost nothing unless `prices` says otherwise.
+    free: bool = False
+    # Assumed for a model whose window nobody has stated.
+    context_window: int = 128_000
+    # The most tokens that the API adds to a prompt which offers tools.
+    tool_preamble_tokens: int = 100
