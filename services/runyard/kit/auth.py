@@ -3,6 +3,7 @@
 import hmac
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -12,7 +13,9 @@ from runyard.kit import mesh_tokens
 from runyard.kit.errors import InvalidArgument, PermissionDenied, Unauthenticated
 from runyard.kit.identity import ROOT, Caller
 from runyard.kit.ids import key_hash
+from runyard.kit.jwt_auth import MAX_NAME_LENGTH, JwtVerifier
 from runyard.kit.mesh_tokens import MeshTokens
+from runyard.kit.settings.auth import JwtIssuer
 from runyard.kit.sql import Database
 from runyard.kit.tables import api_keys
 from runyard.v1 import access_pb2 as pb
@@ -20,16 +23,18 @@ from runyard.v1 import access_pb2 as pb
 # With the check of open streams, this bounds how long a revoked key goes on working.
 CACHE_SECONDS = 4
 CACHE_SIZE = 10_000
-MAX_USER_LENGTH = 256
 
 _FIND_KEY = select(api_keys).where(api_keys.c.hash == bindparam("hash"), api_keys.c.revoked_at.is_(None))
 
 
 class Authenticator:
-    def __init__(self, database: Database, root_key: str, tokens: MeshTokens) -> None:
+    def __init__(
+        self, database: Database, root_key: str, tokens: MeshTokens, issuers: Sequence[JwtIssuer] = ()
+    ) -> None:
         self._database = database
         self._root_hash = key_hash(root_key)
         self._tokens = tokens
+        self._jwts = JwtVerifier(issuers)
         self._known: dict[str, tuple[Caller, float]] = {}
 
     async def authenticate(self, authorization: str, acting_for: str = "") -> Caller:
@@ -50,6 +55,8 @@ class Authenticator:
             return ROOT, math.inf
         if token.startswith(mesh_tokens.PREFIX):
             return self._tokens.verify(token)
+        if token.count(".") == 2:
+            return await self._jwts.verify(token)
         key = await self._database.fetch_one(_FIND_KEY, {"hash": key_hash(token)})
         if key is None or (key.expires_at or math.inf) < time.time():
             raise Unauthenticated("BAD_CREDENTIAL", "the API key is unknown, expired or revoked")
@@ -62,10 +69,12 @@ def _act_for(caller: Caller, header: str) -> Caller:
         user = unquote(header, errors="strict")
     except UnicodeDecodeError:
         user = ""
-    if not 0 < len(user) <= MAX_USER_LENGTH or "\0" in user:
-        raise InvalidArgument("BAD_USER", f"runyard-user must be UTF-8 text of at most {MAX_USER_LENGTH} characters")
+    if not 0 < len(user) <= MAX_NAME_LENGTH or "\0" in user:
+        raise InvalidArgument("BAD_USER", f"runyard-user must be UTF-8 text of at most {MAX_NAME_LENGTH} characters")
     if user != caller.user and (caller.mesh or caller.role not in (pb.ROLE_SERVICE, pb.ROLE_ADMIN)):
         raise PermissionDenied("WRONG_ROLE", "only a service or admin key may set runyard-user")
+    if (caller.tenant, user) == (ROOT.tenant, ROOT.user) and user != caller.user and not caller.is_admin:
+        raise PermissionDenied("RESERVED_USER", f"the user {ROOT.user!r} of this tenant belongs to the root key")
     return replace(caller, user=user)
 
 

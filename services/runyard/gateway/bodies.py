@@ -1,0 +1,69 @@
+"""Reads request bodies, within limits."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from starlette.requests import Request
+
+from runyard.gateway.upstream import Upstream
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, Outage
+from runyard.kit.settings.core import KIB
+from runyard.kit.text import parse_json
+from runyard.v1.admin_pb2 import WhoAmIRequest
+
+T = TypeVar("T")
+
+SMALL_BYTES = 64 * KIB
+# Parsed JSON can take thirty times the memory of its text, so bytes alone are no bound.
+MAX_JSON_VALUES = 200_000
+
+
+def check_content_type(request: Request, *accepted: str) -> None:
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in accepted:
+        raise InvalidArgument("WRONG_CONTENT_TYPE", f"send `Content-Type: {'` or `'.join(accepted)}`")
+
+
+async def check_credential(request: Request, upstream: Upstream) -> None:
+    """Keeps a stranger from filling memory. A small body is left to the one check by the service that it is for."""
+    headers = request.headers
+    packed = "content-encoding" in headers or "connect-content-encoding" in headers
+    if packed or "transfer-encoding" in headers or int(headers.get("content-length", 0)) > SMALL_BYTES:
+        with suppress(Outage, FailedPrecondition):
+            await upstream.call("AdminService/WhoAmI", WhoAmIRequest(), headers)
+
+
+async def read_body(request: Request, limit: int, setting: str) -> bytes:
+    too_large = InvalidArgument("BODY_TOO_LARGE", f"the body is over {limit} bytes ({setting})")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _too_many_values(data: bytes) -> bool:
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
+    outside_strings = b"".join(pieces[::2])
+    return sum(map(outside_strings.count, b",[{")) > MAX_JSON_VALUES
+
+
+async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, Any]], T]) -> T:
+    """Parses and converts a JSON object, off the event loop if it is large."""
+
+    def work() -> T:
+        if len(data) > MAX_JSON_VALUES and _too_many_values(data):
+            raise InvalidArgument("BODY_TOO_LARGE", f"the body holds over {MAX_JSON_VALUES} JSON values")
+        try:
+            value = parse_json(data.decode("utf-8-sig") or "{}", max_depth)
+        except ValueError as error:
+            raise InvalidArgument("BAD_JSON", f"the body is not usable JSON: {error}") from None
+        if not isinstance(value, dict):
+            raise InvalidArgument("BAD_JSON", "the body must be a JSON object")
+        return convert(value)
+
+    return work() if len(data) <= SMALL_BYTES else await asyncio.to_thread(work)
