@@ -1,0 +1,133 @@
+"""Conversations as their owners see them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from runyard.kit.audit import audit
+from runyard.kit.errors import InvalidArgument, NotFound
+from runyard.kit.identity import Caller
+from runyard.kit.messages import add_usage, timestamp
+from runyard.kit.sql import Record
+from runyard.kit.sql.paging import DEFAULT_PAGE, MAX_PAGE, fetch_page
+from runyard.memory.base import Base
+from runyard.memory.history import TURNS_AFTER, conversation_key
+from runyard.memory.index import forget, owned_by
+from runyard.memory.tables import conversations, memories, turns
+from runyard.v1 import memory_pb2 as pb
+
+_c = conversations.c
+_SHOWN = _c["key", "id", "user_id", "title", "message_count", "created_at", "updated_at"]
+
+
+def _conversation(row: Record) -> pb.Conversation:
+    return pb.Conversation(
+        id=row.id,
+        user=row.user_id,
+        title=row.title,
+        message_count=row.message_count,
+        create_time=timestamp(row.created_at),
+        update_time=timestamp(row.updated_at),
+    )
+
+
+def _found(row: Record | None, conversation_id: str) -> Record:
+    if row is None:
+        raise NotFound("CONVERSATION_NOT_FOUND", f"no conversation {conversation_id!r}")
+    return row
+
+
+def _add_activity(total: pb.AgentActivity, activity: pb.AgentActivity) -> None:
+    total.agent = activity.agent
+    total.invocations += activity.invocations
+    total.steps += activity.steps
+    add_usage(total.usage, activity.usage)
+    for tool, calls in activity.tool_calls.items():
+        total.tool_calls[tool] += calls
+
+
+class Conversations(Base):
+    async def _find(self, caller: Caller, conversation_id: str, user: str) -> Record:
+        query = select(*_SHOWN).where(_c.key == conversation_key(caller, conversation_id, user))
+        return _found(await self._database.fetch_one(query), conversation_id)
+
+    async def ListConversations(
+        self, request: pb.ListConversationsRequest, caller: Caller
+    ) -> pb.ListConversationsResponse:
+        query = select(*_SHOWN).where(_c.tenant == caller.tenant, _c.user_id == caller.subject(request.user))
+        rows, token = await fetch_page(self._database, query, [_c.updated_at, _c.key], request, descending=True)
+        return pb.ListConversationsResponse(conversations=map(_conversation, rows), next_page_token=token)
+
+    async def GetConversation(self, request: pb.GetConversationRequest, caller: Caller) -> pb.GetConversationResponse:
+        if not re.fullmatch("[0-9]{0,15}", request.page_token):
+            raise InvalidArgument("BAD_PAGE_TOKEN", "page_token is not one that this list gave")
+        conversation = await self._find(caller, request.id, request.user)
+        after, limit = int(request.page_token or 0), min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+        rows = await self._database.fetch(TURNS_AFTER, {"key": conversation.key, "after": after, "limit": limit})
+        return pb.GetConversationResponse(
+            conversation=_conversation(conversation),
+            turns=[pb.Turn.FromString(row.record + row.messages) for row in rows],
+            next_page_token=str(rows[-1].through) if rows and rows[-1].through < conversation.message_count else "",
+        )
+
+    async def RenameConversation(self, request: pb.RenameConversationRequest, caller: Caller) -> pb.Conversation:
+        this = _c.key == conversation_key(caller, request.id, request.user)
+
+        def rename(connection: Connection) -> Record:
+            renamed = connection.execute(
+                conversations.update().where(this).values(title=request.title).returning(*_SHOWN)
+            )
+            row = _found(renamed.first(), request.id)
+            audit(connection, caller, "conversation.rename", request.id, user=row.user_id)
+            return row
+
+        return _conversation(await self._database.transact(rename))
+
+    async def DeleteConversation(
+        self, request: pb.DeleteConversationRequest, caller: Caller
+    ) -> pb.DeleteConversationResponse:
+        this = _c.key == conversation_key(caller, request.id, request.user)
+
+        def delete(connection: Connection) -> Sequence[str]:
+            row = _found(
+                connection.execute(conversations.delete().where(this).returning(_c.user_id)).first(), request.id
+            )
+            audit(connection, caller, "conversation.delete", request.id, user=row.user_id)
+            return forget(connection, owned_by(caller.tenant, row.user_id), memories.c.conversation_id == request.id)
+
+        await self._index.settle_briefly(await self._database.transact(delete))
+        return pb.DeleteConversationResponse()
+
+    async def GetConversationAnalytics(
+        self, request: pb.GetConversationAnalyticsRequest, caller: Caller
+    ) -> pb.ConversationAnalytics:
+        conversation = await self._find(caller, request.id, request.user)
+        totals = pb.ConversationAnalytics(conversation_id=request.id, message_count=conversation.message_count)
+        agents: defaultdict[str, pb.AgentActivity] = defaultdict(pb.AgentActivity)
+        records = select(turns.c.through, turns.c.record).where(turns.c.conversation == conversation.key)
+        records, after, nanoseconds = records.order_by(turns.c.through).limit(MAX_PAGE), 0, 0
+        while rows := await self._database.fetch(records.where(turns.c.through > after)):
+            after = rows[-1].through
+            for turn in (pb.Turn.FromString(row.record) for row in rows):
+                totals.run_count += 1
+                nanoseconds += turn.duration.ToNanoseconds()
+                add_usage(totals.usage, turn.usage)
+                for activity in turn.activity:
+                    _add_activity(agents[activity.agent], activity)
+        totals.average_response_time.FromNanoseconds(nanoseconds // max(totals.run_count, 1))
+        totals.activity.extend(agents.values())
+        return totals
+
+    async def EraseMemory(self, request: pb.EraseMemoryRequest, caller: Caller) -> pb.EraseMemoryResponse:
+        """The index goes with the user's documents, which the caller erases next."""
+        user = caller.subject(request.user)
+
+        def erase(connection: Connection) -> None:
+            connection.execute(conversations.delete().where(_c.tenant == caller.tenant, _c.user_id == user))
+            connection.execute(memories.delete().where(owned_by(caller.tenant, user), memories.c.due_at.is_(None)))
+            forget(connection, owned_by(caller.tenant, user))
+
+        await self._database.transact(erase)
+        return pb.EraseMemoryResponse()

@@ -1,0 +1,60 @@
+"""The memory service's tables."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text, text
+
+from runyard.kit.sql import metadata
+
+conversations = Table(
+    "conversations",
+    metadata,
+    # Derived from the tenant, user and id, so a lookup by key cannot reach another's conversation.
+    Column("key", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("message_count", BigInteger, nullable=False),
+    Column("text_bytes", BigInteger, nullable=False),
+    Column("attached_bytes", BigInteger, nullable=False),
+    Column("summary_through", BigInteger, nullable=False, server_default="0"),
+    Column("summary", Text, nullable=False, server_default=""),
+    Index("conversations_by_user", "tenant", "user_id", "updated_at", "key"),
+)
+
+# Each turn notes its conversation's running totals, so that a window is a range of one index.
+turns = Table(
+    "turns",
+    metadata,
+    Column("conversation", ForeignKey(conversations.c.key, ondelete="CASCADE"), primary_key=True),
+    Column("through", BigInteger, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("text_through", BigInteger, nullable=False),
+    Column("attached_before", BigInteger, nullable=False),
+    # Three Turn messages: all but the messages; those without attachments' data; and with it, if there is any.
+    Column("record", LargeBinary, nullable=False),
+    Column("messages", LargeBinary, nullable=False),
+    Column("with_attachments", LargeBinary),
+    Index("turns_by_run", "conversation", "run_id", unique=True),
+)
+
+memories = Table(
+    "memories",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("kind", Integer, nullable=False),
+    Column("conversation_id", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("redact_pii", Boolean, nullable=False),
+    # Set while the search index may disagree with this row: when to try again.
+    Column("due_at", Double),
+    # Empty once deleted. The row stays until the index has let go too.
+    Column("text", Text, nullable=False),
+    Index("memories_by_user", "tenant", "user_id", "created_at", "id"),
+    Index(
+        "memories_due", "due_at", sqlite_where=text("due_at IS NOT NULL"), postgresql_where=text("due_at IS NOT NULL")
+    ),
+)
