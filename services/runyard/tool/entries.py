@@ -1,0 +1,129 @@
+"""A tool as the service holds it: its definition, and the check and binding of its arguments."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runyard.ext import Tool, ToolError
+from runyard.kit.conditions import compile_expression
+from runyard.kit.identity import Caller
+from runyard.kit.schemas import compile_schema, describe, schema_problems
+from runyard.kit.settings.tool import ToolPolicy
+from runyard.kit.text import clean, dump_json, parse_json
+from runyard.v1.message_pb2 import Approver, Effect, ToolDefinition
+
+NAME = re.compile(r"[\w./-]{1,200}")
+BINDING = re.compile(r"user|tenant|vars\..+")
+ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def serves(tenants: Sequence[str], tenant: str) -> bool:
+    return tenant in tenants or "*" in tenants
+
+
+def policy_of(settings: ToolPolicy, **options: Any) -> dict[str, Any]:
+    """The settings that are also fields of a Tool."""
+    return settings.model_dump(include=set(ToolPolicy.model_fields), **options)
+
+
+def check_policy(policy: Tool | ToolPolicy) -> None:
+    for argument, source in policy.bind.items():
+        if not BINDING.fullmatch(source):
+            raise ValueError(f"bind.{argument} is {source!r}, but must be user, tenant or vars.NAME")
+    if policy.approval_when:
+        try:
+            compile_expression(policy.approval_when)
+        except ValueError as error:
+            raise ValueError(f"approval_when is not CEL: {error}") from None
+
+
+class Entry:
+    def __init__(self, tool: Tool, origin: str) -> None:
+        """Raises ValueError, with the cause, if the tool cannot be offered to a model."""
+        if not NAME.fullmatch(tool.name):
+            raise ValueError("a name has up to 200 letters, digits and `_-./`")
+        if isinstance(tool.tenants, str):
+            raise ValueError("tenants must be a list")
+        check_policy(tool)
+        self.tool, self.origin = tool, origin
+        try:
+            schema = dump_json({"type": "object", **tool.input_schema})
+            if origin != "builtin":  # Tests check those, and the checker is slow to import.
+                compile_schema(schema)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"input_schema: {error}") from None
+        if tool.input_schema.get("type", "object") != "object":
+            raise ValueError("input_schema: its type must be object")
+        self.definition = ToolDefinition(
+            name=tool.name,
+            description=clean(tool.description),
+            input_schema_json=dump_json(_without(parse_json(schema), tool.bind)) if tool.bind else schema,
+            effect=Effect.Value(f"EFFECT_{tool.effect.upper()}"),
+            approval=Approver.Value(f"APPROVER_{_approver(tool).upper()}"),
+            approval_when=tool.approval_when,
+            url_argument=tool.url_argument,
+            trusted_hosts=tool.trusted_hosts,
+            builtin=origin == "builtin",
+        )
+
+    def prepare(self, text: str, caller: Caller, variables: Mapping[str, str], max_depth: int) -> dict[str, Any]:
+        """The arguments as they will go out. Raises ToolError with what to tell the model."""
+        try:
+            arguments = parse_json(text.strip() or "null", max_depth)
+        except ValueError as error:
+            raise ToolError(f"The arguments for {self.tool.name} are not valid JSON: {error}") from None
+        if ESCAPED_SURROGATE.search(text):
+            arguments = parse_json(dump_json(arguments), max_depth)
+        if not isinstance(arguments, dict | None):
+            raise ToolError(f"The arguments for {self.tool.name} must be a JSON object.")
+        arguments = {key: value for key, value in (arguments or {}).items() if not self._is_bound(key)}
+        if problems := schema_problems(self.definition.input_schema_json, arguments):
+            raise ToolError(f"Bad arguments for {self.tool.name}: {describe(problems)}")
+        return arguments | {key: self._bound_value(key, caller, variables) for key in self.tool.bind}
+
+    def _is_bound(self, key: str) -> bool:
+        # Many receivers read `customerId` or `CUSTOMER_ID` as `customer_id`.
+        return any(
+            key == bound or (_folded(key) == _folded(bound) and key not in self.tool.input_schema.get("properties", ()))
+            for bound in self.tool.bind
+        )
+
+    def _bound_value(self, key: str, caller: Caller, variables: Mapping[str, str]) -> object:
+        source = self.tool.bind[key]
+        known = {"user": caller.user, "tenant": caller.tenant}
+        value = known[source] if source in known else variables.get(source.removeprefix("vars."))
+        if value is None:
+            raise ToolError(f"{self.tool.name} needs {source}, which this run was not given.")
+        declared = self.tool.input_schema.get("properties", {}).get(key)
+        kind = declared.get("type") if isinstance(declared, dict) else None
+        if kind not in ("integer", "number", "boolean"):
+            return value
+        try:
+            if not schema_problems(dump_json({"type": kind}), typed := parse_json(value)):
+                return typed
+        except ValueError:
+            pass
+        raise ToolError(f"{self.tool.name} needs {source} to be of type {kind}.")
+
+
+def _approver(tool: Tool) -> str:
+    if tool.approval_when and tool.approval in (None, "none"):
+        return "owner"
+    return tool.approval or ("none" if tool.effect == "read" else "owner")
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("_", "").replace("-", "")
+
+
+def _without(schema: Any, hidden: Mapping[str, str]) -> Any:
+    """The schema less some of its own properties. Objects inside it are left as they are."""
+    if isinstance(schema, dict):
+        if "properties" in schema:
+            schema["properties"] = {key: value for key, value in schema["properties"].items() if key not in hidden}
+        if "required" in schema:
+            schema["required"] = [key for key in schema["required"] if key not in hidden]
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            for branch in schema.get(keyword, ()):
+                _without(branch, hidden)
+    return schema

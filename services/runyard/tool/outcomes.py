@@ -1,0 +1,43 @@
+"""The three ways in which a call can end."""
+
+from typing import Literal
+
+from pydantic_core import to_jsonable_python
+
+from runyard.ext import ToolOutput
+from runyard.kit.text import clean, dump_json
+from runyard.v1.tool_pb2 import CallToolResponse
+
+
+def succeeded(value: object, limit: int) -> CallToolResponse:
+    if isinstance(value, ToolOutput):
+        return CallToolResponse(result=cut(value.text, limit), sources=value.sources)
+    if not isinstance(value, str):
+        value = dump_json(to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null"))
+    return CallToolResponse(result=cut(value, limit))
+
+
+def failed(message: str) -> CallToolResponse:
+    return CallToolResponse(result=clean(message), is_error=True)
+
+
+def unknown(seen: str) -> CallToolResponse:
+    return CallToolResponse(result=clean(seen), outcome_unknown=True)
+
+
+def still_unknown(failure: CallToolResponse) -> CallToolResponse:
+    """A failure says nothing of an earlier try, which may have landed."""
+    return unknown(f"An earlier try may have taken effect. The latest failed: {failure.result}")
+
+
+def outcome(response: CallToolResponse) -> Literal["succeeded", "failed", "unknown"]:
+    return "unknown" if response.outcome_unknown else "failed" if response.is_error else "succeeded"
+
+
+def cut(text: str, limit: int) -> str:
+    text = clean(text[: limit + 1])
+    data = text.encode()
+    if len(data) <= limit:
+        return text
+    notice = f"\n[The result was cut here: it is longer than {limit} bytes (limits.tool_result_bytes).]"
+    return data[: max(0, limit - len(notice))].decode(errors="ignore") + notice

@@ -1,0 +1,129 @@
+"""ToolService's RPCs."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from runyard.ext import ToolError
+from runyard.kit.audit import audit
+from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.kit.telemetry import traceparent
+from runyard.kit.text import dump_json
+from runyard.tool.builtin.tasks import list_tasks
+from runyard.tool.calls import Call, Runner
+from runyard.tool.entries import Entry
+from runyard.tool.ledger import Attempt, Ledger
+from runyard.tool.outcomes import failed
+from runyard.tool.registry import Registry
+from runyard.tool.tables import tasks, tool_calls
+from runyard.tool.usage import Usage
+from runyard.v1 import tool_pb2 as pb
+from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE
+
+# Larger arguments are checked off the event loop.
+SMALL_ARGUMENTS = 4096
+
+
+class ToolServicer:
+    def __init__(self, node: Node, registry: Registry, usage: Usage) -> None:
+        self._database = node.database
+        self._limits = node.settings.limits
+        self._registry = registry
+        self._usage = usage
+        self._runner = Runner(node, usage)
+        self._ledger = Ledger(node)
+
+    async def ListTools(self, request: pb.ListToolsRequest, caller: Caller) -> pb.ListToolsResponse:
+        problems = await self._registry.problems(caller.tenant) if request.with_status and not request.names else []
+        named = [entry for name in request.names for entry in await self._registry.expand(name, caller.tenant)]
+        entries = list(dict.fromkeys(named)) if request.names else self._registry.available(caller.tenant)
+        response = pb.ListToolsResponse(tools=[entry.definition for entry in entries])
+        if request.with_status:
+            totals = await self._usage.totals(caller.tenant)
+            for entry in entries:
+                calls, errors = totals.get(entry.tool.name, (0, 0))
+                response.statuses.add(
+                    name=entry.tool.name, origin=entry.origin, healthy=True, calls=calls, errors=errors
+                )
+            response.statuses.extend(problems)
+        return response
+
+    async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:
+        try:
+            entry = await self._registry.find(request.tool, caller.tenant)
+            return pb.PrepareCallResponse(arguments_json=dump_json(await self._arguments(entry, request, caller)))
+        except (NotFound, Unavailable, ToolError) as error:
+            return pb.PrepareCallResponse(error=str(error))
+
+    async def CallTool(self, request: pb.CallToolRequest, caller: Caller) -> pb.CallToolResponse:
+        effect = request.effect or EFFECT_WRITE
+        try:
+            entry = await self._registry.find(request.tool, caller.tenant)
+            effect = max(request.effect, entry.definition.effect)
+            if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
+                raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")
+            arguments = await self._arguments(entry, request, caller)
+        except (NotFound, Unavailable, ToolError) as error:
+            if not caller.mesh and not isinstance(error, ToolError):
+                raise
+            if effect == EFFECT_READ or not request.call_id:
+                return failed(str(error))
+            # Another replica, or this one before its configuration changed, may have taken the call.
+            return await self._ledger.settle(_attempt(request, caller), failed(str(error)))
+        call = Call(
+            tenant=caller.tenant,
+            user=caller.user,
+            run_id=request.run_id,
+            call_id=request.call_id,
+            vars=request.vars,
+            caller=caller,
+            effect=effect,
+            collections=request.collections,
+            redact_pii=request.redact_pii,
+            parent=traceparent(),
+        )
+        work = partial(self._runner.run, entry.tool, arguments, call)
+        if effect == EFFECT_READ:
+            return await work()
+        if not request.call_id:
+            raise InvalidArgument("BAD_REQUEST", "a call that may change something needs a call_id")
+        return await self._ledger.run(_attempt(request, caller), work, idempotent=effect == EFFECT_IDEMPOTENT)
+
+    async def SettleCall(self, request: pb.SettleCallRequest, caller: Caller) -> pb.CallToolResponse:
+        attempt = Attempt(caller, request.call_id, request.attempt, request.run_id)
+        return await self._ledger.settle(attempt, failed("The call never started."))
+
+    async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
+        return await list_tasks(self._database, request, caller)
+
+    async def PruneCalls(self, request: pb.PruneCallsRequest, caller: Caller) -> pb.PruneCallsResponse:
+        await self._database.execute(tool_calls.delete().where(tool_calls.c.run_id.in_(list(request.run_ids))))
+        return pb.PruneCallsResponse()
+
+    async def EraseToolData(self, request: pb.EraseToolDataRequest, caller: Caller) -> pb.EraseToolDataResponse:
+        user = caller.subject(request.user)
+
+        def erase(connection: Connection) -> None:
+            for table in (tool_calls, tasks):
+                connection.execute(table.delete().where(table.c.tenant == caller.tenant, table.c.user_id == user))
+            audit(connection, caller, "tool.erase", user)
+
+        await self._database.transact(erase)
+        return pb.EraseToolDataResponse()
+
+    async def _arguments(
+        self, entry: Entry, request: pb.PrepareCallRequest | pb.CallToolRequest, caller: Caller
+    ) -> dict[str, Any]:
+        text, limit = request.arguments_json, self._limits.input_bytes
+        if len(text.encode()) > limit:
+            raise ToolError(f"The arguments are longer than {limit} bytes (limits.input_bytes).")
+        prepare = partial(entry.prepare, text, caller, request.vars, self._limits.json_depth)
+        return prepare() if len(text) <= SMALL_ARGUMENTS else await asyncio.to_thread(prepare)
+
+
+def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:
+    return Attempt(caller, request.call_id, request.attempt, request.run_id, request.tool)
