@@ -245,7 +245,7 @@ class GraphNode(_message.Message):
     input: _builtins.str
     """CEL that gives the member's input or the tool's arguments."""
     max_visits: _builtins.int
-    """How often a loop may come back to this node."""
+    """How often this node may run. Every loop needs one node that sets it."""
     def __init__(
         self,
         *,
@@ -346,7 +346,9 @@ class Trigger(_message.Message):
     """Whose runs these are. The default is whoever applied the trigger."""
     input: _builtins.str
     overlap: _builtins.str
-    """What a firing does while the last run is unfinished: `skip` or `queue`."""
+    """What a firing does while the last run is unfinished: `skip` or `queue`.
+    By default a schedule skips, and a webhook's runs go side by side.
+    """
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
     @_builtins.property
@@ -399,12 +401,17 @@ Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
 class Webhook(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    SECRET_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    """For a sender that has a signing secret of its own. By default Runyard makes one. It is never returned."""
     def __init__(
         self,
+        *,
+        secret: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["secret", b"secret"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

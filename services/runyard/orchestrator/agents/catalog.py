@@ -1,37 +1,130 @@
 """The agents that a caller may run: built in, from extensions, and their tenant's own."""
 
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+
 from sqlalchemy import select
 
 from runyard.ext.extension import collect
-from runyard.kit.errors import NotFound, PermissionDenied, suggest
+from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, suggest
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
-from runyard.orchestrator.agents.roster import Roster
+from runyard.orchestrator.agents.checks import Problems, own_problems, refuse
+from runyard.orchestrator.agents.roster import Roster, copy_of, name_of
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.directory import Directory
-from runyard.orchestrator.strategies import BUILTIN
+from runyard.orchestrator.strategies import BUILTIN, builtin_tools
 from runyard.v1.agent_pb2 import Agent
+
+_BUILT_IN = {agent.name for agent in BUILTIN.agents}
+
+
+def require_access(caller: Caller, name: str, admin_only: bool) -> None:
+    if admin_only and not caller.is_admin:
+        raise PermissionDenied("WRONG_ROLE", f"agent {name!r} is for admins")
 
 
 class Catalog:
     def __init__(self, node: Node, directory: Directory) -> None:
-        self._node, self._directory = node, directory
+        self._database, self._directory = node.database, directory
+        self._max_depth = node.settings.limits.member_depth
         extensions = [BUILTIN, *node.extensions]
         self.strategies = collect("strategy", extensions, lambda extension: extension.strategies)
         self.installed = collect("agent", extensions, lambda extension: extension.agents)
 
     async def pin(self, caller: Caller, reference: str) -> tuple[str, dict[str, Agent]]:
-        reference = reference or "assistant"
-        roster = await Roster(caller.tenant, self.installed, [reference]).fetch(self._node.database)
-        if reference not in roster.agents:
-            rows = await self._node.database.fetch(select(agents.c.name).where(agents.c.tenant == caller.tenant))
-            known = [*self.installed, *(row.name for row in rows)]
-            raise NotFound("AGENT_NOT_FOUND", f"no agent {reference!r}{suggest(reference, known)}")
-        roster.check(reference, self._node.settings.limits.member_depth)
-        for agent in roster.agents.values():
-            if agent.access == "admin" and not caller.is_admin:
-                raise PermissionDenied("WRONG_ROLE", f"agent {agent.name!r} is for admins")
+        """The root's key, and a copy of every agent that a run may use, by the reference that names it."""
+        if reference.endswith("@draft"):
+            draft = await self.draft(caller, name_of(reference))
+            refuse(await self.problems(caller, draft))
+            root, roster = draft.name, self.roster(caller.tenant, [draft.name], {draft.name: draft})
+        else:
+            root = reference or "assistant"
+            roster = self.roster(caller.tenant, [root])
+        team = (await roster.fetch(self._database)).agents
+        if root not in team:
+            raise await self.not_found(caller, root)
+        roster.check(root)
+        for agent in team.values():
+            require_access(caller, agent.name, agent.access == "admin")
             agent.strategy = agent.strategy or "tool_loop"
-            if agent.name == "assistant":
-                agent.tools.extend(tool.name for tool in await self._directory.tools(caller) if tool.builtin)
-        return reference, roster.agents
+            await self.equip(caller, agent)
+            for node in agent.graph.nodes:
+                if node.member and node.member not in agent.members:
+                    agent.members.append(node.member)
+        for agent in team.values():
+            if agent.strategy == "hierarchical" and agent.coordinator:
+                _lead(agent, team[agent.coordinator])
+        return root, team
+
+    def roster(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Roster:
+        return Roster(tenant, {**self.installed, **(unpublished or {})}, wanted, self._max_depth)
+
+    async def equip(self, caller: Caller, agent: Agent) -> None:
+        """A built-in agent has whichever of the built-in tools are set up."""
+        if agent.name in _BUILT_IN:
+            agent.tools.extend(builtin_tools(agent, await self._directory.tools(caller)))
+
+    async def draft(self, caller: Caller, name: str) -> Agent:
+        if not caller.is_admin:
+            raise PermissionDenied("WRONG_ROLE", "drafts are for admins")
+        query = select(agents.c.draft).where(agents.c.tenant == caller.tenant, agents.c.name == name)
+        if (row := await self._database.fetch_one(query)) is None or row.draft is None:
+            raise NotFound("DRAFT_NOT_FOUND", f"agent {name!r} has no draft")
+        return Agent.FromString(row.draft)
+
+    async def not_found(self, caller: Caller, reference: str) -> NotFound:
+        query = select(agents.c.name, agents.c.version).where(agents.c.tenant == caller.tenant, ~agents.c.archived)
+        if not caller.is_admin:
+            query = query.where(agents.c.version > 0, ~agents.c.admin_only)
+        newest = {row.name: row.version for row in await self._database.fetch(query)}
+        name = name_of(reference)
+        if name in self.installed:
+            hint = f"; {name!r} is installed, and has no versions"
+        elif name in newest:
+            hint = f"; its newest version is {newest[name]}" if newest[name] else "; it is a draft, not yet published"
+        else:
+            hint = suggest(name, [*self.installed, *newest])
+        return NotFound("AGENT_NOT_FOUND", f"no agent {reference!r}{hint}")
+
+    async def problems(self, caller: Caller, agent: Agent) -> Problems:
+        """Everything that would stop this agent from being published now."""
+        roster = await self.roster(caller.tenant, [agent.name], {agent.name: agent}).fetch(self._database)
+        return [*await self.definition_problems(caller, agent), *roster.problems(agent)]
+
+    async def definition_problems(self, caller: Caller, agent: Agent) -> Problems:
+        return [
+            *self.name_problems(agent.name),
+            *own_problems(agent, self.strategies),
+            *await self.peer_problems(caller, agent),
+        ]
+
+    def name_problems(self, name: str) -> Problems:
+        if name in self.installed:
+            yield "name", f"{name!r} is built in or comes from an extension; choose another name"
+
+    async def peer_problems(self, caller: Caller, agent: Agent) -> Problems:
+        """Tools and models that the tool service and the router do not know."""
+        problems = []
+        lookups: list[tuple[str, Sequence[str], Callable[[Caller, Sequence[str]], Awaitable[object]]]] = [
+            ("tools", agent.tools, self._directory.tools),
+            ("model", agent.model, self._directory.models),
+        ]
+        for field, names, look_up in lookups:
+            for index, name in enumerate(names):
+                try:
+                    await look_up(caller, [name])
+                except InvalidArgument as error:
+                    problems.append((f"{field}[{index}]", error.message))
+        return problems
+
+
+def _lead(team: Agent, coordinator: Agent) -> None:
+    """A hierarchical team speaks as its coordinator: with that agent's instructions, model, tools and context."""
+    own = copy_of(team)
+    team.instructions = "\n\n".join(filter(None, [coordinator.instructions, own.instructions]))
+    team.model[:] = coordinator.model or own.model
+    team.tools[:] = dict.fromkeys([*own.tools, *coordinator.tools])
+    team.model_settings.MergeFrom(coordinator.model_settings)
+    team.context.MergeFrom(coordinator.context)
+    team.limits.MergeFrom(coordinator.limits)
+    team.limits.MergeFrom(own.limits)

@@ -8,10 +8,11 @@ from sqlalchemy import Connection, bindparam, or_, select
 
 from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.sql import Database, Record
+from runyard.kit.text import column_text
 from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.v1.agent_pb2 import Agent
 
-_REFERENCE = re.compile(r"([^@\0]+)(?:@([1-9][0-9]{0,8}))?")
+_VERSION = re.compile(r"[^@]*@([1-9][0-9]{0,8})")
 
 _FIND = (
     select(agent_versions.c.definition, agents.c.version.label("newest"), agents.c.admin_only, agents.c.archived)
@@ -33,6 +34,11 @@ def name_of(reference: str) -> str:
     return reference.partition("@")[0]
 
 
+def version_in(reference: str) -> int:
+    """0, which no version has, if it gives none."""
+    return int(match[1]) if (match := _VERSION.fullmatch(reference)) else 0
+
+
 def references(agent: Agent) -> Iterator[tuple[str, str]]:
     """Each field that names another agent, and what it says."""
     for index, member in enumerate(agent.members):
@@ -51,9 +57,9 @@ def copy_of(agent: Agent) -> Agent:
 class Roster:
     """Loads one level of a team with each query. An agent that is `given` stands in for the stored one."""
 
-    def __init__(self, tenant: str, given: Mapping[str, Agent], wanted: Iterable[str]) -> None:
+    def __init__(self, tenant: str, given: Mapping[str, Agent], wanted: Iterable[str], max_depth: int) -> None:
         self.agents: dict[str, Agent] = {}
-        self._tenant, self._given = tenant, given
+        self._tenant, self._given, self._max_depth = tenant, given, max_depth
         self._archived: set[str] = set()
         self._asked: set[str] = set()
         self._wanted: list[str] = []
@@ -79,13 +85,12 @@ class Roster:
             if reference in self._given:
                 agent = self.agents[reference] = copy_of(self._given[reference])
                 pending += [member for _, member in references(agent)]
-            elif _REFERENCE.fullmatch(reference):
+            else:
                 self._wanted.append(reference)
 
     def _parameters(self) -> dict[str, Any]:
-        parts = [reference.partition("@") for reference in self._wanted]
-        versions = [int(version or 0) for _, _, version in parts]
-        return {"tenant": self._tenant, "names": [name for name, _, _ in parts], "versions": versions}
+        names = [column_text(name_of(reference)) for reference in self._wanted]
+        return {"tenant": self._tenant, "names": names, "versions": list(map(version_in, self._wanted))}
 
     def _add(self, rows: Sequence[Record]) -> None:
         wanted, self._wanted = set(self._wanted), []
@@ -100,20 +105,28 @@ class Roster:
                 self.agents[reference] = copy_of(agent)
                 self._want(member for _, member in references(agent))
 
-    def check(self, reference: str, max_depth: int, path: Sequence[str] = ()) -> int:
+    def problems(self, agent: Agent) -> Iterator[tuple[str, str]]:
+        """A new cycle must pass through the agent that is being published, so a walk from there finds it."""
+        for field, member in references(agent):
+            try:
+                self.check(member, [agent.name])
+            except (NotFound, FailedPrecondition) as error:
+                yield field, error.message
+
+    def check(self, reference: str, path: Sequence[str] = ()) -> int:
         """Raises if this agent cannot run as a member of those on `path`. Gives how deep its own team nests."""
         trail = " -> ".join([*path, reference])
         if reference in path:
             raise FailedPrecondition("MEMBER_CYCLE", f"members form a cycle: {trail}")
-        if len(path) + self._heights.get(reference, 0) > max_depth:
+        if len(path) + self._heights.get(reference, 0) > self._max_depth:
             raise FailedPrecondition(
-                "MEMBER_DEPTH", f"members nest deeper than {max_depth} levels (limits.member_depth): {trail}"
+                "MEMBER_DEPTH", f"members nest deeper than {self._max_depth} levels (limits.member_depth): {trail}"
             )
         if reference not in self._heights:
             if (agent := self.agents.get(reference)) is None:
                 raise NotFound("AGENT_NOT_FOUND", f"no published agent {reference!r}")
             if agent.name in self._archived:
                 raise FailedPrecondition("AGENT_ARCHIVED", f"agent {agent.name!r} is archived")
-            heights = [1 + self.check(member, max_depth, [*path, reference]) for _, member in references(agent)]
+            heights = [1 + self.check(member, [*path, reference]) for _, member in references(agent)]
             self._heights[reference] = max(heights, default=0)
         return self._heights[reference]

@@ -1,10 +1,10 @@
-"""One model call, and the tool loop that most other strategies build on."""
+"""The tool loop that most strategies build on."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from runyard.ext import Reply, RunContext, strategy
+from runyard.ext import Reply, RunContext
 from runyard.orchestrator.strategies.turns import tools_say
 from runyard.v1.message_pb2 import Message, ToolCall, ToolDefinition, ToolResult
 
@@ -56,13 +56,3 @@ async def converse(run: RunContext, own: Sequence[OwnTool] = (), instructions: s
         if not reply.tool_calls:
             return reply.text
         messages += [reply.message, await answer_calls(run, step, reply, own)]
-
-
-@strategy
-async def single(run: RunContext) -> str:
-    return (await run.model("1", await run.context(), output_schema_json=run.agent.output_schema_json)).text
-
-
-@strategy
-async def tool_loop(run: RunContext) -> str:
-    return await converse(run)

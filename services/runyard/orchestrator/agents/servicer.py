@@ -1,0 +1,193 @@
+"""AgentService."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlalchemy import Text, cast, select, union
+
+from runyard.kit.errors import AlreadyExists, FailedPrecondition
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.kit.rpc.handlers import violations_of
+from runyard.kit.sql.paging import fetch_page
+from runyard.orchestrator.agents.catalog import Catalog, require_access
+from runyard.orchestrator.agents.checks import Problems, refuse, repeats, under
+from runyard.orchestrator.agents.diff import changes
+from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
+from runyard.orchestrator.agents.firing import Firing
+from runyard.orchestrator.agents.installed import install
+from runyard.orchestrator.agents.roster import copy_of, name_of, version_in
+from runyard.orchestrator.agents.tables import agent_versions, agents, triggers
+from runyard.orchestrator.agents.triggers import delete_trigger, set_trigger, status_from, trigger_problems
+from runyard.v1 import agents_pb2 as pb
+from runyard.v1.agent_pb2 import Agent
+
+if TYPE_CHECKING:
+    from runyard.orchestrator.intake import Intake
+
+T = TypeVar("T")
+
+
+class AgentServicer:
+    def __init__(self, node: Node, catalog: Catalog, intake: "Intake") -> None:
+        self._database, self._catalog = node.database, catalog
+        self._firing = Firing(node, intake)
+        node.lifecycle.on_ready.append(partial(install, node, catalog))
+
+    async def Apply(self, request: pb.ApplyRequest, caller: Caller) -> pb.ApplyResponse:
+        problems = [
+            *repeats("agents[{}].name", [agent.name for agent in request.agents]),
+            *repeats("triggers[{}].name", [trigger.name for trigger in request.triggers]),
+        ]
+        for index, agent in enumerate(request.agents):
+            problems += under(f"agents[{index}]", await self._catalog.definition_problems(caller, agent))
+
+        def apply(editor: Editor) -> pb.ApplyResponse:
+            # Everything is written before any reference is followed, so the order within a request is free.
+            response = pb.ApplyResponse()
+            for agent in request.agents:
+                version, changed = editor.publish(agent, request.notes)
+                response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
+            for index, agent in enumerate(request.agents):
+                problems.extend(under(f"agents[{index}]", self._team_problems(editor, caller, agent)))
+            refuse(problems)
+            for index, trigger in enumerate(request.triggers):
+                roster = self._catalog.roster(caller.tenant, [trigger.agent]).read(editor.connection)
+                refuse(under(f"triggers[{index}]", trigger_problems(trigger, roster)))
+                response.applied.append(set_trigger(editor.connection, caller, trigger, roster))
+            return response
+
+        return await self._edit(caller, apply)
+
+    async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
+        words = request.query.casefold()
+        entries = {
+            name: pb.AgentEntry(name=name, published=agent, builtin=True)
+            for name, agent in self._catalog.installed.items()
+            if words in f"{name}\n{agent.description}".casefold() and (caller.is_admin or agent.access != "admin")
+        }
+        shown = [agents.c.tenant == caller.tenant, agents.c.search_text.contains(words, autoescape=True)]
+        shown += [] if caller.is_admin else [agents.c.version > 0, ~agents.c.admin_only]
+        shown += [] if request.show_archived else [~agents.c.archived]
+        names: Any = union(select(agents.c.name).where(*shown), *(select(cast(n, Text)) for n in entries)).subquery()
+        page, token = await fetch_page(self._database, select(names), [names.c.name], request)
+        stored = await self._database.fetch(ENTRIES.where(*shown, agents.c.name.in_(row.name for row in page)))
+        entries = {row.name: entry_from(row, caller) for row in stored} | entries
+        listed = [entries[row.name] for row in page if row.name in entries]
+        return pb.ListAgentsResponse(agents=listed, next_page_token=token)
+
+    async def GetAgent(self, request: pb.GetAgentRequest, caller: Caller) -> pb.AgentEntry:
+        entry = await self._entry(caller, name_of(request.name))
+        if "@" in request.name and not request.name.endswith("@draft"):
+            entry.published.CopyFrom(await self._definition(caller, request.name))
+        return entry
+
+    async def SaveDraft(self, request: pb.SaveDraftRequest, caller: Caller) -> pb.AgentEntry:
+        refuse(under("agent", self._catalog.name_problems(request.agent.name)))
+        return await self._edit(caller, lambda editor: editor.save_draft(request.agent, request.etag))
+
+    async def DeleteDraft(self, request: pb.DeleteDraftRequest, caller: Caller) -> pb.DeleteDraftResponse:
+        await self._edit(caller, lambda editor: editor.delete_draft(request.name, request.etag))
+        return pb.DeleteDraftResponse()
+
+    async def ValidateAgent(self, request: pb.ValidateAgentRequest, caller: Caller) -> pb.ValidateAgentResponse:
+        problems = await self._catalog.problems(caller, request.agent)
+        return pb.ValidateAgentResponse(problems=[pb.Problem(field=field, message=text) for field, text in problems])
+
+    async def PublishAgent(self, request: pb.PublishAgentRequest, caller: Caller) -> pb.AgentVersion:
+        draft = await self._catalog.draft(caller, request.name)
+        return await self._publish(caller, draft, lambda edit: edit.publish_draft(draft, request.etag, request.notes))
+
+    async def RollBackAgent(self, request: pb.RollBackAgentRequest, caller: Caller) -> pb.AgentVersion:
+        agent = await self._definition(caller, f"{request.name}@{request.version}")
+        notes = request.notes or f"Rolled back to version {request.version}."
+        return await self._publish(caller, agent, lambda editor: editor.publish(agent, notes, "agent.roll_back")[0])
+
+    async def ArchiveAgent(self, request: pb.ArchiveAgentRequest, caller: Caller) -> pb.AgentEntry:
+        if request.name in self._catalog.installed:
+            raise FailedPrecondition("AGENT_BUILT_IN", f"{request.name!r} is built in or comes from an extension")
+        return await self._edit(caller, lambda editor: editor.archive(request.name, not request.restore))
+
+    async def DuplicateAgent(self, request: pb.DuplicateAgentRequest, caller: Caller) -> pb.AgentEntry:
+        agent = copy_of(await self._definition(caller, request.name))
+        agent.name = request.new_name
+        faults = [*violations_of(agent).items(), *self._catalog.name_problems(agent.name)]
+        refuse(("new_name", message) for _, message in faults)
+
+        def duplicate(editor: Editor) -> pb.AgentEntry:
+            if editor.find(agent.name):
+                raise AlreadyExists("AGENT_EXISTS", f"there is already an agent {agent.name!r}")
+            return editor.save_draft(agent, "")
+
+        return await self._edit(caller, duplicate)
+
+    async def ListAgentVersions(
+        self, request: pb.ListAgentVersionsRequest, caller: Caller
+    ) -> pb.ListAgentVersionsResponse:
+        await self._entry(caller, request.name)
+        query = select(agent_versions).where(versions_of(caller.tenant, request.name))
+        rows, token = await fetch_page(self._database, query, [agent_versions.c.version], request, descending=True)
+        versions = [v for v in map(version_from, rows) if caller.is_admin or v.agent.access != "admin"]
+        return pb.ListAgentVersionsResponse(versions=versions, next_page_token=token)
+
+    async def DiffAgents(self, request: pb.DiffAgentsRequest, caller: Caller) -> pb.DiffAgentsResponse:
+        before, after = await self._definition(caller, request.before), await self._definition(caller, request.after)
+        return pb.DiffAgentsResponse(changes=changes(before, after))
+
+    async def ListTriggers(self, request: pb.ListTriggersRequest, caller: Caller) -> pb.ListTriggersResponse:
+        query = select(triggers).where(triggers.c.tenant == caller.tenant)
+        rows, token = await fetch_page(self._database, query, [triggers.c.name], request)
+        return pb.ListTriggersResponse(triggers=map(status_from, rows), next_page_token=token)
+
+    async def DeleteTrigger(self, request: pb.DeleteTriggerRequest, caller: Caller) -> pb.DeleteTriggerResponse:
+        await self._edit(caller, lambda editor: delete_trigger(editor.connection, caller, request.name))
+        return pb.DeleteTriggerResponse()
+
+    async def FireTrigger(self, request: pb.FireTriggerRequest, _: Caller) -> pb.FireTriggerResponse:
+        return pb.FireTriggerResponse(run_id=await self._firing.deliver(request))
+
+    async def _edit(self, caller: Caller, change: Callable[[Editor], T]) -> T:
+        return await self._database.transact(lambda connection: change(Editor(connection, caller)))
+
+    async def _publish(
+        self, caller: Caller, agent: Agent, write: Callable[[Editor], pb.AgentVersion]
+    ) -> pb.AgentVersion:
+        problems = await self._catalog.definition_problems(caller, agent)
+
+        def publish(editor: Editor) -> pb.AgentVersion:
+            version = write(editor)
+            refuse([*problems, *self._team_problems(editor, caller, agent)])
+            return version
+
+        return await self._edit(caller, publish)
+
+    def _team_problems(self, editor: Editor, caller: Caller, agent: Agent) -> Problems:
+        roster = self._catalog.roster(caller.tenant, [agent.name], {agent.name: agent})
+        return roster.read(editor.connection).problems(agent)
+
+    async def _entry(self, caller: Caller, name: str) -> pb.AgentEntry:
+        if agent := self._catalog.installed.get(name):
+            require_access(caller, name, agent.access == "admin")
+            entry = pb.AgentEntry(name=name, published=agent, builtin=True)
+            await self._catalog.equip(caller, entry.published)
+            return entry
+        row = await self._database.fetch_one(ENTRIES.where(named(caller.tenant, name)))
+        if row is None or not (row.version or caller.is_admin):
+            raise await self._catalog.not_found(caller, name)
+        require_access(caller, name, row.admin_only)
+        return entry_from(row, caller)
+
+    async def _definition(self, caller: Caller, reference: str) -> Agent:
+        """A bare name means the newest version, or the draft of an agent that has none."""
+        if reference.endswith("@draft"):
+            return await self._catalog.draft(caller, name_of(reference))
+        entry = await self._entry(caller, name_of(reference))
+        if "@" not in reference:
+            return entry.published if entry.HasField("published") else entry.draft
+        asked = versions_of(caller.tenant, entry.name) & (agent_versions.c.version == version_in(reference))
+        if (row := await self._database.fetch_one(select(agent_versions).where(asked))) is None:
+            raise await self._catalog.not_found(caller, reference)
+        agent = Agent.FromString(row.definition)
+        require_access(caller, agent.name, agent.access == "admin")
+        return agent

@@ -1,0 +1,120 @@
+"""Checks and stores triggers."""
+
+import base64
+import secrets
+import time
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from runyard.kit.audit import audit
+from runyard.kit.errors import FailedPrecondition, NotFound
+from runyard.kit.identity import Caller
+from runyard.kit.ids import new_id
+from runyard.kit.messages import timestamp
+from runyard.kit.signatures import SECRET_PREFIX, sign_webhook
+from runyard.kit.sql import Database, Record, now, upsert
+from runyard.orchestrator.agents.checks import Problems, input_problems, under
+from runyard.orchestrator.agents.roster import Roster
+from runyard.orchestrator.agents.schedules import next_time, schedule_problems
+from runyard.orchestrator.agents.tables import triggers
+from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER
+from runyard.v1.agent_pb2 import Trigger
+from runyard.v1.agents_pb2 import Applied, TriggerStatus
+
+MIN_SECRET = 24
+
+
+def trigger_named(tenant: str, name: str) -> ColumnElement[bool]:
+    return (triggers.c.tenant == tenant) & (triggers.c.name == name)
+
+
+def status_from(row: Record) -> TriggerStatus:
+    trigger = Trigger.FromString(row.definition)
+    trigger.user = row.user_id
+    return TriggerStatus(
+        trigger=trigger, next_time=timestamp(row.next_at), last_run_id=row.last_run_id, last_problem=row.last_problem
+    )
+
+
+def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
+    if trigger.HasField("schedule"):
+        yield from under("schedule", schedule_problems(trigger.schedule, time.time()))
+        if not trigger.input.strip():
+            yield "input", "a schedule needs an input for its runs"
+    elif not trigger.HasField("webhook"):
+        yield "schedule", "a trigger needs a schedule or a webhook"
+    elif trigger.webhook.secret and not _can_sign(trigger.webhook.secret):
+        yield "webhook.secret", f"must have at least {MIN_SECRET} characters, and be base64 after `{SECRET_PREFIX}`"
+    try:
+        roster.check(trigger.agent)
+    except (NotFound, FailedPrecondition) as error:
+        yield "agent", error.message
+        return
+    agent = roster.agents[trigger.agent]
+    if trigger.HasField("schedule"):
+        yield from input_problems(agent, trigger.input)
+    elif trigger.input and agent.input_schema_json:
+        yield "input", f"{agent.name!r} has an input_schema, so the webhook's body must be its whole input"
+
+
+def _can_sign(secret: str) -> bool:
+    """Decoding drops stray characters, so a secret made of them would sign as an empty one does."""
+    try:
+        return len(secret) >= MIN_SECRET and sign_webhook(secret, "", "", b"") != sign_webhook("", "", "", b"")
+    except ValueError:
+        return False
+
+
+def set_trigger(
+    connection: Connection, caller: Caller, trigger: Trigger, roster: Roster, *, from_extension: bool = False
+) -> Applied:
+    """`roster` holds the trigger's agent and that agent's team."""
+    row = _find(connection, caller.tenant, trigger.name, from_extension)
+    definition = Trigger.FromString(trigger.SerializeToString())
+    applied, secret, next_at = Applied(kind="Trigger", name=trigger.name), None, None
+    if trigger.HasField("webhook"):
+        definition.webhook.ClearField("secret")
+        if not (secret := trigger.webhook.secret or (row and row.secret)):
+            secret = applied.secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+    elif row and Trigger.FromString(row.definition).schedule == trigger.schedule:
+        next_at = row.next_at
+    else:
+        next_at = next_time(trigger.schedule, connection.execute(select(now())).scalar_one())
+    # A trigger's runs get no more rights than its agent calls for.
+    role = ROLE_ADMIN if any(agent.access == "admin" for agent in roster.agents.values()) else ROLE_MEMBER
+    if row and (Trigger.FromString(row.definition), row.secret, row.role) == (definition, secret, role):
+        return applied
+    values = {
+        "definition": definition.SerializeToString(),
+        "user_id": trigger.user or caller.user,
+        "role": role,
+        "secret": secret,
+        "next_at": next_at,
+    }
+    statement = upsert(triggers).values(
+        id=new_id("trg"), tenant=caller.tenant, name=trigger.name, from_extension=from_extension, **values
+    )
+    connection.execute(statement.on_conflict_do_update(index_elements=["tenant", "name"], set_=values))
+    audit(connection, caller, "trigger.set", trigger.name, agent=trigger.agent)
+    applied.changed = True
+    return applied
+
+
+def delete_trigger(connection: Connection, caller: Caller, name: str, *, from_extension: bool = False) -> None:
+    if _find(connection, caller.tenant, name, from_extension) is None:
+        raise NotFound("TRIGGER_NOT_FOUND", f"no trigger {name!r}")
+    connection.execute(triggers.delete().where(trigger_named(caller.tenant, name)))
+    audit(connection, caller, "trigger.delete", name)
+
+
+def _find(connection: Connection, tenant: str, name: str, from_extension: bool) -> Record | None:
+    row = connection.execute(select(triggers).where(trigger_named(tenant, name)).with_for_update()).first()
+    if row and row.from_extension != from_extension:
+        origin = "comes from an extension" if row.from_extension else f"was already applied in tenant {tenant!r}"
+        raise FailedPrecondition("TRIGGER_TAKEN", f"trigger {name!r} {origin}")
+    return row
+
+
+async def erase_user_triggers(database: Database, tenant: str, user: str) -> None:
+    """Deletes the triggers whose runs are this user's, and their firings."""
+    await database.execute(triggers.delete().where(triggers.c.tenant == tenant, triggers.c.user_id == user))

@@ -1,0 +1,73 @@
+"""Ticks of search, read and note, and then a report."""
+
+import re
+from collections.abc import Sequence
+
+from runyard.ext import RunContext, strategy
+from runyard.kit.text import clean, dump_json, parse_json
+from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
+from runyard.orchestrator.strategies.output import mismatch
+from runyard.orchestrator.strategies.turns import user_says
+from runyard.v1.message_pb2 import Hit, ToolDefinition
+from runyard.v1.run_pb2 import Artifact, Progress
+
+MAX_FINDING = 2000
+
+NOTE = ToolDefinition(
+    name="note_finding",
+    description="Keeps a finding for your report and for later research. Make it stand alone, and name its source.",
+    input_schema_json=dump_json(
+        {"type": "object", "properties": {"finding": {"type": "string", "minLength": 1}}, "required": ["finding"]}
+    ),
+)
+METHOD = (
+    f"Research the request: search, read what looks promising, and keep each finding with `{NOTE.name}`. "
+    "When you know enough, write a report that cites passages by their number, as in [1], and says what is still open."
+)
+TIME_IS_UP = "There is no time for more research. Write the report now, from what you have found."
+
+
+@strategy
+async def research(run: RunContext) -> str:
+    findings: list[str] = []
+
+    async def note(_: int, arguments: str) -> str:
+        if problem := mismatch(NOTE.input_schema_json, arguments):
+            raise CallFailed(problem)
+        findings.append(clean(parse_json(arguments)["finding"]))
+        await run.remember(f"_finding.{len(findings)}", findings[-1][:MAX_FINDING])
+        return "Noted."
+
+    messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
+    for tick in range(1, ticks + 1):
+        reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD)
+        if not reply.tool_calls:
+            break
+        doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
+        run.emit(f"{tick}.progress", Progress(text=doing, done=tick, total=ticks))
+        messages += [reply.message, await answer_calls(run, tick, reply, [OwnTool(NOTE, note)])]
+    else:
+        reply = await run.model(str(ticks + 1), [*messages, user_says(TIME_IS_UP)], instructions=METHOD)
+    report = reply.text.strip() or _bare_report(findings)
+    if reply.text.strip() and not findings:
+        await run.remember("_finding.report", f"Research on {run.input[:200]!r}: {report}"[:MAX_FINDING])
+    if not run.agent.output_schema_json:
+        report += _sources(report, run.citations)
+    run.emit("_report", Artifact(name="report", media_type="text/markdown", text=report))
+    return report
+
+
+def _bare_report(findings: Sequence[str]) -> str:
+    return "\n".join(["The research ended before a report was written.", *(f"- {finding}" for finding in findings)])
+
+
+def _sources(report: str, hits: Sequence[Hit]) -> str:
+    """The passages that the report cites, or all that were read if it cites none."""
+    cited = {number for group in re.findall(r"\[([\d, ]+)\]", report) for number in re.findall(r"\d+", group)}
+    numbered = {str(number): hit for number, hit in enumerate(hits, 1)}
+    lines = [
+        f"- [{number}] {hit.document}" + (f", page {hit.page}" if hit.page else "")
+        for number, hit in numbered.items()
+        if number in cited or cited.isdisjoint(numbered)
+    ]
+    return "\n".join(["\n\nSources:", *lines]) if lines else ""
