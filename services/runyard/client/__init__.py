@@ -1,1 +1,8 @@
-"""The Python client."""
+"""The Python client. Requests and replies are the protobuf messages of `runyard.v1`."""
+
+from runyard.client.calls import RunArguments
+from runyard.client.clients import AsyncClient, Client
+from runyard.client.connection import Tls
+from runyard.client.errors import RunyardError
+
+__all__ = ["AsyncClient", "Client", "RunArguments", "RunyardError", "Tls"]
