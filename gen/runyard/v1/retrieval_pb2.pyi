@@ -277,14 +277,20 @@ class SearchRequest(_message.Message):
     RERANK_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
+    MIN_SIMILARITY_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """With neither this nor `collections`, every collection that the caller can read."""
     query: _builtins.str
     limit: _builtins.int
     """The default is 5."""
     rerank: _builtins.bool
+    """The default is the `reranking.enabled` setting."""
     user: _builtins.str
     redact_pii: _builtins.bool
+    min_similarity: _builtins.float
+    """Leaves out passages whose cosine with the query is lower, unless they hold the query word for word.
+    A hit's `score` cannot serve for this: it only orders the hits of one search.
+    """
     @_builtins.property
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -302,13 +308,19 @@ class SearchRequest(_message.Message):
         rerank: _builtins.bool | None = ...,
         user: _builtins.str = ...,
         redact_pii: _builtins.bool = ...,
+        min_similarity: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rerank", b"_rerank", "rerank", b"rerank"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity", "_rerank", b"_rerank", "min_similarity", b"min_similarity", "rerank", b"rerank"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rerank", b"_rerank", "collection", b"collection", "collections", b"collections", "filter", b"filter", "limit", b"limit", "query", b"query", "redact_pii", b"redact_pii", "rerank", b"rerank", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity", "_rerank", b"_rerank", "collection", b"collection", "collections", b"collections", "filter", b"filter", "limit", b"limit", "min_similarity", b"min_similarity", "query", b"query", "redact_pii", b"redact_pii", "rerank", b"rerank", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_similarity: _TypeAlias = _typing.Literal["min_similarity"]  # noqa: Y015
+    _WhichOneofArgType__min_similarity: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity"]  # noqa: Y015
     _WhichOneofReturnType__rerank: _TypeAlias = _typing.Literal["rerank"]  # noqa: Y015
     _WhichOneofArgType__rerank: _TypeAlias = _typing.Literal["_rerank", b"_rerank"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_similarity) -> _WhichOneofReturnType__min_similarity | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rerank) -> _WhichOneofReturnType__rerank | None: ...
 
 Global___SearchRequest: _TypeAlias = SearchRequest  # noqa: Y015
@@ -548,7 +560,7 @@ class SyncSourceRequest(_message.Message):
     source: _builtins.str
     collection: _builtins.str
     prune: _builtins.bool
-    """Drop documents that the source no longer gives."""
+    """Drop documents that this source gave before and no longer gives."""
     def __init__(
         self,
         *,

@@ -157,7 +157,7 @@ class RetrievalServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Reindex(self, request, context):
-        """Rebuilds the vector index from SQL.
+        """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -49,7 +49,7 @@ class RetrievalServiceStub:
     SyncSource: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]
     """Fills a collection from a source that an extension registered."""
     Reindex: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]
-    """Rebuilds the vector index from SQL."""
+    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
     EraseDocuments: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]
 
 @_typing.type_check_only
@@ -73,7 +73,7 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     SyncSource: _aio.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Fills a collection from a source that an extension registered."""
     Reindex: _aio.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
-    """Rebuilds the vector index from SQL."""
+    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
     EraseDocuments: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]  # type: ignore[assignment]
 
 class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -154,7 +154,7 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retrieval_pb2.ReindexRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_retrieval_pb2.IngestProgress], _abc.AsyncIterator[_retrieval_pb2.IngestProgress]]:
-        """Rebuilds the vector index from SQL."""
+        """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
 
     @_abc_1.abstractmethod
     def EraseDocuments(

@@ -1,0 +1,144 @@
+"""The ways in which documents come to be indexed: an upload, a source, or a rebuild."""
+
+import hashlib
+import json
+import logging
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import Connection, func, select, true, tuple_
+
+from runyard.ext import Source, SourceDocument
+from runyard.kit.audit import audit
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.kit.rpc.handlers import violations_of
+from runyard.kit.settings.core import MIB
+from runyard.kit.sql import Record
+from runyard.kit.text import clean, dump_json
+from runyard.retrieval.catalog import Place, document_of
+from runyard.retrieval.parser import Parser, check_format, refusal
+from runyard.retrieval.revisions import Revisions, Superseded
+from runyard.retrieval.tables import chunks, collections, documents
+from runyard.retrieval.vectors import Vectors
+from runyard.v1.message_pb2 import Error, Hit
+from runyard.v1.retrieval_pb2 import DocumentHeader, IngestDocumentResponse, IngestProgress
+
+log = logging.getLogger(__name__)
+
+REINDEX_PAGE = 200
+
+
+async def whole(data: bytes) -> AsyncIterator[bytes]:
+    yield data
+
+
+class Ingest:
+    def __init__(self, node: Node, parser: Parser, revisions: Revisions, vectors: Vectors) -> None:
+        self._database, self._parser, self._revisions, self._vectors = node.database, parser, revisions, vectors
+        self._max_bytes = node.settings.limits.document_bytes
+        self._indexed = node.meter.create_counter("runyard.retrieval.chunks", description="Chunks ingested.")
+
+    async def upload(
+        self, caller: Caller, header: DocumentHeader, data: AsyncIterable[bytes]
+    ) -> IngestDocumentResponse:
+        place, name = Place.of(caller, header.user, header.collection), header.name
+        check_format(name)
+        digest, metadata_json = hashlib.sha256(), dump_json(dict(header.metadata), sort_keys=True)
+        with tempfile.SpooledTemporaryFile(MIB) as content:
+            async for piece in data:
+                if content.tell() + len(piece) > self._max_bytes:
+                    limit = f"{self._max_bytes} bytes (limits.document_bytes)"
+                    raise refusal(name, "DOCUMENT_TOO_LARGE", f"it is larger than {limit}")
+                digest.update(piece)
+                try:
+                    content.write(piece)
+                except OSError as error:
+                    raise ResourceExhausted("NO_SPACE", f"{name}: it cannot be held: {error.strerror}") from None
+            size, old = content.tell(), await self._revisions.current(place, name)
+            if old and (old.sha256, old.metadata_json) == (digest.hexdigest(), metadata_json):
+                return IngestDocumentResponse(document=document_of(place.name, old))
+            passages, notices = await self._parser.parse(name, content, size)
+        facts = {
+            "sha256": digest.hexdigest(),
+            "size_bytes": size,
+            "metadata_json": metadata_json,
+            "redact_pii": header.redact_pii,
+            "updated_at": time.time(),
+        }
+
+        def record(connection: Connection, replaced: Record | None) -> None:
+            place.audit(connection, caller, "document.replace" if replaced else "document.add", document=name)
+
+        row = await self._revisions.write(place, header, passages, facts, record)
+        self._indexed.add(len(passages))
+        return IngestDocumentResponse(document=document_of(place.name, row), changed=True, notices=notices)
+
+    async def sync(self, caller: Caller, source: Source, place: Place, prune: bool) -> AsyncIterator[IngestProgress]:
+        seen: set[str] = set()
+        async for header, data in _read_source(source, place):
+            seen.add(header.name)
+            progress = IngestProgress(document=header.name, done=len(seen))
+            try:
+                if problems := violations_of(header):
+                    raise refusal(header.name, "BAD_REQUEST", "; ".join(map(": ".join, problems.items())))
+                await self.upload(caller, header, whole(data))
+            except InvalidArgument as error:
+                progress.error.CopyFrom(Error(reason=error.reason, message=error.message))
+            yield progress
+        held = select(documents.c.name, documents.c.metadata_json).where(documents.c.collection_id == place.id)
+        for name, metadata_json in await self._database.fetch(held) if prune else ():
+            if name not in seen and json.loads(metadata_json).get("source") == source.name:
+                with suppress(NotFound):
+                    await self._revisions.delete_document(caller, place, name)
+
+    async def reindex(self, caller: Caller) -> AsyncIterator[IngestProgress]:
+        """Embeds every document again from its stored chunks. Searches go on meanwhile, if the model is the same."""
+        scope = true() if caller.root else collections.c.tenant == caller.tenant
+        owner = collections.c.tenant, collections.c.user_id, collections.c.name.label("collection")
+        listed = select(documents, *owner).where(documents.c.collection_id == collections.c.id, scope)
+        total = (await self._database.fetch(select(func.count()).select_from(listed.subquery())))[0][0]
+        await self._database.transact(lambda connection: audit(connection, caller, "index.rebuild", caller.tenant))
+        key, last, done, index = (documents.c.collection_id, documents.c.name), ("", ""), 0, ""
+        while rows := await self._database.fetch(listed.where(tuple_(*key) > last).order_by(*key).limit(REINDEX_PAGE)):
+            for row in rows:
+                with suppress(Superseded):
+                    index = (await self._rebuild(row)).index_name
+                last, done = (row.collection_id, row.name), done + 1
+                yield IngestProgress(document=f"{row.collection}/{row.name}", done=done, total=max(done, total))
+        await self._revisions.sweep()
+        if index:
+            await self._vectors.drop_unused(but=index)
+
+    async def _rebuild(self, row: Record) -> Record:
+        stored = select(chunks.c.hit).where(chunks.c.revision == row.revision).order_by(chunks.c.id)
+        passages = [Hit.FromString(chunk.hit) for chunk in await self._database.fetch(stored)]
+        header = DocumentHeader(name=row.name, metadata=json.loads(row.metadata_json), redact_pii=row.redact_pii)
+        facts = {column.name: row._mapping[column] for column in documents.c}
+        place = Place(row.tenant, row.user_id, row.collection)
+        return await self._revisions.write(place, header, passages, facts, partial(_require_unchanged, row))
+
+
+def _require_unchanged(expected: Record, _: Connection, found: Record | None) -> None:
+    if found is None or found.revision != expected.revision:
+        raise Superseded(expected.name)
+
+
+async def _read_source(source: Source, place: Place) -> AsyncIterator[tuple[DocumentHeader, bytes]]:
+    def as_upload(document: SourceDocument) -> tuple[DocumentHeader, bytes]:
+        metadata, content = {**document.metadata, "source": source.name}, document.content
+        header = DocumentHeader(collection=place.name, name=clean(document.name), metadata=metadata)
+        return header, clean(content).encode() if isinstance(content, str) else bytes(content)
+
+    try:
+        async for document in source.documents(place.tenant):
+            yield as_upload(document)
+    except Exception as error:
+        # Its message may hold the operator's credentials.
+        log.exception("a source failed", extra={"source": source.name})
+        cause = f"{type(error).__name__}, which the server's log has; nothing was pruned"
+        raise FailedPrecondition("SOURCE_FAILED", f"the source {source.name!r} failed with {cause}") from None

@@ -1,0 +1,154 @@
+"""Hybrid search: meaning and keywords, fused, and checked against SQL."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, exists, or_, select
+
+from runyard.kit.errors import FailedPrecondition, InvalidArgument
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.kit.sql import Record
+from runyard.retrieval import keywords
+from runyard.retrieval.catalog import Catalog
+from runyard.retrieval.chunks import indexed_text
+from runyard.retrieval.ragie import Ragie, RagieFailed
+from runyard.retrieval.stores import Query, Scores
+from runyard.retrieval.tables import chunks, collections, documents
+from runyard.retrieval.vectors import Vectors, tags_of
+from runyard.v1.message_pb2 import Hit
+from runyard.v1.retrieval_pb2 import SearchRequest, SearchResponse
+from runyard.v1.router_pb2 import RerankRequest
+
+DEFAULT_LIMIT = 5
+# Candidates from each of the two rankings, and how many of the best a reranker reads.
+CANDIDATES, RERANKED = 100, 20
+MAX_QUERY_CHARACTERS = 8000
+ATTEMPTS = 5
+DENSE_WEIGHT = 0.5
+VERBATIM_BONUS = 0.5
+
+_INDEX = bindparam("index")
+_IN_COLLECTION = documents.c.collection_id == collections.c.id
+# Two ranges are found by key, where `!=` would read every document.
+STALE = select(collections.c.name).where(
+    collections.c.id.in_(bindparam("ids", expanding=True)),
+    or_(
+        *(
+            exists().where(_IN_COLLECTION, other)
+            for other in (documents.c.index_name < _INDEX, documents.c.index_name > _INDEX)
+        )
+    ),
+)
+PASSAGES = select(
+    chunks.c.id, chunks.c.hit, documents.c.collection_id, documents.c.name, documents.c.metadata_json
+).where(chunks.c.id.in_(bindparam("ids", expanding=True)), chunks.c.revision == documents.c.revision)
+
+
+def fuse(dense: Scores, keyword: Scores) -> Scores:
+    """A weighted mean of the two scores, each scaled to 0..1. Unlike a fusion of ranks, it keeps a clear lead clear."""
+    fused = dict.fromkeys(dense | keyword, 0.0)
+    for scores, weight in ((dense, DENSE_WEIGHT), (keyword, 1 - DENSE_WEIGHT)):
+        best = max(scores.values(), default=0)
+        # A short list holds every match, so even its last is better than none.
+        worst = min([*scores.values()] if len(scores) >= CANDIDATES else [*scores.values(), 0])
+        for id, score in scores.items():
+            fused[id] += weight * ((score - worst) / (best - worst) if best > worst else 1)
+    return fused
+
+
+def _revision(chunk_id: str) -> str:
+    return chunk_id[:-6]
+
+
+class Search:
+    def __init__(self, node: Node, catalog: Catalog, vectors: Vectors, ragie: Ragie) -> None:
+        self._node, self._catalog, self._vectors, self._ragie = node, catalog, vectors, ragie
+        self._fallbacks = node.meter.create_counter(
+            "runyard.retrieval.fallbacks", description="Searches that Ragie should have served and did not."
+        )
+
+    async def search(self, request: SearchRequest, caller: Caller) -> SearchResponse:
+        most = self._node.settings.limits.input_bytes
+        if len(request.query.encode()) > most:
+            raise InvalidArgument("INPUT_TOO_LARGE", f"the query is larger than {most} bytes (limits.input_bytes)")
+        if not (query := request.query.strip()[:MAX_QUERY_CHARACTERS]):
+            raise InvalidArgument("BAD_REQUEST", "the query is blank", fields={"query": "blank"})
+        request.query, request.limit = query, request.limit or DEFAULT_LIMIT
+        names = list(dict.fromkeys(filter(None, [request.collection, *request.collections])))
+        remote = [name for name in names or self._ragie.collections if name in self._ragie.collections]
+        if names:
+            local = await self._catalog.resolve(caller, request.user, names, optional=remote)
+        else:
+            local = await self._catalog.readable(caller, request.user)
+        response, rankings = SearchResponse(), []
+        for name in remote:
+            try:
+                rankings.append(await self._ragie.search(name, request, caller.tenant))
+                local = [collection for collection in local if collection.name != name]
+            except RagieFailed as error:
+                self._fallbacks.add(1)
+                if not any(collection.name == name for collection in local):
+                    raise error.without_fallback(name) from None
+                response.notices.append(f"Ragie did not serve {name!r} ({error}), so the local index was searched")
+        if filled := [collection for collection in local if collection.filled]:
+            rankings.append(await self._search_index(request, caller, filled))
+        # Ragie's scores cannot be compared with ours, so the rankings take turns.
+        hits = [hit for _, hit in sorted((pair for hits in rankings for pair in enumerate(hits)), key=lambda p: p[0])]
+        if hits and (request.rerank if request.HasField("rerank") else self._node.settings.reranking.enabled):
+            hits = await self._rerank(query, hits[: max(request.limit, RERANKED)], caller)
+        response.hits.extend(hits[: request.limit])
+        return response
+
+    async def _search_index(self, request: SearchRequest, caller: Caller, within: Sequence[Record]) -> list[Hit]:
+        names = {collection.id: collection.name for collection in within}
+        index, [vector] = await self._vectors.embed(caller, [request.query], redact_pii=request.redact_pii, query=True)
+        if stale := await self._node.database.fetch_one(STALE, {"ids": list(names), "index": index}):
+            raise FailedPrecondition(
+                "INDEX_STALE",
+                f"the collection {stale.name!r} was indexed with another embedding model, or its index is gone; "
+                "an admin must run `runyard reindex`",
+            )
+        terms = keywords.query_terms(request.query)
+        query = Query(list(names), vector, terms, max(request.limit, CANDIDATES), tags_of(request.filter))
+        dense, keyword, rows = await self._candidates(index, query)
+        return await asyncio.to_thread(_rank, request, names, dense, keyword, rows)
+
+    async def _candidates(self, index: str, query: Query) -> tuple[Scores, Scores, Sequence[Record]]:
+        """Asks again without loose revisions, which would crowd out others, and may have been replaced meanwhile."""
+        store = await self._vectors.store()
+        # One chunk of each such revision, by which to see whether it has since become a document's.
+        loose: dict[str, str] = {}
+        for _ in range(ATTEMPTS):
+            dense, keyword = await store.search(index, query._replace(without=list(loose)))
+            ids = {*dense, *keyword, *loose.values()}
+            rows = await self._node.database.fetch(PASSAGES, {"ids": list(ids)})
+            before, loose = loose, {_revision(id): id for id in ids - {row.id for row in rows}}
+            if loose.keys() == before.keys():
+                break
+        return dense, keyword, rows
+
+    async def _rerank(self, query: str, hits: list[Hit], caller: Caller) -> list[Hit]:
+        peers, request = self._node.peers, RerankRequest(query=query, texts=map(indexed_text, hits))
+        for hit, score in zip(hits, (await peers.call(caller, peers.router.Rerank, request)).scores, strict=True):
+            hit.score = score
+        return sorted(hits, key=lambda hit: -hit.score)
+
+
+def _rank(
+    request: SearchRequest, names: dict[str, str], dense: Scores, keyword: Scores, rows: Sequence[Record]
+) -> list[Hit]:
+    scores, phrase, ranked = fuse(dense, keyword), keywords.folded(request.query), []
+    for row in rows:
+        hit = Hit.FromString(row.hit)
+        verbatim = keywords.holds(hit.text, phrase)
+        if verbatim or not request.HasField("min_similarity") or dense.get(row.id, -1) >= request.min_similarity:
+            hit.collection, hit.document = names[row.collection_id], row.name
+            hit.score = scores.get(row.id, 0) + VERBATIM_BONUS * verbatim
+            ranked.append((hit, row.metadata_json))
+    ranked.sort(key=lambda pair: (-pair[0].score, pair[0].collection, pair[0].document, pair[0].start))
+    del ranked[max(request.limit, RERANKED) :]
+    for hit, metadata_json in ranked:
+        hit.metadata.update(json.loads(metadata_json))
+    return [hit for hit, _ in ranked]
