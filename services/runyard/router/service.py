@@ -1,9 +1,83 @@
+"""The model router's RPCs."""
+
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
+from runyard.kit.identity import Caller
+from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
+from runyard.router.attempt import Shared
+from runyard.router.breakers import Breakers
+from runyard.router.catalog import Catalog
+from runyard.router.embedding import Embedder
+from runyard.router.failover import Failover
+from runyard.router.metrics import Metrics
+from runyard.router.outbox import Outbox
+from runyard.router.portable import check_schemas
+from runyard.router.quotas import Quotas
+from runyard.router.usage import erase_usage, list_usage
+from runyard.v1 import router_pb2 as api
+
+
+class Router:
+    def __init__(self, shared: Shared, embedder: Embedder) -> None:
+        self._shared = shared
+        self.Embed, self.Rerank = embedder.Embed, embedder.Rerank
+
+    async def Generate(self, request: api.GenerateRequest, caller: Caller) -> AsyncIterator[api.GenerateResponse]:
+        models = await self._shared.catalog.resolve(request.models or ["default"], caller)
+        check_schemas(request)
+        outbox = Outbox()
+        work = asyncio.create_task(Failover(self._shared, request, caller, outbox).run(models))
+        work.add_done_callback(lambda _: outbox.send(None))
+        try:
+            async for event in outbox:
+                yield event
+            work.result()
+        finally:
+            if work.cancel():  # The caller has left. The attempt still settles what it spent.
+                await asyncio.gather(work, return_exceptions=True)
+
+    async def ListModels(self, request: api.ListModelsRequest, caller: Caller) -> api.ListModelsResponse:
+        catalog = self._shared.catalog
+        models = await catalog.resolve(request.models or list(catalog.aliases), caller)
+        rests = await self._shared.breakers.rests(models)
+        return api.ListModelsResponse(
+            models=[
+                api.ModelStatus(
+                    name=model.name,
+                    api=model.endpoint.api,
+                    aliases=[alias for alias, names in catalog.aliases.items() if model.name in names],
+                    priced=model.tariff is not None,
+                    context_window=model.window,
+                    resting_until=timestamp(rest.until) if (rest := rests.get(model.name)) else None,
+                    resting_reason=rest.reason if rest else "",
+                )
+                for model in models
+            ]
+        )
+
+    async def GetUsage(self, request: api.GetUsageRequest, caller: Caller) -> api.GetUsageResponse:
+        response = await list_usage(self._shared.node.database, request, caller)
+        response.quotas.extend(await self._shared.quotas.report(caller))
+        return response
+
+    async def EraseUsage(self, request: api.EraseUsageRequest, caller: Caller) -> api.EraseUsageResponse:
+        await self._shared.node.database.transact(
+            partial(erase_usage, caller=caller, user=caller.subject(request.user))
+        )
+        return api.EraseUsageResponse()
 
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    yield {}
+    shared = Shared(node, Catalog(node), Breakers(node), Quotas(node), Metrics(node.meter))
+    await shared.quotas.start()
+    embedder = Embedder(node)
+    try:
+        yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: Router(shared, embedder)}
+    finally:
+        await embedder.close()
+        await shared.catalog.close()

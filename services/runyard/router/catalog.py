@@ -1,0 +1,141 @@
+"""Resolves aliases to models, and holds each provider's client."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from runyard.ext import Endpoint, Extension, Fault, ModelClient, Provider, ProviderError, collect
+from runyard.kit.errors import InvalidArgument, StartupError, suggest
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.kit.settings.router import ModelLimits
+from runyard.router.endpoints import LOCAL_MODEL, VENDORS, endpoints
+from runyard.router.prices import FREE, Tariff, look_up
+from runyard.router.providers import BUILT_IN
+
+# Some prices change with the date or the hour.
+PRICE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Model:
+    # `provider/model`.
+    name: str
+    id: str
+    endpoint: Endpoint
+    provider: Provider
+    tariff: Tariff | None
+    limits: ModelLimits
+    # None if nobody has stated it.
+    known_window: int | None
+    # For metrics, where a name that a caller made up must not appear.
+    label: str
+
+    @property
+    def window(self) -> int:
+        return self.known_window or self.provider.context_window
+
+
+class Catalog:
+    def __init__(self, node: Node) -> None:
+        self._node, self._settings = node, node.settings
+        extensions = [Extension("runyard", providers=BUILT_IN), *node.extensions]
+        self._providers = collect("provider", extensions, lambda extension: extension.providers)
+        self._configured = endpoints(node.settings)
+        implicit = ["local", *(provider.name for extension in node.extensions for provider in extension.providers)]
+        self._endpoints = {name: Endpoint(name, name) for name in implicit} | self._configured
+        for name, endpoint in self._endpoints.items():
+            if endpoint.api not in self._providers:
+                raise StartupError(f"providers.{name}.api must be one of {', '.join(self._providers)}")
+        self._lists = self._default_alias() | node.settings.models
+        try:
+            self.aliases = {alias: list(dict.fromkeys(self._expand([alias]))) for alias in self._lists}
+        except InvalidArgument as error:
+            raise StartupError(f"models: {error.message}") from None
+        self._listed = {name for names in self.aliases.values() for name in names}
+        self._models: TTLCache[str, Model] = TTLCache(1024, PRICE_SECONDS)
+        self._clients: dict[str, asyncio.Task[ModelClient | Exception]] = {}
+
+    def _default_alias(self) -> dict[str, list[str]]:
+        names = [f"{name}/{VENDORS[name].default_model}" for name in self._configured if name in VENDORS]
+        if not names and self._configured.keys() <= {"local"}:
+            names = [f"local/{LOCAL_MODEL}"]
+        return {"default": names} if names else {}
+
+    def _expand(self, names: Sequence[str], within: tuple[str, ...] = ()) -> Iterator[str]:
+        for name in names:
+            provider, _, model = name.partition("/")
+            if name in self._lists and name not in within:
+                yield from self._expand(self._lists[name], (*within, name))
+            elif model and provider in self._endpoints:
+                yield name
+            else:
+                raise InvalidArgument("UNKNOWN_MODEL", f"unknown model {name!r}: {self._why_unknown(name)}")
+
+    def _why_unknown(self, name: str) -> str:
+        provider, _, model = name.partition("/")
+        if name in self._lists:
+            return "this alias names itself"
+        if name == "default":
+            return "set `models.default` to a list of `provider/model`"
+        if not model:
+            return f"it is neither an alias nor `provider/model`{suggest(name, self._lists)}"
+        if provider in VENDORS:
+            return f"set {provider.upper()}_API_KEY, or `providers.{provider}`"
+        return f"no provider is named {provider!r}{suggest(provider, self._endpoints)}"
+
+    async def resolve(self, names: Sequence[str], caller: Caller) -> list[Model]:
+        models = []
+        for name in dict.fromkeys(self._expand(names)):
+            # Such a name starts a download or opens a folder, which is for the operator to ask.
+            if name.startswith("local/") and not (caller.root or self._offers_local(name)):
+                raise InvalidArgument("UNKNOWN_MODEL", f"unknown model {name!r}: list a local model under `models`")
+            if (model := self._models.get(name)) is None:
+                model = self._models[name] = await self._describe(name)
+            models.append(model)
+        return models
+
+    def _offers_local(self, name: str) -> bool:
+        return name in self._listed or name == f"local/{LOCAL_MODEL}" or "local" in self._configured
+
+    async def _describe(self, name: str) -> Model:
+        provider_name, _, model = name.partition("/")
+        endpoint = self._endpoints[provider_name]
+        provider, price = self._providers[endpoint.api], self._settings.prices.get(name)
+        tariff, window = (FREE if provider.free else None), None
+        # A model with its own price at its own address is not one that genai-prices would know.
+        if not provider.free and not (price and endpoint.base_url):
+            seller = "aws" if endpoint.api == "bedrock" else provider_name
+            tariff, window = await asyncio.to_thread(look_up, model, seller, endpoint.base_url)
+        limits = self._settings.model_limits.get(name) or ModelLimits()
+        label = name if price or name in self._listed else f"{provider_name}/other"
+        tariff = Tariff({0: price}) if price else tariff
+        return Model(name, model, endpoint, provider, tariff, limits, limits.context_window or window, label)
+
+    async def client(self, model: Model) -> ModelClient:
+        name = model.endpoint.name
+        if name not in self._clients:
+            self._clients[name] = self._node.lifecycle.spawn(asyncio.to_thread(_connect, model))
+        connecting = self._clients[name]
+        client = connecting.result() if connecting.done() else await asyncio.shield(connecting)
+        if isinstance(client, Exception):
+            if self._clients.get(name) is connecting:
+                del self._clients[name]
+            raise client
+        return client
+
+    async def close(self) -> None:
+        for client in await asyncio.gather(*self._clients.values()):
+            if not isinstance(client, Exception):
+                await client.close()
+
+
+def _connect(model: Model) -> ModelClient | Exception:
+    try:
+        return model.provider.connect(model.endpoint)
+    except ProviderError as error:
+        return error
+    except Exception as error:
+        return ProviderError(Fault.REJECTED, f"`providers.{model.endpoint.name}` cannot be set up: {error}")

@@ -1,0 +1,114 @@
+"""Tries a call's models in order until one answers."""
+
+import asyncio
+import logging
+import random
+import time
+from collections import Counter
+
+from runyard.ext import Fault, ProviderError
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, RunyardError, Unavailable
+from runyard.kit.identity import Caller
+from runyard.router.attempt import Attempt, Shared
+from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
+from runyard.router.catalog import Model
+from runyard.router.outbox import Outbox
+from runyard.v1.message_pb2 import Usage
+from runyard.v1.router_pb2 import GenerateRequest, GenerateResponse
+
+log = logging.getLogger(__name__)
+
+FIRST_BACKOFF_SECONDS = 0.25
+LONGEST_BACKOFF_SECONDS = 8
+# A provider that asks for a longer wait than this fails the call at once.
+LONGEST_WAIT_SECONDS = 30
+# How often a request that the provider finds too long is halved.
+MAX_SHRINKS = 5
+
+PASSING = (Fault.UNAVAILABLE, Fault.RATE_LIMITED)
+ERROR_OF: dict[Fault, type[RunyardError]] = {
+    Fault.REJECTED: InvalidArgument,
+    Fault.TOO_LONG: InvalidArgument,
+    Fault.RATE_LIMITED: ResourceExhausted,
+    Fault.UNAVAILABLE: Unavailable,
+}
+
+
+class Failover:
+    def __init__(self, shared: Shared, request: GenerateRequest, caller: Caller, outbox: Outbox) -> None:
+        self._shared, self._request, self._caller, self._outbox = shared, request, caller, outbox
+        self._failures: dict[str, ProviderError] = {}
+        self._tries: Counter[str] = Counter()
+        self._retries = 0
+        self._counted = False
+
+    async def run(self, models: list[Model]) -> None:
+        breakers = self._shared.breakers
+        while True:
+            rests = await breakers.rests(models)
+            model = await self._next(models, rests)
+            try:
+                event = await self._try(model)
+            except ProviderError as error:
+                log.warning("a model call failed", extra={"model": model.name, "reason": error.fault.value})
+                self._failures[model.name] = error
+                await breakers.trip(model, error)
+                if error.fault in WHOLE_PROVIDER:
+                    models = [other for other in models if other.endpoint is not model.endpoint]
+                elif error.fault not in PASSING:
+                    models = [other for other in models if other is not model]
+                continue
+            if model.name in rests:
+                await breakers.reset(model)
+            return self._outbox.send(event)
+
+    async def _next(self, models: list[Model], rests: dict[str, Rest]) -> Model:
+        """The first untried model that is not resting. Failing that, one is tried despite its rest, after a pause."""
+        if fresh := [model for model in models if model.name not in rests and not self._tries[model.name]]:
+            return fresh[0]
+        waits = {name: rest.until - time.time() for name, rest in rests.items() if rest.demanded}
+        for name, wait in waits.items():
+            if wait > LONGEST_WAIT_SECONDS and name not in self._failures:
+                self._failures[name] = ProviderError(Fault.RATE_LIMITED, "it is rate limited", wait)
+        models = [model for model in models if waits.get(model.name, 0) <= LONGEST_WAIT_SECONDS]
+        if not models:
+            raise self._gave_up()
+        model = min(models, key=lambda model: (self._tries[model.name], waits.get(model.name, 0)))
+        wait = waits.get(model.name, 0)
+        if self._tries[model.name]:
+            if self._retries >= self._shared.node.settings.model_retries:
+                raise self._gave_up()
+            backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10), LONGEST_BACKOFF_SECONDS)
+            asked = min(self._failures[model.name].retry_after or 0, LONGEST_WAIT_SECONDS) if not wait else 0
+            wait = max(wait, asked, backoff * random.uniform(0.5, 1))
+            self._retries += 1
+        await asyncio.sleep(wait)
+        return model
+
+    async def _try(self, model: Model) -> GenerateResponse:
+        self._tries[model.name] += 1
+        room, shrinks = None, 0
+        while True:
+            attempt = Attempt(self._shared, model, self._request, self._caller, self._outbox)
+            try:
+                return GenerateResponse(completion=await attempt.run(room, self._counted))
+            except ProviderError as error:
+                self._charge(attempt.usage)
+                if error.fault is not Fault.TOO_LONG or not attempt.sent_tokens or shrinks == MAX_SHRINKS:
+                    raise
+                room, shrinks = attempt.sent_tokens // 2, shrinks + 1
+
+    def _charge(self, usage: Usage) -> None:
+        self._counted |= usage.input_tokens > 0
+        allowance = self._request.allowance
+        if allowance.HasField("tokens"):
+            allowance.tokens = max(0, allowance.tokens - usage.input_tokens - usage.output_tokens)
+        if allowance.HasField("cost_usd"):
+            allowance.cost_usd = max(0, allowance.cost_usd - usage.cost_usd)
+
+    def _gave_up(self) -> RunyardError:
+        """Has the status of the first model's failure. It is never an Outage, which a run would wait out."""
+        first = next(iter(self._failures.values()))
+        message = "; ".join(f"{name} failed: {error}" for name, error in self._failures.items())
+        retry_after = first.retry_after or REST_SECONDS[first.fault] if first.fault in PASSING else None
+        return ERROR_OF.get(first.fault, FailedPrecondition)(first.fault.value, message, retry_after=retry_after)

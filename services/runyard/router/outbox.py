@@ -1,0 +1,74 @@
+"""Carries a call's events to its caller, merging text on the way."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from runyard.kit.text import clean
+from runyard.v1.router_pb2 import GenerateResponse
+
+if TYPE_CHECKING:
+    from runyard.router.pii import Redactor
+
+MERGE_SECONDS = 0.03
+
+
+class Outbox:
+    """The provider is read by one task and the caller written to by another, so that neither holds up the other."""
+
+    def __init__(self) -> None:
+        self._events: asyncio.Queue[GenerateResponse | None] = asyncio.Queue()
+
+    def send(self, event: GenerateResponse | None) -> None:
+        """None ends the stream."""
+        self._events.put_nowait(event)
+
+    async def delivered(self) -> None:
+        await self._events.join()
+
+    async def __aiter__(self) -> AsyncIterator[GenerateResponse]:
+        while event := await self._events.get():
+            yield event
+            self._events.task_done()
+
+
+class LiveText:
+    """One attempt's text. The first piece leaves at once, and later ones wait a moment for company."""
+
+    def __init__(self, outbox: Outbox, redactor: "Redactor | None") -> None:
+        self._outbox, self._redactor = outbox, redactor
+        self._waiting = ""
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        self.characters = 0
+        self.first_sent_at: float | None = None
+
+    def write(self, piece: str) -> None:
+        self._waiting += piece
+        if self._timer is None and not self._closed:
+            if self.first_sent_at is None:
+                self._flush()
+            else:
+                self._timer = asyncio.get_running_loop().call_later(MERGE_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        text, self._waiting, self._timer = self._waiting, "", None
+        if "\ud800" <= text[-1:] < "\udc00" and not self._closed:  # The other half of the pair is still to come.
+            text, self._waiting = text[:-1], text[-1]
+        self.characters += len(text)
+        self._send(self._redactor.mask(clean(text)) if self._redactor else clean(text))
+
+    def _send(self, text: str) -> None:
+        if text:
+            self.first_sent_at = self.first_sent_at or time.monotonic()
+            self._outbox.send(GenerateResponse(text=text))
+
+    def close(self, whole: bool) -> None:
+        """What the redactor holds back may be half of a secret, so it leaves only with a whole answer."""
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        self._flush()
+        if whole and self._redactor:
+            self._send(self._redactor.flush())

@@ -1,0 +1,37 @@
+"""The router's tables. A day is a UTC date, as YYYY-MM-DD."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
+
+from runyard.kit.sql import metadata
+
+usage_totals = Table(
+    "usage_totals",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    # Empty once the user is erased.
+    Column("user_id", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cache_read_tokens", BigInteger, nullable=False),
+    Column("cache_write_tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("estimated", Boolean, nullable=False),
+)
+
+# What attempts in flight may still spend. After a crash the money is freed at `expires_at`, and the call stays counted.
+quota_holds = Table(
+    "quota_holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("day", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("quota_holds_by_user", "tenant", "day", "user_id"),
+)

@@ -1,0 +1,48 @@
+"""Counts tokens without a tokenizer, since each model has its own and many are not published."""
+
+import re
+
+from runyard.v1.message_pb2 import Attachment, Message
+from runyard.v1.router_pb2 import GenerateRequest
+
+# OpenAI's Responses API refuses a lower cap.
+MIN_OUTPUT_TOKENS = 16
+# Prose has about four bytes to a token, and code, JSON and CJK about three. No token is shorter than one.
+BYTES_PER_TOKEN = 3
+# What a chat template puts around a message, a part or a tool.
+FRAMING_TOKENS = 8
+# For an image or a PDF page.
+TYPICAL_PICTURE_TOKENS, MOST_PICTURE_TOKENS = 1600, 6000
+PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+LEAST_PDF_PAGE_BYTES = 2000
+
+
+def estimate_message(message: Message) -> int:
+    pictures = [part.attachment for part in message.parts if part.HasField("attachment")]
+    size = message.ByteSize() - sum(len(picture.data) for picture in pictures)
+    return size // BYTES_PER_TOKEN + FRAMING_TOKENS + TYPICAL_PICTURE_TOKENS * len(pictures)
+
+
+def estimate_input(request: GenerateRequest) -> int:
+    return _head_bytes(request) // BYTES_PER_TOKEN + sum(map(estimate_message, request.messages))
+
+
+def most_input(request: GenerateRequest) -> int:
+    """An upper bound, but for whatever a provider adds to the prompt by itself."""
+    tokens = _head_bytes(request) + FRAMING_TOKENS * (2 + len(request.tools))
+    for part in (part for message in request.messages for part in message.parts):
+        is_picture = part.HasField("attachment")
+        tokens += FRAMING_TOKENS + (MOST_PICTURE_TOKENS * _pages(part.attachment) if is_picture else part.ByteSize())
+    return tokens
+
+
+def _head_bytes(request: GenerateRequest) -> int:
+    texts = request.instructions + request.output_schema_json
+    return len(texts.encode()) + sum(tool.ByteSize() for tool in request.tools)
+
+
+def _pages(attachment: Attachment) -> int:
+    if attachment.media_type.startswith("image/"):
+        return 1
+    # A PDF may compress its list of pages.
+    return len(PDF_PAGE.findall(attachment.data)) or 1 + len(attachment.data) // LEAST_PDF_PAGE_BYTES
