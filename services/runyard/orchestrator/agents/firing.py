@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, exists, select
 
-from runyard.kit.errors import InvalidArgument, Outage, ResourceExhausted, RunyardError, Unauthenticated
+from runyard.kit.errors import InvalidArgument, RunyardError, Unauthenticated, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id
 from runyard.kit.node import Node
@@ -39,7 +39,9 @@ SKIPPED = "skipped, because the last run was unfinished"
 _UNSTARTED = firings.c.request.is_not(None)
 _STATE = select(triggers, exists().where(firings.c.trigger_id == triggers.c.id, _UNSTARTED).label("starting"))
 _DUE = _STATE.where(triggers.c.next_at <= now())
-_FIRINGS = select(firings, triggers.c.tenant, triggers.c.name, triggers.c.user_id, triggers.c.role).join(triggers)
+_FIRINGS = select(
+    firings, triggers.c.tenant, triggers.c.name, triggers.c.user_id, triggers.c.role, triggers.c.last_problem
+).join(triggers)
 _TO_START = _FIRINGS.where(_UNSTARTED).order_by(firings.c.created_at)
 
 
@@ -54,10 +56,13 @@ class Firing:
     async def tick(self) -> None:
         for row in await self._database.fetch(_DUE):
             await self._write_down(row, derived_id("fire", row.id, "due", round(row.next_at)))
+        held_up = set()
         for firing in await self._database.fetch(_TO_START):
             try:
-                await self._start(firing)
+                if firing.trigger_id not in held_up:
+                    await self._start(firing)
             except RunyardError as error:
+                held_up.add(firing.trigger_id)
                 log.warning("a trigger started no run", extra={"trigger": firing.name, "reason": error.reason})
 
     async def forget(self) -> None:
@@ -80,7 +85,7 @@ class Firing:
             raise InvalidArgument("BAD_BODY", "a webhook's body must be UTF-8 text") from None
         firing = await self._write_down(row, derived_id("fire", row.id, "delivery", request.webhook_id), body)
         if firing is None:
-            raise Outage("STORE_UNAVAILABLE", "the trigger was changed just now; deliver this again")
+            raise Unavailable("TRIGGER_CHANGED", "the trigger was changed just now; deliver this again")
         return str(firing.run_id) if firing.request is None else await self._start(firing)
 
     async def _write_down(self, seen: Record, firing_id: str, body: str = "") -> Record | None:
@@ -120,8 +125,12 @@ class Firing:
         try:
             run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request))
         except RunyardError as error:
-            if not isinstance(error, Outage | ResourceExhausted):
-                await self._settle(firing, "", column_text(f"{error.reason}: {error.message}"))
+            problem = column_text(f"{error.reason}: {error.message}")
+            if not isinstance(error, Unavailable) and error.retry_after is None:
+                await self._settle(firing, "", problem)
+            elif problem != firing.last_problem:
+                this = triggers.c.id == firing.trigger_id
+                await self._database.execute(triggers.update().where(this).values(last_problem=problem))
             raise
         await self._settle(firing, run.id, "")
         return run.id

@@ -1,12 +1,13 @@
 """AgentService."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Text, cast, select, union
 
-from runyard.kit.errors import AlreadyExists, FailedPrecondition
+from runyard.kit.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
@@ -29,6 +30,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@contextmanager
+def _fault_at(field: str) -> Iterator[None]:
+    try:
+        yield
+    except FailedPrecondition as error:
+        raise InvalidArgument(error.reason, f"{field}: {error.message}", fields={field: error.message}) from None
+
+
 class AgentServicer:
     def __init__(self, node: Node, catalog: Catalog, intake: "Intake") -> None:
         self._database, self._catalog = node.database, catalog
@@ -46,8 +55,9 @@ class AgentServicer:
         def apply(editor: Editor) -> pb.ApplyResponse:
             # Everything is written before any reference is followed, so the order within a request is free.
             response = pb.ApplyResponse()
-            for agent in request.agents:
-                version, changed = editor.publish(agent, request.notes)
+            for index, agent in enumerate(request.agents):
+                with _fault_at(f"agents[{index}].name"):
+                    version, changed = editor.publish(agent, request.notes)
                 response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
             for index, agent in enumerate(request.agents):
                 problems.extend(under(f"agents[{index}]", self._team_problems(editor, caller, agent)))
@@ -55,7 +65,8 @@ class AgentServicer:
             for index, trigger in enumerate(request.triggers):
                 roster = self._catalog.roster(caller.tenant, [trigger.agent]).read(editor.connection)
                 refuse(under(f"triggers[{index}]", trigger_problems(trigger, roster)))
-                response.applied.append(set_trigger(editor.connection, caller, trigger, roster))
+                with _fault_at(f"triggers[{index}].name"):
+                    response.applied.append(set_trigger(editor.connection, caller, trigger, roster))
             return response
 
         return await self._edit(caller, apply)

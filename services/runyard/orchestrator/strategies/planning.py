@@ -80,11 +80,11 @@ class Planner:
             waves = read_plan(arguments, [tool.name for tool in self.means], self._results.keys(), spare_calls)
         except ValueError as error:
             raise self._malformed_plan(str(error)) from None
-        self._run.emit(f"{turn}.plan", Plan(steps=[step.shown for wave in waves for step in wave]))
+        self._run.emit(f"_plan.{turn}", Plan(steps=[step.shown for wave in waves for step in wave]))
         report: dict[str, dict[str, str]] = {step.id: {"status": "not run"} for wave in waves for step in wave}
         earlier = dict(self._done)
         for wave in waves:
-            outcomes = await self._run.gather(*(self._take(f"{turn}:{step.id}", step, earlier) for step in wave))
+            outcomes = await self._run.gather(*(self._take(f"plan:{turn}:{step.id}", step, earlier) for step in wave))
             for step, outcome in zip(wave, outcomes, strict=True):
                 report[step.id] = {"status": "failed" if outcome.is_error else "done", "result": outcome.result}
                 if not outcome.is_error:

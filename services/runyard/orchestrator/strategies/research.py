@@ -44,7 +44,7 @@ async def research(run: RunContext) -> str:
         if not reply.tool_calls:
             break
         doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
-        run.emit(f"{tick}.progress", Progress(text=doing, done=tick, total=ticks))
+        run.emit(f"_progress.{tick}", Progress(text=doing, done=tick, total=ticks))
         messages += [reply.message, await answer_calls(run, tick, reply, [OwnTool(NOTE, note)])]
     else:
         reply = await run.model(str(ticks + 1), [*messages, user_says(TIME_IS_UP)], instructions=METHOD)
