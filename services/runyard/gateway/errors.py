@@ -6,8 +6,9 @@ from typing import Any
 from grpc import StatusCode
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
+from runyard.gateway.shapes import Failure
 from runyard.kit.errors import InvalidArgument, NotFound, RunyardError, to_status
 from runyard.kit.text import clean
 
@@ -28,13 +29,13 @@ _STATUS = {
 _STATUS_BY_REASON = {"WRONG_METHOD": 405, "BODY_TOO_LARGE": 413, "WRONG_CONTENT_TYPE": 415}
 
 
-def error_json(error: RunyardError) -> dict[str, Any]:
-    return {
-        "code": error.code.name.lower(),
-        "reason": error.reason,
-        "message": to_status(error).message,
-        "fields": {clean(field[:150]): clean(problem[:350]) for field, problem in error.fields.items()},
-    }
+def failure_of(error: RunyardError) -> Failure:
+    return Failure(
+        code=error.code.name.lower(),
+        reason=error.reason,
+        message=to_status(error).message,
+        fields={clean(field[:150]): clean(problem[:350]) for field, problem in error.fields.items()},
+    )
 
 
 def retry_headers(error: RunyardError) -> dict[str, str]:
@@ -43,7 +44,7 @@ def retry_headers(error: RunyardError) -> dict[str, str]:
 
 async def _refuse(request: Request, error: RunyardError) -> Response:
     status = _STATUS_BY_REASON.get(error.reason) or _STATUS.get(error.code, 500)
-    return JSONResponse(error_json(error), status, retry_headers(error))
+    return failure_of(error).as_response(status, retry_headers(error))
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:

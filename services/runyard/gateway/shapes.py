@@ -1,0 +1,188 @@
+"""The JSON of the REST routes. It is checked and documented from here."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from starlette.responses import Response
+
+from runyard.kit.errors import InvalidArgument
+
+MAX_FAULTS = 20
+Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
+Names = Annotated[list[Name], Field(max_length=250)]
+# A constraint makes pydantic refuse lone surrogates, which protobuf cannot carry.
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, extra="forbid", strict=True, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fields = {".".join(map(str, fault["loc"])): fault["msg"] for fault in error.errors()[:MAX_FAULTS]}
+            message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
+            raise InvalidArgument("BAD_REQUEST", message, fields=fields) from None
+
+    def text(self) -> str:
+        return self.model_dump_json(by_alias=True, exclude_none=True)
+
+    def as_response(self, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+        return Response(self.text(), status, headers, "application/json")
+
+
+class Input(Shape):
+    type: Literal["text"] = "text"
+    content: Text
+
+
+class ExecutionOptions(Shape):
+    max_steps: Annotated[Count, Field(ge=1)] | None = None
+    parallel_tool_execution: bool = False
+
+
+class AgentOptions(Shape):
+    allowed_agents: Annotated[Names, Field(min_length=1)] | None = None
+    """`adaptive` runs if it is listed, and otherwise the first."""
+
+
+class ToolOptions(Shape):
+    allowed_tools: Names | None = None
+    """An empty list allows none."""
+    max_tool_calls: Count | None = None
+
+
+class ModelOptions(Shape):
+    preferred_model: Name | None = None
+    fallback_models: Names = Field(default=[])
+    preferred_provider: Name | None = None
+
+
+class ContextOptions(Shape):
+    history_window: Annotated[int, Field(ge=1, le=50)] | None = None
+    include_history: bool = True
+    use_memory: bool | None = None
+    use_rag: bool = False
+    """Search every collection that the caller can read."""
+    rag_query: Annotated[str, Field(min_length=0)] | None = None
+
+
+class ResponseOptions(Shape):
+    include_intermediate_steps: bool = False
+
+
+class SecurityOptions(Shape):
+    enable_pii_filtering: bool = False
+
+
+class Options(Shape):
+    execution: ExecutionOptions = ExecutionOptions()
+    agents: AgentOptions = AgentOptions()
+    tools: ToolOptions = ToolOptions()
+    models: ModelOptions = ModelOptions()
+    context: ContextOptions = ContextOptions()
+    response: ResponseOptions = ResponseOptions()
+    security: SecurityOptions = SecurityOptions()
+
+
+class Orchestrate(Shape):
+    conversation_id: Name | None = None
+    input: Input
+    options: Options = Options()
+
+
+class IntermediateStep(Shape):
+    step: int
+    action: str
+    observation: str
+
+
+class AnswerMetadata(Shape):
+    agent_used: str
+    tools_called: list[str]
+    intermediate_steps: list[IntermediateStep] | None = None
+
+
+class Answer(Shape):
+    id: str
+    role: Literal["assistant"] = "assistant"
+    content: str
+    content_type: Literal["text"] = "text"
+    created_at: str
+    metadata: AnswerMetadata
+
+
+class Tokens(Shape):
+    input: int
+    output: int
+
+
+class Activity(Shape):
+    agent: str
+    steps: int
+    tool_calls: int
+
+
+class RunMetadata(Shape):
+    model_used: str
+    tokens_used: Tokens
+    estimated_cost: float
+    """USD."""
+    agent_activity: list[Activity]
+    execution_time: int
+    """Milliseconds, not counting waits."""
+
+
+class Answered(Shape):
+    conversation_id: str
+    run_id: str
+    message: Answer
+    metadata: RunMetadata
+
+
+class Unfinished(Shape):
+    conversation_id: str
+    run_id: str
+    status: Literal["queued", "running", "waiting"]
+    approval_ids: list[str]
+    """What a person must decide, for this run or for the one that it is queued behind."""
+
+
+class AgentTotals(Shape):
+    invocations: int
+    average_steps: float
+
+
+class Analytics(Shape):
+    conversation_id: str
+    total_messages: int
+    average_response_time: float
+    """Milliseconds."""
+    tool_usage: dict[str, int]
+    total_tokens_used: int
+    estimated_total_cost: float
+    agent_activity: dict[str, AgentTotals]
+
+
+class Fired(Shape):
+    run_id: str | None = None
+    """Absent if the firing was skipped because the trigger's last run is unfinished."""
+
+
+class Failure(Shape):
+    code: str
+    """A gRPC status in lower case."""
+    reason: str
+    """A stable name for the cause."""
+    message: str
+    fields: dict[str, str] = Field(default={})
+    """The problem with each field at fault."""
+    conversation_id: str | None = None
+    run_id: str | None = None
+    """Set if a run was made, and failed or was cancelled."""
