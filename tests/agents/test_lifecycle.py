@@ -176,6 +176,7 @@ async def test_apply_is_all_or_nothing_and_in_any_order(admin):
         await apply(admin, Agent(name="a"), triggers=[{"name": "t", "agent": "x", "webhook": {}}])
     with refused("INVALID_ARGUMENT", "agents[1].name"):
         await apply(admin, Agent(name="a"), Agent(name="a"))
+    assert await apply(admin, team("t", "a@1"), Agent(name="a"), validate_only=True) == []
     assert "a" not in await listed(admin)
     assert await apply(admin, team("t", "a@1"), Agent(name="a")) == [(1, True), (1, True)]
 

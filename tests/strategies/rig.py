@@ -3,6 +3,7 @@
 from contextlib import asynccontextmanager
 
 from runyard.v1 import agents_pb2, orchestrator_pb2, run_pb2
+from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.endpoint import ToolEndpoint
 from tests.support.mesh import running_mesh
 from tests.support.provider import ScriptedProvider
@@ -44,7 +45,7 @@ class Rig:
 
 @asynccontextmanager
 async def running_rig(folder, **settings):
-    async with ScriptedProvider() as provider, ToolEndpoint() as endpoint:
-        tools = {"http": [endpoint.tool("refund")]}
-        async with running_mesh(data_dir=folder, tools=tools, **provider.settings, **settings) as mesh:
+    async with ScriptedProvider() as provider, ToolEndpoint() as endpoint, ScriptedEmbeddings() as embeddings:
+        settings |= embeddings.settings(**provider.settings, tools={"http": [endpoint.tool("refund")]})
+        async with running_mesh(data_dir=folder, **settings) as mesh:
             yield Rig(mesh, provider, endpoint)

@@ -13,7 +13,7 @@ async def test_research_ends_with_a_cited_report_and_remembers(rig):
     note = call("note_finding", finding="The harbour of Bergen is 40 metres deep.")
     run = await rig.play([SCHOLAR], [SEARCH, note, "It is deep [2]."], "How deep is the harbour of Bergen?")
     assert run.output == "It is deep [2].\n\nSources:\n- [2] charts.pdf, page 7"
-    assert [(shown.done, shown.total) for shown in rig.seen("progress")] == [(1, 2), (2, 2)]
+    assert [(shown.done, shown.total) for shown in rig.seen("progress") if shown.total] == [(1, 2), (2, 2)]
     artifact = await rig.mesh.orchestrator.GetArtifact(GetArtifactRequest(run_id=run.id, name="report"))
     assert artifact.text == run.output
 

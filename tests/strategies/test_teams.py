@@ -42,7 +42,7 @@ async def test_a_coordinator_merges_parallel_outputs(rig):
 async def test_a_failed_member_fails_its_team(rig, strategy):
     run = await rig.play([*PAIR, agent("team", strategy=strategy, members=["a", "b"])], by_agent(a="fine", b=BROKEN))
     assert (run.state, run.output) == (RUN_STATE_FAILED, "")
-    assert "'b'" in run.error.message
+    assert "b failed" in run.error.message
     assert sorted(bool(finished.error.reason) for finished in rig.seen("member_finished")) == [False, True]
 
 

@@ -128,7 +128,10 @@ class ApplyRequest(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     TRIGGERS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     notes: _builtins.str
+    validate_only: _builtins.bool
+    """Make every check, but change nothing and answer with nothing."""
     @_builtins.property
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[_agent_pb2.Agent]: ...
     @_builtins.property
@@ -139,10 +142,11 @@ class ApplyRequest(_message.Message):
         agents: _abc.Iterable[_agent_pb2.Agent] | None = ...,
         triggers: _abc.Iterable[_agent_pb2.Trigger] | None = ...,
         notes: _builtins.str = ...,
+        validate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "notes", b"notes", "triggers", b"triggers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "notes", b"notes", "triggers", b"triggers", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

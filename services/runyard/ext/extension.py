@@ -9,7 +9,9 @@ from runyard.ext.providers import Provider
 from runyard.ext.sources import Source
 from runyard.ext.strategies import Strategy
 from runyard.ext.tools import Tool
-from runyard.v1.agent_pb2 import Agent, Trigger
+from runyard.v1.agent_pb2 import Agent, Schedule, Trigger, Webhook
+
+__all__ = ["Agent", "Extension", "ExtensionError", "Schedule", "Trigger", "Webhook", "collect", "installed"]
 
 
 class ExtensionError(Exception):
@@ -31,7 +33,7 @@ class Extension:
 
 def installed() -> list[Extension]:
     extensions = []
-    for point in entry_points(group="runyard.extensions"):
+    for point in sorted(entry_points(group="runyard.extensions"), key=lambda point: point.name):
         try:
             extension = point.load()
         except Exception as error:

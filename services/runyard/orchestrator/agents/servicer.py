@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class _Undo(Exception):
+    """Rolls back a transaction that was only a trial."""
+
+
 @contextmanager
 def _fault_at(field: str) -> Iterator[None]:
     try:
@@ -67,9 +71,14 @@ class AgentServicer:
                 refuse(under(f"triggers[{index}]", trigger_problems(trigger, roster)))
                 with _fault_at(f"triggers[{index}].name"):
                     response.applied.append(set_trigger(editor.connection, caller, trigger, roster))
+            if request.validate_only:
+                raise _Undo
             return response
 
-        return await self._edit(caller, apply)
+        try:
+            return await self._edit(caller, apply)
+        except _Undo:
+            return pb.ApplyResponse()
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
         words = request.query.casefold()

@@ -18,18 +18,21 @@ def unfenced(text: str) -> str:
 
 
 def mismatch(schema_json: str, text: str) -> str:
-    """Why a text is not JSON that fits a schema, or nothing."""
+    """Why a text is not JSON that fits a schema, or nothing. A schema for a string also takes plain text."""
     try:
-        return describe(schema_problems(schema_json, parse_json(text)))
+        problem = describe(schema_problems(schema_json, parse_json(text)))
     except ValueError as error:
-        return f"it is not JSON: {error}"
+        problem = f"it is not JSON: {error}"
+    if problem and parse_json(schema_json).get("type") == "string":
+        return describe(schema_problems(schema_json, text))
+    return problem
 
 
 async def perform(run: RunContext, strategy: Strategy) -> str:
     """Runs a strategy to the agent's output."""
     output = await strategy.run(run)
     if not isinstance(output, str):
-        raise RunFailed("STRATEGY_FAILED", f"strategy {strategy.name!r} returned {type(output).__name__}, not text")
+        raise RunFailed("STRATEGY_ERROR", f"strategy {strategy.name!r} returned {type(output).__name__}, not text")
     return await _repaired(run, unfenced(output)) if run.agent.output_schema_json else output
 
 

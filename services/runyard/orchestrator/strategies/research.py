@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from runyard.ext import RunContext, strategy
+from runyard.kit.errors import RunyardError
 from runyard.kit.text import clean, dump_json, parse_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
 from runyard.orchestrator.strategies.output import mismatch
@@ -35,7 +36,7 @@ async def research(run: RunContext) -> str:
         if problem := mismatch(NOTE.input_schema_json, arguments):
             raise CallFailed(problem)
         findings.append(clean(parse_json(arguments)["finding"]))
-        await run.remember(f"_finding.{len(findings)}", findings[-1][:MAX_FINDING])
+        await _keep(run, f"_finding.{len(findings)}", findings[-1])
         return "Noted."
 
     messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
@@ -50,11 +51,19 @@ async def research(run: RunContext) -> str:
         reply = await run.model(str(ticks + 1), [*messages, user_says(TIME_IS_UP)], instructions=METHOD)
     report = reply.text.strip() or _bare_report(findings)
     if reply.text.strip() and not findings:
-        await run.remember("_finding.report", f"Research on {run.input[:200]!r}: {report}"[:MAX_FINDING])
+        await _keep(run, "_finding.report", f"Research on {run.input[:200]!r}: {report}")
     if not run.agent.output_schema_json:
         report += _sources(report, run.citations)
     run.emit("_report", Artifact(name="report", media_type="text/markdown", text=report))
     return report
+
+
+async def _keep(run: RunContext, key: str, finding: str) -> None:
+    """A finding that cannot be saved is no reason to lose the report."""
+    try:
+        await run.remember(key, finding[:MAX_FINDING])
+    except RunyardError as error:
+        run.emit(key, Progress(text=f"A finding was not saved to memory: {error.message}"))
 
 
 def _bare_report(findings: Sequence[str]) -> str:
