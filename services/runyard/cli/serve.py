@@ -6,7 +6,7 @@ import logging
 import resource
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Annotated
 
@@ -15,6 +15,8 @@ import uvloop
 
 from runyard.cli.addresses import advertise
 from runyard.cli.command import Session, command, new_group
+from runyard.cli.terminal import write
+from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.settings import Settings
 from runyard.kit.telemetry import log_json
 from runyard.mesh import SERVICES
@@ -36,26 +38,23 @@ def serve(
     settings = session.settings
     log_json(settings.log_level)
 
-    async def greet(process: Process) -> None:
+    def greet(process: Process) -> None:
         embedded = not settings.database_url and {"gateway", "orchestrator"} <= set(services or SERVICES)
         # The link signs its reader in, so it must never reach a log.
-        if embedded and sys.stdout.isatty():
-            print(f"\nConsole (the link works once): {console_link(settings, process)}\n", flush=True)
+        if embedded and process.tokens and sys.stdout.isatty():
+            write(f"\nConsole (the link works once): {console_link(settings, process.http_address, process.tokens)}\n")
 
     serve_until_stopped(settings, services or SERVICES, greet)
 
 
-def console_link(settings: Settings, process: Process) -> str:
+def console_link(settings: Settings, http_address: str, tokens: MeshTokens) -> str:
     from runyard.orchestrator.admin.sign_in import sign_in_code
 
-    assert process.tokens
-    address = process.http_address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
-    return f"{'https' if settings.tls.cert_file else 'http'}://{address}/#code={sign_in_code(process.tokens)}"
+    address = http_address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
+    return f"{'https' if settings.tls.cert_file else 'http'}://{address}/#code={sign_in_code(tokens)}"
 
 
-def serve_until_stopped(
-    settings: Settings, services: Collection[str], when_ready: Callable[[Process], Awaitable[None]]
-) -> None:
+def serve_until_stopped(settings: Settings, services: Collection[str], when_ready: Callable[[Process], None]) -> None:
     @functools.cache
     def say_busy() -> None:
         log.warning(f"another Runyard process holds {settings.data_dir}; waiting for it to end")
@@ -77,10 +76,10 @@ def serve_until_stopped(
             loop.add_signal_handler(number, stop, number)
         async with run_process(settings, services, on_busy=say_busy) as process:
             started = True
-            with advertise(settings.data_dir, services, process.grpc_address, process.http_address):
+            with advertise(settings.data_dir, services, process.local_address, process.http_address):
                 addresses = {"grpc": process.grpc_address, "http": process.http_address}
                 log.info("serving", extra={"services": list(services), **addresses})
-                await when_ready(process)
+                when_ready(process)
                 await stopping.wait()
             log.info("draining")
         log.info("stopped")

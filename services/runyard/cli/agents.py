@@ -1,0 +1,237 @@
+"""`runyard apply`, `runyard agents` and `runyard triggers`."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import grpc
+import typer
+
+from runyard.cli.agent_files import AgentFiles, to_yaml
+from runyard.cli.agent_tests import try_example
+from runyard.cli.command import MAX_INT, Exit, LimitOption, Mistake, Session, command, new_group
+from runyard.cli.output import every, report, table, write_json
+from runyard.cli.terminal import note, write
+from runyard.client import RunyardError
+from runyard.v1 import agents_pb2 as pb
+from runyard.v1.agent_pb2 import Agent
+
+commands = new_group()
+agents = new_group("Draft, publish, compare and test agents.", commands, "agents")
+triggers = new_group("List and delete triggers. `runyard apply` sets them.", commands, "triggers")
+
+FILE_OPTION = typer.Option("--file", "-f", help="A YAML file, a folder of them, or -. Repeatable.")
+Files = Annotated[list[Path], FILE_OPTION]
+Reference = Annotated[str, typer.Argument(help="NAME, NAME@3 or NAME@draft.")]
+Notes = Annotated[str, typer.Option(help="Kept with the new version.")]
+Etag = Annotated[str, typer.Option(help="From `agents show`. Refuse if the agent was edited since.")]
+
+
+@command(commands)
+def apply(session: Session, file: Files, notes: Notes = "") -> None:
+    """Publish agents and set triggers, all or nothing. An unchanged agent gets no new version."""
+    files = AgentFiles(file)
+    files.request.notes = notes
+    with _faults_located(files):
+        reply = session.client.call(session.client.agents.Apply, files.request)
+    lines = []
+    for applied in reply.applied:
+        name = f"{applied.name}@{applied.version}" if applied.version else applied.name
+        lines.append(f"{applied.kind} {name}: {'applied' if applied.changed else 'unchanged'}")
+        if applied.secret:
+            lines.append(f"  Its signing secret, shown this once: {applied.secret}")
+    report(session, reply, "\n".join(lines))
+
+
+@command(agents, "list")
+def list_agents(
+    session: Session,
+    query: Annotated[str, typer.Argument(help="Text in the name or description.")] = "",
+    archived: Annotated[bool, typer.Option("--archived", help="Archived ones too.")] = False,
+    limit: LimitOption = None,
+) -> None:
+    """List or search agents."""
+    found = every(session, session.client.agents.ListAgents, pb.ListAgentsRequest(query=query, show_archived=archived))
+    table(session, found, "name published.version draft builtin archived published.description", limit)
+
+
+@command(agents)
+def show(session: Session, name: Reference) -> None:
+    """Print an agent as a file that `apply` reads."""
+    entry, agent = _get(session, name)
+    state = f"version {agent.version}" if agent.version else "built in" if entry.builtin else "draft"
+    comment = f"# {state}, etag {entry.etag}" if entry.etag else f"# {state}"
+    report(session, entry, "\n".join([comment, to_yaml(agent).removesuffix("\n")]))
+
+
+@command(agents)
+def draft(
+    session: Session,
+    file: Files,
+    etag: Etag = "",
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite a draft, whoever wrote it.")] = False,
+) -> None:
+    """Save an agent as a draft, which only NAME@draft runs."""
+    files = AgentFiles(file)
+    if len(files.request.agents) != 1 or files.request.triggers:
+        raise Mistake("a draft is one agent; use `runyard apply` for several, or for triggers")
+    [agent] = files.request.agents
+    if not etag:
+        current = _find(session, agent.name)
+        if current.HasField("draft") and current.draft != agent and not replace:
+            raise Mistake(f"{agent.name} has a draft, which may be someone else's; add --etag or --replace")
+        etag = current.etag
+    with _faults_located(files):
+        entry = session.client.call(session.client.agents.SaveDraft, pb.SaveDraftRequest(agent=agent, etag=etag))
+    report(session, entry, f"Saved {entry.name}@draft, etag {entry.etag}")
+
+
+@command(agents)
+def validate(
+    session: Session,
+    name: Annotated[str, typer.Argument(help="NAME, NAME@3 or NAME@draft, if no file is given.")] = "",
+    file: Annotated[list[Path] | None, FILE_OPTION] = None,
+) -> None:
+    """Check agents as publishing would, and change nothing."""
+    if bool(name) == bool(file):
+        raise Mistake("name an agent, or give -f FILE")
+    if file:
+        files = AgentFiles(file)
+        files.request.validate_only = True
+        with _faults_located(files):
+            session.client.call(session.client.agents.Apply, files.request)
+    else:
+        request = pb.ValidateAgentRequest(agent=_get(session, name)[1])
+        if problems := session.client.call(session.client.agents.ValidateAgent, request).problems:
+            raise Mistake(*(f"{name}: {problem.field}: {problem.message}" for problem in problems))
+    report(session, {"problems": []}, "No problem found.")
+
+
+@command(agents)
+def publish(session: Session, name: str, notes: Notes = "", etag: Etag = "") -> None:
+    """Publish an agent's draft as its next version."""
+    request = pb.PublishAgentRequest(name=name, notes=notes, etag=etag or _find(session, name).etag)
+    version = session.client.call(session.client.agents.PublishAgent, request)
+    report(session, version, f"Published {name}@{version.agent.version}")
+
+
+@command(agents, "delete-draft")
+def delete_draft(session: Session, name: str, etag: Etag = "") -> None:
+    """Drop an agent's draft. Its published versions stay."""
+    request = pb.DeleteDraftRequest(name=name, etag=etag or _find(session, name).etag)
+    report(session, session.client.call(session.client.agents.DeleteDraft, request), f"Deleted {name}@draft")
+
+
+@command(agents)
+def archive(
+    session: Session, name: str, restore: Annotated[bool, typer.Option("--restore", help="Bring it back.")] = False
+) -> None:
+    """Stop new runs of an agent, and keep its history."""
+    entry = session.client.call(session.client.agents.ArchiveAgent, pb.ArchiveAgentRequest(name=name, restore=restore))
+    report(session, entry, f"{'Restored' if restore else 'Archived'} {name}")
+
+
+@command(agents)
+def duplicate(session: Session, name: Reference, new_name: str) -> None:
+    """Copy an agent into a new agent's draft."""
+    request = pb.DuplicateAgentRequest(name=name, new_name=new_name)
+    report(session, session.client.call(session.client.agents.DuplicateAgent, request), f"Saved {new_name}@draft")
+
+
+@command(agents)
+def history(session: Session, name: str, limit: LimitOption = None) -> None:
+    """List an agent's versions, newest first."""
+    found = every(session, session.client.agents.ListAgentVersions, pb.ListAgentVersionsRequest(name=name))
+    table(session, found, "agent.version create_time author notes", limit)
+
+
+@command(agents)
+def rollback(
+    session: Session, name: str, version: Annotated[int, typer.Argument(min=1, max=MAX_INT)], notes: Notes = ""
+) -> None:
+    """Publish an earlier version again, as the newest."""
+    request = pb.RollBackAgentRequest(name=name, version=version, notes=notes)
+    newest = session.client.call(session.client.agents.RollBackAgent, request)
+    report(session, newest, f"Published {name}@{newest.agent.version}, the same as {name}@{version}")
+
+
+@command(agents)
+def diff(session: Session, before: Reference, after: Reference) -> None:
+    """Compare two versions, field by field."""
+    reply = session.client.call(session.client.agents.DiffAgents, pb.DiffAgentsRequest(before=before, after=after))
+    lines = []
+    for change in reply.changes:
+        changed = difflib.unified_diff(change.before.splitlines(), change.after.splitlines(), lineterm="")
+        lines += [f"{change.field}:", *(f"  {line}" for line in list(changed)[3:])]
+    report(session, reply, "\n".join(lines) or "They are the same.")
+
+
+@command(agents)
+def test(session: Session, names: Annotated[list[str], typer.Argument(help="NAME, NAME@3 or NAME@draft.")]) -> None:
+    """Run agents' examples with writes held back. Exits with 1 on any miss."""
+    results = []
+    for name in names:
+        _, agent = _get(session, name)
+        if not agent.examples:
+            raise Mistake(f"{name} has no examples")
+        reference = name if "@" in name or agent.version or _find(session, name).builtin else f"{name}@draft"
+        for number, example in enumerate(agent.examples, 1):
+            run_id, misses = try_example(session.client, reference, example)
+            title = example.name or f"example {number}"
+            results.append({"agent": name, "example": title, "run_id": run_id, "misses": misses})
+            if not session.json:
+                write("\n  ".join([f"{'FAIL' if misses else 'ok  '} {name}: {title}  {run_id}", *misses]))
+    failed = sum(bool(result["misses"]) for result in results)
+    if session.json:
+        write_json(results)
+    note(f"{len(results) - failed} passed, {failed} failed")
+    raise typer.Exit(Exit.FAILED if failed else Exit.OK)
+
+
+@command(triggers, "list")
+def list_triggers(session: Session, limit: LimitOption = None) -> None:
+    """List schedules and webhooks."""
+    found = every(session, session.client.agents.ListTriggers, pb.ListTriggersRequest())
+    columns = "trigger.name trigger.agent trigger.schedule.cron trigger.webhook next_time last_run_id last_problem"
+    table(session, found, columns, limit)
+
+
+@command(triggers)
+def delete(session: Session, name: str) -> None:
+    """Delete a trigger. Runs that it started go on."""
+    reply = session.client.call(session.client.agents.DeleteTrigger, pb.DeleteTriggerRequest(name=name))
+    report(session, reply, f"Deleted {name}")
+
+
+def _get(session: Session, reference: str) -> tuple[pb.AgentEntry, Agent]:
+    name = reference.removesuffix("@draft")
+    entry = session.client.call(session.client.agents.GetAgent, pb.GetAgentRequest(name=name))
+    if name == reference and entry.HasField("published"):
+        return entry, entry.published
+    if not entry.HasField("draft"):
+        raise Mistake(f"{name} has no draft")
+    return entry, entry.draft
+
+
+def _find(session: Session, name: str) -> pb.AgentEntry:
+    """An empty entry if there is no such agent."""
+    try:
+        return session.client.call(session.client.agents.GetAgent, pb.GetAgentRequest(name=name))
+    except RunyardError as error:
+        if error.code not in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT):
+            raise
+        return pb.AgentEntry()
+
+
+@contextmanager
+def _faults_located(files: AgentFiles) -> Iterator[None]:
+    try:
+        yield
+    except RunyardError as error:
+        if not error.fields:
+            raise
+        faults = {re.sub(r"^agent\b", "agents[0]", path): fault for path, fault in error.fields.items()}
+        raise Mistake(*files.locate(faults)) from None

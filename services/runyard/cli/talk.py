@@ -1,0 +1,166 @@
+"""`runyard run` and `runyard chat`."""
+
+import importlib
+import mimetypes
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runyard.cli.command import MAX_INT, Exit, Mistake, Session, UserOption, command, new_group, pairs
+from runyard.cli.durations import parse_duration
+from runyard.cli.follow import Follower, exit_code
+from runyard.cli.output import write_json
+from runyard.cli.terminal import complain, interactive, note, write
+from runyard.client import RunyardError
+from runyard.v1.agent_pb2 import ContextOptions, Limits
+from runyard.v1.message_pb2 import Attachment
+from runyard.v1.run_pb2 import Run, RunOptions
+
+commands = new_group()
+# gRPC's limit on a message. The server's own limits are lower, and it names them.
+MAX_REQUEST_BYTES = 64 * 2**20
+
+Agent = Annotated[str, typer.Option("--agent", "-a", help="NAME, NAME@3 or NAME@draft. By default, assistant.")]
+Conversation = Annotated[str, typer.Option("--conversation", help="An id of your choice, to start or go on with.")]
+Collections = Annotated[list[str] | None, typer.Option("--collection", "-c", help="Search it first. Repeatable.")]
+Models = Annotated[list[str] | None, typer.Option("--model", "-m", help="Repeat it for failover.")]
+Tools = Annotated[list[str] | None, typer.Option("--tool", "-t", help="Offer only these. Repeatable.")]
+Vars = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="For tools' `bind`.")]
+UseMemory = Annotated[bool | None, typer.Option("--memory/--no-memory", help="Use long-term memory.")]
+RedactPii = Annotated[bool, typer.Option("--redact-pii", help="Keep personal data from the model.")]
+
+
+@command(commands)
+def run(
+    session: Session,
+    input: Annotated[str, typer.Argument(help="What to ask, or - to read standard input.")],
+    agent: Agent = "",
+    conversation: Conversation = "",
+    collection: Collections = None,
+    model: Models = None,
+    tool: Tools = None,
+    no_tools: Annotated[bool, typer.Option("--no-tools", help="Offer no tool.")] = False,
+    attach: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="An image or PDF. Repeatable.")] = None,
+    var: Vars = None,
+    max_steps: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Model calls by one agent.")] = None,
+    max_tool_calls: Annotated[int | None, typer.Option(min=0, max=MAX_INT, help="Tool calls in all.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Tokens in all.")] = None,
+    max_cost: Annotated[float | None, typer.Option(help="In US dollars.")] = None,
+    timeout: Annotated[str, typer.Option(help="Such as 30s or 10m, not counting waits.")] = "",
+    memory: UseMemory = None,
+    redact_pii: RedactPii = False,
+    request_id: Annotated[str, typer.Option(help="The same id again gives the same run.")] = "",
+    user: UserOption = "",
+    stream: Annotated[bool, typer.Option("--stream", help="Stream text even into a pipe.")] = False,
+    events: Annotated[bool, typer.Option("--events", help="Print every event as a line of JSON.")] = False,
+) -> None:
+    """Run an agent: stream its answer, then list its sources. Ctrl-C cancels the run."""
+    limits = Limits(
+        max_steps=max_steps, max_tool_calls=max_tool_calls, max_total_tokens=max_tokens, max_cost_usd=max_cost
+    )
+    if timeout:
+        try:
+            limits.timeout.FromTimedelta(parse_duration(timeout))
+        except ValueError as error:
+            raise Mistake(f"--timeout: {error}") from None
+    context = ContextOptions(collections=collection, use_memory=memory)
+    options = RunOptions(
+        models=model, tools=tool, no_tools=no_tools, limits=limits, context=context, redact_pii=redact_pii
+    )
+    if input == "-":
+        input = _bounded(sys.stdin.buffer.read(MAX_REQUEST_BYTES), "the input", "input_bytes").decode("utf-8-sig")
+    attachments, variables = [_attachment(path) for path in attach or []], pairs("--var", var)
+    session.user = user
+    started = session.client.start(
+        input,
+        agent=agent,
+        conversation_id=conversation,
+        request_id=request_id,
+        options=options,
+        attachments=attachments,
+        vars=variables,
+    )
+    ended = see_through(session, Follower(session, stream=stream, events=events), started)
+    if session.json and not events:
+        write_json(ended)
+    raise typer.Exit(exit_code(ended))
+
+
+@command(commands)
+def chat(
+    session: Session,
+    agent: Agent = "",
+    conversation: Conversation = "",
+    collection: Collections = None,
+    model: Models = None,
+    tool: Tools = None,
+    var: Vars = None,
+    memory: UseMemory = None,
+    redact_pii: RedactPii = False,
+    user: UserOption = "",
+) -> None:
+    """Talk with an agent, one line a turn. Ctrl-C stops an answer; Ctrl-D or /exit leaves."""
+    context = ContextOptions(collections=collection, use_memory=memory)
+    options = RunOptions(models=model, tools=tool, context=context, redact_pii=redact_pii)
+    session.user, variables = user, pairs("--var", var)
+    client, follower, worst = session.client, Follower(session), Exit.OK
+    if interactive():
+        with suppress(ImportError):
+            importlib.import_module("readline")  # It gives input() editing and history.
+        note("Ctrl-C stops an answer. Ctrl-D or /exit leaves.")
+    while worst != Exit.WAITING and (line := _next_line()) not in (None, "/exit", "/quit"):
+        if not line:
+            continue
+        try:
+            started = client.start(line, agent=agent, conversation_id=conversation, options=options, vars=variables)
+            conversation = started.conversation_id
+            ended = see_through(session, follower, started)
+        except (KeyboardInterrupt, RunyardError) as error:
+            if not (interactive() and conversation):
+                raise
+            if isinstance(error, RunyardError):
+                complain(error.message)
+            continue
+        if session.json:
+            write_json(ended, indent=None)
+        if not interactive() or exit_code(ended) == Exit.WAITING:
+            worst = max(worst, exit_code(ended))
+    if conversation:
+        note(f"To go on later, add --conversation {conversation}")
+    raise typer.Exit(worst)
+
+
+def see_through(session: Session, follower: Follower, started: Run) -> Run:
+    """Follows a run that this command started, so Ctrl-C cancels it."""
+    try:
+        return follower.follow(started)
+    except KeyboardInterrupt:
+        note(f"\nCancelling run {started.id}.", "yellow")
+        session.client.cancel(started.id)
+        raise
+
+
+def _next_line() -> str | None:
+    prompted = interactive() and sys.stdout.isatty()
+    try:
+        return input("\n> " if prompted else "").removeprefix("\ufeff").strip()
+    except EOFError:
+        if prompted:
+            write()
+        return None
+
+
+def _attachment(path: Path) -> Attachment:
+    with path.open("rb") as file:
+        data = _bounded(file.read(MAX_REQUEST_BYTES), str(path), "attachment_bytes")
+    mimetypes.add_type("image/webp", ".webp")
+    return Attachment(name=path.name, media_type=mimetypes.guess_type(path)[0] or "application/octet-stream", data=data)
+
+
+def _bounded(data: bytes, what: str, setting: str) -> bytes:
+    if len(data) == MAX_REQUEST_BYTES:
+        raise Mistake(f"{what} is {MAX_REQUEST_BYTES >> 20} MiB or more, far above limits.{setting}")
+    return data
