@@ -137,9 +137,9 @@ def _failed(run: pb.Run) -> Response:
     reason = run.error.reason or "CANCELLED"
     if run.state == pb.RUN_STATE_CANCELLED:
         status, code = 409, "aborted"
-    elif "QUOTA" in reason:
+    elif reason == "QUOTA_EXCEEDED":
         status, code = 429, "resource_exhausted"
-    elif "MODEL" in reason:
+    elif reason.startswith("PROVIDER_") or reason in ("MODEL_REJECTED_REQUEST", "MODEL_NOT_FOUND"):
         status, code = 502, "unavailable"
     else:
         status, code = 422, "failed_precondition"
