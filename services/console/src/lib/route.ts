@@ -1,0 +1,39 @@
+// Routes live in the fragment, `#/runs/ID?tab=events`, so the gateway serves one page.
+import { store } from "./store";
+
+function parse() {
+  const [path = "", query] = location.hash.slice(2).split("?");
+  try {
+    return { path: path.split("/").map(decodeURIComponent), params: new URLSearchParams(query) };
+  } catch {
+    return { path: [path], params: new URLSearchParams() };
+  }
+}
+
+const route = store(parse());
+addEventListener("hashchange", () => route.set(parse()));
+
+export const useRoute = route.use;
+
+export const href = (...path: string[]) => `#/${path.map(encodeURIComponent).join("/")}`;
+
+export function navigate(...path: string[]) {
+  location.hash = href(...path);
+}
+
+/** Changes the address and adds no entry to the history. */
+export function replace(hash: string) {
+  history.replaceState(null, "", hash);
+  route.set(parse());
+}
+
+/** State kept in the address, so that it survives a reload and can be shared. */
+export function useParam(name: string, fallback = "") {
+  const set = (value: string) => {
+    const { path, params } = parse();
+    if (value === fallback) params.delete(name);
+    else params.set(name, value);
+    replace(href(...path) + (params.size ? `?${params}` : ""));
+  };
+  return [useRoute().params.get(name) ?? fallback, set] as const;
+}

@@ -1,0 +1,136 @@
+import { equals } from "@bufbuild/protobuf";
+import { Rocket, Trash2 } from "lucide-react";
+import { useRef, useState } from "react";
+import { AgentSchema, type Agent } from "@proto/agent_pb";
+import { AgentService, type AgentEntry } from "@proto/agents_pb";
+import { refresh, useAction, useRpc } from "@/api/queries";
+import { useMe } from "@/api/session";
+import { call } from "@/api/transport";
+import { useSettled } from "@/lib/browser";
+import { navigate } from "@/lib/route";
+import { store } from "@/lib/store";
+import { Button } from "@/ui/buttons";
+import { Ask, FormDialog } from "@/ui/dialogs";
+import { TextArea } from "@/ui/fields";
+import { Badge } from "@/ui/layout";
+import { Notice, Problem } from "@/ui/states";
+import { AgentFields } from "./AgentFields";
+
+const { deleteDraft, publishAgent, saveDraft, validateAgent } = AgentService.method;
+
+/** `etag` is that of the agent which the edits began from, so that saving never overwrites a colleague's work. */
+type Edit = { agent: Agent; etag: string };
+
+// Unsaved edits outlive the editor, so looking at another page loses nothing.
+const edits = store(new Map<string, Edit>());
+addEventListener("beforeunload", (event) => edits.get().size && event.preventDefault());
+
+function useEdit(key: string) {
+  const set = (edit?: Edit) => {
+    const next = new Map(edits.get());
+    if (edit) next.set(key, edit);
+    else next.delete(key);
+    edits.set(next);
+  };
+  return [edits.use().get(key), set] as const;
+}
+
+export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) {
+  const { name } = entry;
+  const [edit, setEdit] = useEdit(`${useMe().tenant}/${name}`);
+  const { agent, etag } = edit ?? { agent: stored, etag: entry.etag };
+  const [publishing, setPublishing] = useState(false);
+  const form = useRef<HTMLFormElement>(null);
+  const validation = useRpc(validateAgent, { agent: useSettled(agent) });
+  const problems = validation.data?.problems ?? [];
+
+  const save = useAction(async () => {
+    await call(saveDraft, { agent, etag });
+    await refresh();
+    setEdit();
+  });
+
+  async function publish(field: (name: string) => string) {
+    await call(publishAgent, { name, notes: field("notes"), etag });
+  }
+
+  function startPublishing() {
+    if (!form.current?.reportValidity()) return;
+    if (edit) save.mutate(undefined, { onSuccess: () => setPublishing(true) });
+    else setPublishing(true);
+  }
+
+  return (
+    <>
+      <form
+        id="agent"
+        ref={form}
+        onSubmit={(event) => {
+          event.preventDefault();
+          if (edit) save.mutate();
+        }}
+      >
+        <fieldset className="stack wide" disabled={save.isPending}>
+          <AgentFields
+            agent={agent}
+            problems={problems}
+            onChange={(changed) => setEdit(equals(AgentSchema, changed, stored) ? undefined : { agent: changed, etag })}
+          />
+        </fieldset>
+      </form>
+      <div className="action-bar stack">
+        <Problem error={save.error ?? validation.error} />
+        {etag !== entry.etag && !save.isPending && (
+          <Notice tone="warn">
+            Someone else has changed this agent. Copy what you need, then undo your edits to see theirs.
+          </Notice>
+        )}
+        {problems.length > 0 && (
+          <Notice tone="warn">
+            {problems.map(({ field, message }, index) => (
+              <p key={index}>
+                <code>{field}</code> {message}
+              </p>
+            ))}
+          </Notice>
+        )}
+        <div className="row">
+          <p className="grow muted" role="status">
+            {edit ? "Unsaved edits" : entry.draft ? "Draft saved" : `Published as version ${stored.version}`}{" "}
+            {validation.isSuccess && !problems.length && <Badge tone="good">Valid</Badge>}
+          </p>
+          {edit && <Button onClick={() => (setEdit(), save.reset())}>Undo edits</Button>}
+          {!edit && entry.draft && (
+            <Ask
+              icon={Trash2}
+              label="Delete draft"
+              title="Delete the draft"
+              verb="Delete"
+              danger
+              act={() => call(deleteDraft, { name, etag }).then(() => entry.published || navigate("agents"))}
+            >
+              <p>Published versions stay as they are.</p>
+            </Ask>
+          )}
+          <Button type="submit" form="agent" busy={save.isPending} disabled={!edit}>
+            Save draft
+          </Button>
+          <Button
+            tone="primary"
+            icon={Rocket}
+            disabled={save.isPending || (!edit && !entry.draft)}
+            onClick={startPublishing}
+          >
+            Publish
+          </Button>
+        </div>
+      </div>
+      {publishing && (
+        <FormDialog title={`Publish ${name}`} verb="Publish" act={publish} onClose={() => setPublishing(false)}>
+          <p>New runs use this version at once. It can never be changed, only followed or rolled back.</p>
+          <TextArea label="Release notes" name="notes" rows={3} />
+        </FormDialog>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,159 @@
+import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+import { ChartColumn } from "lucide-react";
+import { OrchestratorService, type RunStats } from "@proto/orchestrator_pb";
+import { ModelRouterService, type Quota } from "@proto/router_pb";
+import { useRpc } from "@/api/queries";
+import { useIsAdmin } from "@/api/session";
+import { count, elapsed, money, percent, plural, sum, words } from "@/lib/format";
+import { useParam } from "@/lib/route";
+import { Select } from "@/ui/fields";
+import { Card, Facts, Page } from "@/ui/layout";
+import { Empty, Loaded } from "@/ui/states";
+import { Bars, DailyChart } from "./charts";
+
+const PERIODS = [7, 30, 90];
+const DAY_MS = 86_400_000;
+
+function totals(rows: RunStats[]) {
+  const succeeded = sum(rows, (row) => row.succeeded);
+  const failed = sum(rows, (row) => row.failed);
+  const cancelled = sum(rows, (row) => row.cancelled);
+  const runs = succeeded + failed + cancelled;
+  return {
+    runs,
+    succeeded,
+    failed,
+    cancelled,
+    cost: sum(rows, (row) => row.costUsd),
+    // A cancelled run is neither a success nor a failure.
+    successRate: succeeded + failed ? succeeded / (succeeded + failed) : null,
+    latency: runs ? (sum(rows, (row) => row.activeSeconds) * 1000) / runs : null,
+  };
+}
+
+function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
+  const all = totals(stats);
+  const daily = days.map((day) => totals(stats.filter((row) => row.day === day)));
+  const series = (key: keyof typeof all, name: string, tone: string) => ({
+    name,
+    tone,
+    values: daily.map((day) => day[key]),
+  });
+  return (
+    <>
+      <Facts
+        look="figures"
+        of={{
+          "Finished runs": count(all.runs),
+          "Success rate": all.successRate === null ? "–" : percent(all.successRate),
+          "Mean latency": elapsed(all.latency ?? 0),
+          Cost: money(all.cost),
+        }}
+      />
+      <div className="columns broad">
+        <DailyChart
+          title="Runs"
+          days={days}
+          format={count}
+          series={[
+            series("succeeded", "Succeeded", "good"),
+            series("failed", "Failed", "bad"),
+            series("cancelled", "Cancelled", "plain"),
+          ]}
+        />
+        <DailyChart
+          title="Success rate"
+          days={days}
+          format={percent}
+          top={1}
+          series={[series("successRate", "Success", "good")]}
+        />
+        <DailyChart
+          title="Mean latency, without waits"
+          days={days}
+          format={elapsed}
+          series={[series("latency", "Latency", "info")]}
+        />
+        <DailyChart title="Cost" days={days} format={money} series={[series("cost", "Cost", "info")]} />
+      </div>
+    </>
+  );
+}
+
+function MostUsed({ stats }: { stats: RunStats[] }) {
+  const agents = [...new Set(stats.map((row) => row.agent))]
+    .map((agent) => ({ agent, ...totals(stats.filter((row) => row.agent === agent)) }))
+    .sort((a, b) => b.runs - a.runs)
+    .slice(0, 8);
+  return (
+    <Bars
+      rows={agents.map(({ agent, runs, cost }) => ({
+        label: agent,
+        text: `${plural(runs, "run")} · ${money(cost)}`,
+        share: runs / agents[0]!.runs,
+      }))}
+    />
+  );
+}
+
+function Quotas({ quotas }: { quotas: Quota[] }) {
+  if (!quotas.length) return <p className="muted">No quota applies to you.</p>;
+  const rows = quotas.map(({ name, limit, used }) => {
+    const format = name.includes("calls") ? count : money;
+    const left = Math.max(limit - used, 0);
+    return {
+      label: words(name.replace("_usd", "")),
+      text: `${format(left)} of ${format(limit)} left`,
+      share: left && left / limit,
+      tone: left > limit / 10 ? "good" : "bad",
+    };
+  });
+  return <Bars rows={rows} />;
+}
+
+export function Dashboard() {
+  const [param, setParam] = useParam("days", "30");
+  const period = PERIODS.find((days) => days === Number(param)) ?? 30;
+  const days = Array.from({ length: period }, (_, index) =>
+    new Date(Date.now() - (period - 1 - index) * DAY_MS).toISOString().slice(0, 10),
+  );
+  const query = useRpc(OrchestratorService.method.getRunStats, { since: timestampFromDate(new Date(days[0]!)) });
+  const usage = useRpc(ModelRouterService.method.getUsage, { pageSize: 1 });
+  const stats = query.data?.stats ?? [];
+  return (
+    <Page
+      title="Dashboard"
+      about={`${useIsAdmin() ? "The tenant's" : "Your"} finished runs, by UTC day.`}
+      actions={
+        <div className="filters">
+          <Select
+            label="Period"
+            options={PERIODS.map((length) => [length, `Last ${length} days`] as const)}
+            value={period}
+            onChange={setParam}
+          />
+        </div>
+      }
+    >
+      <Loaded query={query}>
+        {() =>
+          stats.length ? (
+            <Charts stats={stats} days={days} />
+          ) : (
+            <Empty icon={ChartColumn} title="No run finished in this period" />
+          )
+        }
+      </Loaded>
+      <div className="columns broad">
+        {stats.length > 0 && (
+          <Card title="Most-used agents">
+            <MostUsed stats={stats} />
+          </Card>
+        )}
+        <Card title="Quota left today">
+          <Loaded query={usage}>{({ quotas }) => <Quotas quotas={quotas} />}</Loaded>
+        </Card>
+      </div>
+    </Page>
+  );
+}

@@ -1,0 +1,174 @@
+import { toJsonString } from "@bufbuild/protobuf";
+import { Download, RotateCcw, Square } from "lucide-react";
+import { ExportRunResponseSchema, OrchestratorService } from "@proto/orchestrator_pb";
+import { RunState, type Run } from "@proto/run_pb";
+import { useAgentNames } from "@/api/names";
+import { useAction, useRpc } from "@/api/queries";
+import { useMe } from "@/api/session";
+import { call } from "@/api/transport";
+import { download } from "@/lib/browser";
+import { count, duration, money, plural, sum, tokens, versioned } from "@/lib/format";
+import { href, navigate } from "@/lib/route";
+import { ApprovalCard } from "@/run/ApprovalCard";
+import { pendingApprovals, type Step } from "@/run/log";
+import { Artifacts, Ending, isOver, PlanSteps, StateBadge, StreamNotices } from "@/run/parts";
+import { useRunLog } from "@/run/useRunLog";
+import { Button } from "@/ui/buttons";
+import { Ask } from "@/ui/dialogs";
+import { Checkbox, TextField } from "@/ui/fields";
+import { Card, Facts, Page, When } from "@/ui/layout";
+import { Citations, Markdown } from "@/ui/Markdown";
+import { Sources } from "@/ui/Passage";
+import { Loaded, Notice, Problem } from "@/ui/states";
+import { Table } from "@/ui/Table";
+import { Waterfall } from "./Waterfall";
+
+const { cancelRun, exportRun, getRun, replayRun } = OrchestratorService.method;
+
+function Actions({ run }: { run: Run }) {
+  const { id } = run;
+  const agents = useAgentNames();
+  const save = useAction(async () => {
+    download(`${id}.json`, toJsonString(ExportRunResponseSchema, await call(exportRun, { id }), { prettySpaces: 2 }));
+  });
+  async function replay(field: (name: string) => string) {
+    navigate(
+      "runs",
+      (await call(replayRun, { id, agent: field("agent").trim(), liveTools: Boolean(field("live")) })).id,
+    );
+  }
+  return (
+    <>
+      <Problem error={save.error} />
+      {isOver(run) ? (
+        <Ask key="replay" icon={RotateCcw} label="Replay" title="Replay this run" verb="Replay" act={replay}>
+          <p>The same input and history run again. Tools answer from the recording, and no write goes out.</p>
+          <TextField
+            label="Agent"
+            name="agent"
+            placeholder={versioned(run.agent, run.agentVersion)}
+            hint="A name, or name@3 for one version."
+            suggest={agents}
+          />
+          <Checkbox label="Call tools for real instead, with approvals" name="live" />
+        </Ask>
+      ) : (
+        <Ask
+          icon={Square}
+          label="Cancel run"
+          title="Cancel this run"
+          verb="Cancel run"
+          danger
+          act={() => call(cancelRun, { id })}
+        >
+          <p>A write that is already on its way is finished and recorded first.</p>
+        </Ask>
+      )}
+      <Button icon={Download} busy={save.isPending} onClick={() => save.mutate()}>
+        Export
+      </Button>
+    </>
+  );
+}
+
+/** A run's own totals change only when it waits or ends, so until then its steps are added up. */
+function totals(run: Run, steps: Step[]) {
+  const tally = (kind: Step["kind"]) => steps.filter((step) => step.kind === kind).length;
+  const over = isOver(run);
+  return {
+    "Active time": duration(run.activeTime),
+    Tokens: count(over ? tokens(run.usage) : sum(steps, (step) => tokens(step.usage))),
+    Cost: money(over ? run.usage?.costUsd : sum(steps, (step) => step.usage?.costUsd ?? 0)),
+    Failovers: count(over ? run.failovers : tally("failover")),
+    Takeovers: count(over ? run.takeovers : tally("takeover")),
+  };
+}
+
+function Activity({ run }: { run: Run }) {
+  return (
+    <Table
+      label="Activity by agent"
+      rows={run.activity}
+      rowKey={(row) => row.agent}
+      columns={[
+        { title: "Agent", kind: "main", cell: (row) => row.agent },
+        { title: "Invoked", kind: "number", cell: (row) => row.invocations },
+        { title: "Model steps", kind: "number", cell: (row) => row.steps },
+        { title: "Tool calls", kind: "number", cell: (row) => sum(Object.values(row.toolCalls), Number) },
+        { title: "Tokens", kind: "number", cell: (row) => count(tokens(row.usage)) },
+        { title: "Cost", kind: "number", cell: (row) => money(row.usage?.costUsd) },
+      ]}
+    />
+  );
+}
+
+function Story({ read }: { read: Run }) {
+  const me = useMe();
+  const watched = useRunLog(read.id);
+  const { log } = watched;
+  const run = log.finished ?? read;
+  const steps = [...log.steps.values()];
+  const plan = steps.findLast((step) => step.plan)?.plan;
+  const state = isOver(run) || !log.sequence ? run.state : log.waiting ? RunState.WAITING : RunState.RUNNING;
+  return (
+    <Citations value={run.citations}>
+      <Facts
+        of={{
+          State: <StateBadge state={state} />,
+          Agent: <a href={href("agents", run.agent)}>{versioned(run.agent, run.agentVersion)}</a>,
+          User: run.user,
+          Started: <When time={run.createTime} />,
+          Model: run.model,
+          Conversation: run.user === me.user && <a href={href("chat", run.conversationId)}>Open in Chat</a>,
+          "Waits behind": state === RunState.QUEUED && run.waitingBehind && (
+            <a href={href("runs", run.waitingBehind)}>An earlier run</a>
+          ),
+          "Replay of": run.replayOf && <a href={href("runs", run.replayOf, run.id)}>Compare with the original</a>,
+          Trace: run.traceId && <code>{run.traceId}</code>,
+        }}
+      />
+      <StreamNotices {...watched} />
+      <Ending run={run} />
+      {run.divergences > 0 && (
+        <Notice tone="warn">{plural(run.divergences, "call")} held back for want of a recorded answer.</Notice>
+      )}
+      {pendingApprovals(log).map((approval) => (
+        <ApprovalCard key={approval.id} approval={approval} />
+      ))}
+      <Facts look="figures" of={totals(run, steps)} />
+      {plan && (
+        <Card title="Plan">
+          <PlanSteps plan={plan} />
+        </Card>
+      )}
+      <Card title="Timeline" actions={!isOver(run) && <span className="muted small">{log.progress?.text}</span>}>
+        <Waterfall log={log} />
+      </Card>
+      <div className="columns">
+        <Card title="Input">
+          <p className="prose">{run.input}</p>
+        </Card>
+        <Card title="Output">
+          {run.output ? <Markdown text={run.output} /> : <p className="muted">{isOver(run) ? "None." : "None yet."}</p>}
+          <Sources hits={run.citations} />
+          <Artifacts run={run} />
+        </Card>
+      </div>
+      {run.activity.length > 1 && <Activity run={run} />}
+    </Citations>
+  );
+}
+
+export function RunDetail({ id }: { id: string }) {
+  const query = useRpc(getRun, { id });
+  return (
+    <Page
+      title="Run"
+      parent="runs"
+      about={<span className="mono">{id}</span>}
+      actions={query.data && <Actions run={query.data} />}
+    >
+      <Loaded query={query}>{(run) => <Story read={run} />}</Loaded>
+    </Page>
+  );
+}

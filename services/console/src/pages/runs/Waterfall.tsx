@@ -1,0 +1,111 @@
+import * as icons from "lucide-react";
+import { useNow } from "@/lib/browser";
+import { count, elapsed, money, tokens, words } from "@/lib/format";
+import { ApprovalCard } from "@/run/ApprovalCard";
+import { tree, type Branch, type RunLog, type Step } from "@/run/log";
+import { PlanSteps } from "@/run/parts";
+import { Code } from "@/ui/Exact";
+import { Facts, Fold } from "@/ui/layout";
+
+const ICONS: Record<Step["kind"], icons.LucideIcon> = {
+  model: icons.Sparkles,
+  tool: icons.Wrench,
+  member: icons.Bot,
+  context: icons.BookOpen,
+  approval: icons.ShieldQuestionMark,
+  plan: icons.ListChecks,
+  failover: icons.Shuffle,
+  takeover: icons.ServerCrash,
+};
+
+function title({ kind, name }: Step) {
+  if (kind === "failover") return `${name} failed`;
+  if (kind === "approval") return name ? `Approval of ${name}` : "Question";
+  return name || words(kind);
+}
+
+function Detail({ step }: { step: Step }) {
+  if (step.approval) return <ApprovalCard approval={step.approval} />;
+  if (step.plan) return <PlanSteps plan={step.plan} />;
+  if (step.kind === "takeover") return <p>The run's process died, froze or shut down, and it went on from its log.</p>;
+  const { usage } = step;
+  return (
+    <>
+      <Facts
+        of={{
+          Step: <code>{step.key}</code>,
+          Agent: step.agent,
+          "Tokens in": usage && count(usage.inputTokens),
+          "Tokens out": usage && count(usage.outputTokens),
+          Cost: usage && money(usage.costUsd) + (usage.estimated ? " (estimated)" : ""),
+        }}
+      />
+      {step.input && <Code text={step.input} />}
+      {step.text && <Code text={step.text} />}
+    </>
+  );
+}
+
+function rows(branches: Branch[], depth = 0): { step: Step; depth: number }[] {
+  return branches.flatMap(({ step, children }) => [{ step, depth }, ...rows(children, depth + 1)]);
+}
+
+/**
+ * Places times along the track, from 0 to 1. A wait for a person can be days beside steps of a second, so the
+ * gaps in which only approvals are open are drawn no longer than a third of the rest.
+ */
+function scale(steps: Step[], end: number) {
+  const times = [...new Set([...steps.flatMap((step) => [step.start, step.end ?? end]), end])].sort((a, b) => a - b);
+  const gaps = times.map((time, index) => {
+    const from = times[index - 1] ?? time;
+    const open = steps.filter((step) => step.start <= from && (step.end ?? end) >= time && step.kind !== "member");
+    return {
+      length: time - from,
+      waiting: open.some((step) => step.approval) && !open.some((step) => step.kind === "model"),
+    };
+  });
+  const working = gaps.reduce((total, gap) => total + (gap.waiting ? 0 : gap.length), 1);
+  let position = 0;
+  const positions = new Map(
+    gaps.map((gap, index) => [
+      times[index],
+      (position += gap.waiting ? Math.min(gap.length, working / 3) : gap.length),
+    ]),
+  );
+  return (time: number) => positions.get(time)! / (position || 1);
+}
+
+export function Waterfall({ log }: { log: RunLog }) {
+  const now = useNow(!log.finished);
+  const end = log.finished ? log.lastTime : Math.max(now, log.lastTime);
+  const place = scale([...log.steps.values()], end);
+  if (!log.steps.size) return <p className="muted">{log.finished ? "The run took no steps." : "No steps yet."}</p>;
+  return (
+    <div className="waterfall">
+      {rows(tree(log)).map(({ step, depth }) => {
+        const Icon = ICONS[step.kind];
+        const until = step.end ?? end;
+        const span = { left: `${place(step.start) * 100}%`, right: `${(1 - place(until)) * 100}%` };
+        const summary = (
+          <>
+            <span className="line" style={{ paddingLeft: `${depth}rem` }}>
+              <Icon /> <span className="clip">{title(step)}</span>
+            </span>
+            <span className="track">
+              <span className={step.end || log.finished ? "bar" : "bar pulse"} style={span} />
+            </span>
+            <span className="muted small">
+              {step.remark ?? (step.failed ? "Failed" : step.usage && `${count(tokens(step.usage))} tokens`)}
+            </span>
+            <span className="small">{until > step.start && elapsed(until - step.start)}</span>
+          </>
+        );
+        return (
+          <Fold key={step.id} className={`step ${step.failed ? "failed" : `is-${step.kind}`}`} summary={summary}>
+            <Detail step={step} />
+          </Fold>
+        );
+      })}
+    </div>
+  );
+}
