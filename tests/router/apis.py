@@ -76,7 +76,9 @@ def output_message(text, **fields):
 
 def responses(*items, end="completed", **response):
     done = [{"type": "response.output_item.done", "output_index": n, "item": item} for n, item in enumerate(items)]
-    return sse(*done, {"type": f"response.{end}", "response": {"usage": {"input_tokens": 10, "output_tokens": 5}, **response}})
+    return sse(
+        *done, {"type": f"response.{end}", "response": {"usage": {"input_tokens": 10, "output_tokens": 5}, **response}}
+    )
 
 
 def text_block(text):
@@ -89,7 +91,10 @@ def thinking_block(text, signature):
 
 
 def tool_block(id, name="lookup", arguments="{}"):
-    return {"type": "tool_use", "id": id, "name": name, "input": {}}, {"type": "input_json_delta", "partial_json": arguments}
+    return {"type": "tool_use", "id": id, "name": name, "input": {}}, {
+        "type": "input_json_delta",
+        "partial_json": arguments,
+    }
 
 
 def messages(*blocks, stop="end_turn", usage=None, output_tokens=5):

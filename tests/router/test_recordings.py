@@ -27,7 +27,9 @@ REASONS = {
 async def rig(tmp_path_factory):
     async with (
         Replayer() as server,
-        running_mesh("router", data_dir=tmp_path_factory.mktemp("data"), providers=server.providers, model_retries=0) as mesh,
+        running_mesh(
+            "router", data_dir=tmp_path_factory.mktemp("data"), providers=server.providers, model_retries=0
+        ) as mesh,
     ):
         yield mesh, server
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 from runyard.v1 import router_pb2 as runyard_dot_v1_dot_router__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
@@ -40,6 +41,11 @@ class ModelRouterServiceStub:
                 request_serializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_router__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.EstimateCall = channel.unary_unary(
+                '/runyard.v1.ModelRouterService/EstimateCall',
+                request_serializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_message__pb2.Usage.FromString,
+                _registered_method=True)
         self.Embed = channel.unary_unary(
                 '/runyard.v1.ModelRouterService/Embed',
                 request_serializer=runyard_dot_v1_dot_router__pb2.EmbedRequest.SerializeToString,
@@ -73,6 +79,14 @@ class ModelRouterServiceServicer:
 
     def Generate(self, request, context):
         """Streams one model call. Each attempt opens with `attempt_started`; the last message is `completion`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimateCall(self, request, context):
+        """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
+        `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -118,6 +132,11 @@ def add_ModelRouterServiceServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_router__pb2.GenerateResponse.SerializeToString,
+            ),
+            'EstimateCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimateCall,
+                    request_deserializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_message__pb2.Usage.SerializeToString,
             ),
             'Embed': grpc.unary_unary_rpc_method_handler(
                     servicer.Embed,
@@ -173,6 +192,33 @@ class ModelRouterService:
             '/runyard.v1.ModelRouterService/Generate',
             runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
             runyard_dot_v1_dot_router__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ModelRouterService/EstimateCall',
+            runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
+            runyard_dot_v1_dot_message__pb2.Usage.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from runyard.v1 import message_pb2 as _message_pb2
 from runyard.v1 import router_pb2 as _router_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -35,6 +36,10 @@ class ModelRouterServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ModelRouterServiceAsyncStub: ...
     Generate: _grpc.UnaryStreamMultiCallable[_router_pb2.GenerateRequest, _router_pb2.GenerateResponse]
     """Streams one model call. Each attempt opens with `attempt_started`; the last message is `completion`."""
+    EstimateCall: _grpc.UnaryUnaryMultiCallable[_router_pb2.GenerateRequest, _message_pb2.Usage]
+    """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
+    `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
+    """
     Embed: _grpc.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]
     Rerank: _grpc.UnaryUnaryMultiCallable[_router_pb2.RerankRequest, _router_pb2.RerankResponse]
     ListModels: _grpc.UnaryUnaryMultiCallable[_router_pb2.ListModelsRequest, _router_pb2.ListModelsResponse]
@@ -51,6 +56,10 @@ class ModelRouterServiceAsyncStub(ModelRouterServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Generate: _aio.UnaryStreamMultiCallable[_router_pb2.GenerateRequest, _router_pb2.GenerateResponse]  # type: ignore[assignment]
     """Streams one model call. Each attempt opens with `attempt_started`; the last message is `completion`."""
+    EstimateCall: _aio.UnaryUnaryMultiCallable[_router_pb2.GenerateRequest, _message_pb2.Usage]  # type: ignore[assignment]
+    """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
+    `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
+    """
     Embed: _aio.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]  # type: ignore[assignment]
     Rerank: _aio.UnaryUnaryMultiCallable[_router_pb2.RerankRequest, _router_pb2.RerankResponse]  # type: ignore[assignment]
     ListModels: _aio.UnaryUnaryMultiCallable[_router_pb2.ListModelsRequest, _router_pb2.ListModelsResponse]  # type: ignore[assignment]
@@ -70,6 +79,16 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_router_pb2.GenerateResponse], _abc.AsyncIterator[_router_pb2.GenerateResponse]]:
         """Streams one model call. Each attempt opens with `attempt_started`; the last message is `completion`."""
+
+    @_abc_1.abstractmethod
+    def EstimateCall(
+        self,
+        request: _router_pb2.GenerateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_message_pb2.Usage, _abc.Awaitable[_message_pb2.Usage]]:
+        """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
+        `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
+        """
 
     @_abc_1.abstractmethod
     def Embed(

@@ -30,6 +30,7 @@ class ProviderError(Exception):
     def __init__(self, fault: Fault, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.fault = fault
+        self.reason = fault.value
         self.retry_after = retry_after
 
 

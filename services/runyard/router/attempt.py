@@ -1,11 +1,9 @@
 """One try at one model."""
 
-import asyncio
 import logging
 import math
 import time
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from opentelemetry.trace import Span, SpanKind
@@ -15,15 +13,14 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.text import column_text
 from runyard.router.breakers import Breakers
-from runyard.router.budget import Budget
+from runyard.router.budget import ALLOWANCE, is_limited, reserve
 from runyard.router.catalog import Catalog, Model
 from runyard.router.metrics import Metrics
 from runyard.router.outbox import LiveText, Outbox
-from runyard.router.portable import Portable
+from runyard.router.prepared import Prepared, redacted
 from runyard.router.quotas import Hold, Quotas, exceeded
 from runyard.router.tokens import BYTES_PER_TOKEN, estimate_input
 from runyard.router.usage import usage_row
-from runyard.router.window import fit
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,
@@ -44,8 +41,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
-ANSWER_ROOM_TOKENS = 4096
 MAX_MESSAGE_LENGTH = 400
 
 
@@ -64,77 +59,45 @@ class Attempt:
     def __init__(self, shared: Shared, model: Model, request: GenerateRequest, caller: Caller, outbox: Outbox) -> None:
         self._shared, self._model, self._request, self._caller, self._outbox = shared, model, request, caller, outbox
         self._redactor: Redactor | None = None
+        self._limited_by = ""
         self.usage = Usage()
-        # The estimated size of the request, once it has gone out.
+        # The estimated size of a request that went out and failed.
         self.sent_tokens = 0
 
     async def run(self, room: int | None, counted: bool) -> Completion:
-        """`room` is for the input, where the provider has shown that its window is smaller than was thought."""
-        model, quotas = self._model, self._shared.quotas
-        if self._request.redact_pii:
-            await asyncio.to_thread(self._redact)
-        portable = Portable(self._fitted(room), model.endpoint.name, model.id)
-        self._check_attachments(portable.request)
-        budget = Budget(model, portable.request, self._request.allowance, quotas)
+        node, model, quotas = self._shared.node, self._model, self._shared.quotas
+        request, self._redactor = await redacted(node, self._request, self._caller)
+        prepared = Prepared(model, request, limited=is_limited(request.allowance, quotas), room=room)
         client = await self._shared.catalog.client(model)
         hold = Hold(self._caller, calls=0 if counted else 1)
         try:
-            await budget.reserve(hold)
-            self._outbox.send(
-                GenerateResponse(attempt_started=AttemptStarted(model=model.name, reserved=budget.reserved))
-            )
-            if budget.reserved:
-                await self._outbox.delivered()
-            with self._shared.node.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
-                return await self._send(client, portable, budget, span)
+            self._limited_by = await reserve(prepared, request.allowance, quotas, hold)
+            self._outbox.send(GenerateResponse(attempt_started=AttemptStarted(model=model.name)))
+            with node.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
+                return await self._send(client, prepared, span)
         except ProviderError as error:
-            failure = Error(reason=error.fault.value, message=str(error))
-            self._outbox.send(
-                GenerateResponse(attempt_failed=AttemptFailed(model=model.name, error=failure, usage=self.usage))
+            failed = AttemptFailed(
+                model=model.name, error=Error(reason=error.reason, message=str(error)), usage=self.usage
             )
-            if error.fault is Fault.CUT_OFF and budget.limited_by:
-                raise exceeded(budget.limited_by, quotas.limits[budget.limited_by]) from None
+            self._outbox.send(GenerateResponse(attempt_failed=failed))
+            if error.fault is Fault.CUT_OFF and self._limited_by in quotas.limits:
+                raise exceeded(self._limited_by, quotas.limits[self._limited_by]) from None
             raise
         finally:
-            spent = usage_row(self._caller, self._request.agent, model.name, hold.calls, self.usage)
+            spent = usage_row(self._caller, request.agent, model.name, hold.calls, self.usage)
             await quotas.settle(hold, spent if self.usage.input_tokens else None)
 
-    def _redact(self) -> None:
-        self._redactor = import_module("runyard.router.pii").Redactor(self._shared.node.tokens.key("pii"), self._caller)
-        self._request = self._redactor.redact_request(self._request)
-
-    def _fitted(self, room: int | None) -> GenerateRequest:
-        model, request = self._model, self._request
-        answer = min(request.settings.max_output_tokens or ANSWER_ROOM_TOKENS, model.window // 4)
-        if fitted := fit(request, room or model.window - answer):
-            return fitted
-        if room or model.known_window:
-            window = "its context window" if room else f"its context window of {model.window} tokens"
-            message = f"the request, of about {estimate_input(request)} tokens, cannot be shortened to fit {window}"
-            raise ProviderError(Fault.TOO_LONG, message)
-        return request  # The window was a guess, so the provider decides.
-
-    def _check_attachments(self, request: GenerateRequest) -> None:
-        for attachment in (
-            p.attachment for message in request.messages for p in message.parts if p.HasField("attachment")
-        ):
-            if not (self._model.provider.attachments and self._model.limits.attachments):
-                raise ProviderError(Fault.REJECTED, f"it cannot take attachments, such as {attachment.name!r}")
-            if attachment.media_type not in MEDIA_TYPES:
-                message = f"attachment {attachment.name!r} is {attachment.media_type}, not {' or '.join(MEDIA_TYPES)}"
-                raise ProviderError(Fault.REJECTED, message)
-
-    async def _send(self, client: ModelClient, portable: Portable, budget: Budget, span: Span) -> Completion:
+    async def _send(self, client: ModelClient, prepared: Prepared, span: Span) -> Completion:
         text = LiveText(self._outbox, self._redactor)
-        call = ModelCall(self._model.id, portable.request, text.write, self.usage)
+        call = ModelCall(self._model.id, prepared.request, text.write, self.usage)
         started, outcome, billed = time.monotonic(), "CANCELLED", True
         try:
-            completion = self._whole(await client.generate(call), portable, budget)
+            completion = self._whole(await client.generate(call), prepared)
             outcome = "OK"
             span.set_attribute("gen_ai.response.finish_reasons", [_word(completion.stop_reason)])
         except Exception as cause:
             error = self._readable(cause)
-            outcome, billed, self.sent_tokens = error.fault.value, False, estimate_input(portable.request)
+            outcome, billed, self.sent_tokens = error.reason, False, estimate_input(prepared.request)
             raise error from None
         finally:
             text.close(whole=outcome == "OK")
@@ -145,15 +108,15 @@ class Attempt:
         completion.usage.CopyFrom(self.usage)
         return completion
 
-    def _whole(self, answer: Completion, portable: Portable, budget: Budget) -> Completion:
-        message, stop = portable.restore(answer.message), answer.stop_reason
+    def _whole(self, answer: Completion, prepared: Prepared) -> Completion:
+        message, stop = prepared.restore(answer.message), answer.stop_reason
         spoken = [part for part in message.parts if not part.HasField("tool_call")]
         has_calls = len(spoken) < len(message.parts)
         if stop not in (STOP_REASON_LENGTH, STOP_REASON_REFUSAL):
             stop = STOP_REASON_TOOL_CALLS if has_calls else STOP_REASON_END
-        elif stop == STOP_REASON_LENGTH and budget.limited_by == "allowance":
+        elif stop == STOP_REASON_LENGTH and self._limited_by == ALLOWANCE:
             stop = STOP_REASON_ALLOWANCE
-        elif stop == STOP_REASON_LENGTH and (has_calls or budget.limited_by):
+        elif stop == STOP_REASON_LENGTH and (has_calls or self._limited_by):
             what = "a tool call" if has_calls else "its answer"
             raise ProviderError(Fault.CUT_OFF, f"it reached its output limit (max_output_tokens) inside {what}")
         if stop != STOP_REASON_TOOL_CALLS:

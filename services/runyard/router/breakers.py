@@ -59,7 +59,7 @@ class Breakers:
         demanded = error.retry_after if error.fault is Fault.RATE_LIMITED else None
         seconds = REST_SECONDS.get(error.fault, 0) if demanded is None else demanded
         if seconds >= 0.001:
-            rest = Rest(time.time() + seconds, error.fault.value, demanded is not None)
+            rest = Rest(time.time() + seconds, error.reason, demanded is not None)
             self._open_until[model.label] = rest.until
             await self._bus.put(_keys(model)[error.fault in WHOLE_PROVIDER], json.dumps(rest).encode(), seconds)
 

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 
 from runyard.ext import Endpoint, Extension, Fault, ModelClient, Provider, ProviderError, collect
 from runyard.kit.errors import InvalidArgument, StartupError, suggest
-from runyard.kit.identity import Caller
+from runyard.kit.identity import DEFAULT_TENANT, Caller
 from runyard.kit.node import Node
 from runyard.kit.settings.router import ModelLimits
 from runyard.router.endpoints import LOCAL_MODEL, VENDORS, endpoints
@@ -90,7 +90,7 @@ class Catalog:
         models = []
         for name in dict.fromkeys(self._expand(names)):
             # Such a name starts a download or opens a folder, which is for the operator to ask.
-            if name.startswith("local/") and not (caller.root or self._offers_local(name)):
+            if name.startswith("local/") and not (_is_operator(caller) or self._offers_local(name)):
                 raise InvalidArgument("UNKNOWN_MODEL", f"unknown model {name!r}: list a local model under `models`")
             if (model := self._models.get(name)) is None:
                 model = self._models[name] = await self._describe(name)
@@ -130,6 +130,10 @@ class Catalog:
         for client in await asyncio.gather(*self._clients.values()):
             if not isinstance(client, Exception):
                 await client.close()
+
+
+def _is_operator(caller: Caller) -> bool:
+    return caller.is_admin and caller.tenant == DEFAULT_TENANT
 
 
 def _connect(model: Model) -> ModelClient | Exception:

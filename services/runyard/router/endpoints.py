@@ -29,7 +29,11 @@ VENDOR_OF_API = {"openai-chat": "openai", "openai-responses": "openai", "anthrop
 
 
 def _variable(vendor: str, suffix: str) -> str | None:
-    return os.environ.get(f"{vendor.upper()}_{suffix}", "").strip() or None
+    name = f"{vendor.upper()}_{suffix}"
+    value = os.environ.get(name, "").strip()
+    if not (value.isascii() and value.isprintable()):
+        raise StartupError(f"{name} must be one line of ASCII")
+    return value or None
 
 
 def endpoints(settings: RouterSettings) -> dict[str, Endpoint]:

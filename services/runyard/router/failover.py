@@ -14,14 +14,14 @@ from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
 from runyard.router.catalog import Model
 from runyard.router.outbox import Outbox
 from runyard.v1.message_pb2 import Usage
-from runyard.v1.router_pb2 import GenerateRequest, GenerateResponse
+from runyard.v1.router_pb2 import Completion, GenerateRequest, GenerateResponse
 
 log = logging.getLogger(__name__)
 
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 8
-# A provider that asks for a longer wait than this fails the call at once.
-LONGEST_WAIT_SECONDS = 30
+# The most that a call waits in all. A provider that asks for more is given up at once.
+PATIENCE_SECONDS = 60
 # How often a request that the provider finds too long is halved.
 MAX_SHRINKS = 5
 
@@ -40,6 +40,7 @@ class Failover:
         self._failures: dict[str, ProviderError] = {}
         self._tries: Counter[str] = Counter()
         self._retries = 0
+        self._patience: float = PATIENCE_SECONDS
         self._counted = False
 
     async def run(self, models: list[Model]) -> None:
@@ -48,9 +49,9 @@ class Failover:
             rests = await breakers.rests(models)
             model = await self._next(models, rests)
             try:
-                event = await self._try(model)
+                completion = await self._try(model)
             except ProviderError as error:
-                log.warning("a model call failed", extra={"model": model.name, "reason": error.fault.value})
+                log.warning("a model call failed", extra={"model": model.name, "reason": error.reason})
                 self._failures[model.name] = error
                 await breakers.trip(model, error)
                 if error.fault in WHOLE_PROVIDER:
@@ -60,7 +61,7 @@ class Failover:
                 continue
             if model.name in rests:
                 await breakers.reset(model)
-            return self._outbox.send(event)
+            return self._outbox.send(GenerateResponse(completion=completion))
 
     async def _next(self, models: list[Model], rests: dict[str, Rest]) -> Model:
         """The first untried model that is not resting. Failing that, one is tried despite its rest, after a pause."""
@@ -68,9 +69,11 @@ class Failover:
             return fresh[0]
         waits = {name: rest.until - time.time() for name, rest in rests.items() if rest.demanded}
         for name, wait in waits.items():
-            if wait > LONGEST_WAIT_SECONDS and name not in self._failures:
-                self._failures[name] = ProviderError(Fault.RATE_LIMITED, "it is rate limited", wait)
-        models = [model for model in models if waits.get(model.name, 0) <= LONGEST_WAIT_SECONDS]
+            if wait > self._patience and name not in self._failures:
+                self._failures[name] = ProviderError(
+                    Fault.RATE_LIMITED, f"it asked for a wait of {wait:.0f} s", wait
+                )
+        models = [model for model in models if waits.get(model.name, 0) <= self._patience]
         if not models:
             raise self._gave_up()
         model = min(models, key=lambda model: (self._tries[model.name], waits.get(model.name, 0)))
@@ -79,24 +82,27 @@ class Failover:
             if self._retries >= self._shared.node.settings.model_retries:
                 raise self._gave_up()
             backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10), LONGEST_BACKOFF_SECONDS)
-            asked = min(self._failures[model.name].retry_after or 0, LONGEST_WAIT_SECONDS) if not wait else 0
-            wait = max(wait, asked, backoff * random.uniform(0.5, 1))
+            wait = max(wait, backoff * random.uniform(0.5, 1))
             self._retries += 1
+        self._patience = max(0, self._patience - wait)
         await asyncio.sleep(wait)
         return model
 
-    async def _try(self, model: Model) -> GenerateResponse:
+    async def _try(self, model: Model) -> Completion:
         self._tries[model.name] += 1
-        room, shrinks = None, 0
-        while True:
+        room: int | None = None
+        for _ in range(1 + MAX_SHRINKS):
             attempt = Attempt(self._shared, model, self._request, self._caller, self._outbox)
             try:
-                return GenerateResponse(completion=await attempt.run(room, self._counted))
+                return await attempt.run(room, self._counted)
             except ProviderError as error:
                 self._charge(attempt.usage)
-                if error.fault is not Fault.TOO_LONG or not attempt.sent_tokens or shrinks == MAX_SHRINKS:
+                if room is not None and not attempt.sent_tokens:
+                    break  # It can be cut no further, and the provider's own words say best why it must be.
+                if error.fault is not Fault.TOO_LONG or not attempt.sent_tokens:
                     raise
-                room, shrinks = attempt.sent_tokens // 2, shrinks + 1
+                too_long, room = error, attempt.sent_tokens // 2
+        raise too_long
 
     def _charge(self, usage: Usage) -> None:
         self._counted |= usage.input_tokens > 0
@@ -111,4 +117,4 @@ class Failover:
         first = next(iter(self._failures.values()))
         message = "; ".join(f"{name} failed: {error}" for name, error in self._failures.items())
         retry_after = first.retry_after or REST_SECONDS[first.fault] if first.fault in PASSING else None
-        return ERROR_OF.get(first.fault, FailedPrecondition)(first.fault.value, message, retry_after=retry_after)
+        return ERROR_OF.get(first.fault, FailedPrecondition)(first.reason, message, retry_after=retry_after)

@@ -24,13 +24,9 @@ class Outbox:
         """None ends the stream."""
         self._events.put_nowait(event)
 
-    async def delivered(self) -> None:
-        await self._events.join()
-
     async def __aiter__(self) -> AsyncIterator[GenerateResponse]:
         while event := await self._events.get():
             yield event
-            self._events.task_done()
 
 
 class LiveText:

@@ -8,6 +8,8 @@ from runyard.kit.settings.router import Price
 from runyard.v1.message_pb2 import Usage
 
 MILLION = 1e6
+# Far below any token's price, and above the error of float arithmetic.
+ROUNDING_USD = 1e-12
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Tariff:
 
     def affordable_output(self, input_tokens: int, cap: int, usd: float) -> int:
         """How much of the cap the money surely pays for, after the input."""
+        usd += ROUNDING_USD
         if self.most(input_tokens, cap) <= usd:
             return cap
         spare = usd - self.most(input_tokens, 0)

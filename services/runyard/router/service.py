@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from runyard.ext import ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
@@ -16,9 +17,11 @@ from runyard.router.failover import Failover
 from runyard.router.metrics import Metrics
 from runyard.router.outbox import Outbox
 from runyard.router.portable import check_schemas
+from runyard.router.prepared import Prepared, redacted
 from runyard.router.quotas import Quotas
 from runyard.router.usage import erase_usage, list_usage
 from runyard.v1 import router_pb2 as api
+from runyard.v1.message_pb2 import Usage
 
 
 class Router:
@@ -39,6 +42,19 @@ class Router:
         finally:
             if work.cancel():  # The caller has left. The attempt still settles what it spent.
                 await asyncio.gather(work, return_exceptions=True)
+
+    async def EstimateCall(self, request: api.GenerateRequest, caller: Caller) -> Usage:
+        models = await self._shared.catalog.resolve(request.models or ["default"], caller)
+        check_schemas(request)
+        request, _ = await redacted(self._shared.node, request, caller)
+        most = Usage(estimated=True)
+        for model in models:
+            with suppress(ProviderError):  # A model that cannot take the request spends nothing on it.
+                worst = Prepared(model, request, limited=True).worst_case()
+                most.input_tokens = max(most.input_tokens, worst.input_tokens)
+                most.output_tokens = max(most.output_tokens, worst.output_tokens)
+                most.cost_usd = max(most.cost_usd, worst.cost_usd)
+        return most
 
     async def ListModels(self, request: api.ListModelsRequest, caller: Caller) -> api.ListModelsResponse:
         catalog = self._shared.catalog

@@ -1,18 +1,14 @@
-"""The built-in adapters. Each module imports its SDK, so it is loaded on first use."""
+"""The built-in adapters. A module that imports an SDK is loaded on first use."""
 
 from collections.abc import Callable
 from importlib import import_module
 
 from runyard.ext import Endpoint, ModelClient, Provider
+from runyard.router.providers.local import LOCAL
 
 
 def _client(module: str, name: str) -> Callable[[Endpoint], ModelClient]:
     return lambda endpoint: getattr(import_module(f"{__name__}.{module}"), name)(endpoint)
-
-
-def _local(endpoint: Endpoint) -> ModelClient:
-    provider: Provider = import_module(f"{__name__}.local").LOCAL
-    return provider.connect(endpoint)
 
 
 BUILT_IN = (
@@ -20,5 +16,5 @@ BUILT_IN = (
     Provider("openai-responses", _client("openai", "ResponsesClient"), attachments=True),
     Provider("anthropic", _client("anthropic", "AnthropicClient"), attachments=True, tool_preamble_tokens=700),
     Provider("bedrock", _client("anthropic", "BedrockClient"), attachments=True, tool_preamble_tokens=700),
-    Provider("local", _local, free=True, context_window=8192),
+    LOCAL,
 )

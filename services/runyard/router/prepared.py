@@ -1,0 +1,76 @@
+"""A request made ready for one model."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from runyard.ext import Fault, ProviderError
+from runyard.kit.identity import Caller
+from runyard.kit.node import Node
+from runyard.router.catalog import Model
+from runyard.router.portable import Portable
+from runyard.router.prices import FREE
+from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input
+from runyard.router.window import fit
+from runyard.v1.message_pb2 import Usage
+from runyard.v1.router_pb2 import GenerateRequest
+
+if TYPE_CHECKING:
+    from runyard.router.pii import Redactor
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+# Kept free in the window for an answer whose length nobody has capped.
+ANSWER_ROOM_TOKENS = 4096
+# Under a limit every attempt needs a cap. A run that crashes in mid-call is charged for all of it.
+LIMITED_OUTPUT_TOKENS = 8192
+
+
+async def redacted(node: Node, request: GenerateRequest, caller: Caller) -> tuple[GenerateRequest, "Redactor | None"]:
+    def redact() -> tuple[GenerateRequest, "Redactor"]:
+        from runyard.router.pii import Redactor
+
+        redactor = Redactor(node.tokens.key("pii"), caller)
+        return redactor.redact_request(request), redactor
+
+    return await asyncio.to_thread(redact) if request.redact_pii else (request, None)
+
+
+class Prepared(Portable):
+    """Fitted to the model's window, with its output capped. Raises ProviderError if the model cannot take it."""
+
+    def __init__(self, model: Model, original: GenerateRequest, *, limited: bool, room: int | None = None) -> None:
+        """`room` is for the input, where the provider has shown that its window is smaller than was thought."""
+        super().__init__(_fitted(model, original, room), model.endpoint.name, model.id)
+        _check_attachments(model, self.request)
+        self.model = model
+        ceiling = model.limits.max_output_tokens
+        cap = original.settings.max_output_tokens or (LIMITED_OUTPUT_TOKENS if limited else ceiling or 0)
+        if cap and model.known_window:
+            cap = min(cap, max(model.known_window - estimate_input(self.request), MIN_OUTPUT_TOKENS))
+        self.request.settings.max_output_tokens = min(cap, ceiling or cap)
+
+    def worst_case(self) -> Usage:
+        model, request = self.model, self.request
+        bound = most_input(request) + (model.provider.tool_preamble_tokens if request.tools else 0)
+        read = min(bound, model.known_window or bound)
+        written = max(request.settings.max_output_tokens, MIN_OUTPUT_TOKENS)
+        return Usage(input_tokens=read, output_tokens=written, cost_usd=(model.tariff or FREE).most(read, written))
+
+
+def _fitted(model: Model, request: GenerateRequest, room: int | None) -> GenerateRequest:
+    answer = min(request.settings.max_output_tokens or ANSWER_ROOM_TOKENS, model.window // 4)
+    if fitted := fit(request, model.window - answer if room is None else room):
+        return fitted
+    if room is None and not model.known_window:
+        return request  # The window was a guess, so the provider decides.
+    size = f"about {estimate_input(request)} tokens"
+    raise ProviderError(Fault.TOO_LONG, f"a request of {size} cannot be cut to its context window of {model.window}")
+
+
+def _check_attachments(model: Model, request: GenerateRequest) -> None:
+    parts = (part for message in request.messages for part in message.parts)
+    for attachment in (part.attachment for part in parts if part.HasField("attachment")):
+        if not (model.provider.attachments and model.limits.attachments):
+            raise ProviderError(Fault.REJECTED, f"it cannot take attachments, such as {attachment.name!r}")
+        if attachment.media_type not in MEDIA_TYPES:
+            message = f"attachment {attachment.name!r} is {attachment.media_type}, not {' or '.join(MEDIA_TYPES)}"
+            raise ProviderError(Fault.REJECTED, message)
