@@ -1,0 +1,122 @@
+"""Keeps personal data from a model, and out of what it writes, while tools still get the real values."""
+
+import hmac
+import json
+import re
+
+from runyard.kit.errors import InvalidArgument
+from runyard.kit.identity import Caller
+from runyard.kit.text import parse_json
+from runyard.router.pii_search import REACH, find, last_break
+from runyard.v1.message_pb2 import Message, Part
+from runyard.v1.router_pb2 import GenerateRequest
+
+# Letters alone, so that no placeholder can pass for a number.
+_AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
+_PLACEHOLDER = re.compile(r"(\[)?((?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10})(?(1)\])")
+_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-\d][-+.\deE]*')
+
+
+class Redactor:
+    """Serves one model call. A placeholder is a keyed hash of the caller and the value, so nothing is stored."""
+
+    def __init__(self, key: bytes, caller: Caller) -> None:
+        self._key = hmac.digest(key, json.dumps([caller.tenant, caller.user]).encode(), "sha256")
+        self._values: dict[str, str] = {}
+        self._held: list[str] = []
+        self._recent = ""
+
+    def redact(self, text: str) -> str:
+        pieces, position = [], 0
+        for found in find(text):
+            digest = hmac.digest(self._key, found.normalised.encode(), "sha256")
+            name = f"{found.kind}_{digest[:5].hex().translate(_AS_LETTERS)}"
+            self._values.setdefault(name, found.value)
+            pieces += [text[position : found.start], f"[{name}]"]
+            position = found.end
+        return "".join([*pieces, text[position:]])
+
+    def _redact_json(self, text: str, *, numbers: bool) -> str:
+        """JSON stays JSON: a number that is personal data becomes a string."""
+
+        def replace(value: re.Match[str]) -> str:
+            if value[0].startswith('"'):
+                return self.redact(value[0])
+            redacted = self.redact(value[0]) if numbers else value[0]
+            return value[0] if redacted == value[0] else f'"{redacted}"'
+
+        try:
+            parse_json(text)
+        except ValueError:
+            return self.redact(text)
+        return _JSON_VALUE.sub(replace, text)
+
+    def redact_request(self, original: GenerateRequest) -> GenerateRequest:
+        request = GenerateRequest()
+        request.CopyFrom(original)
+        for index, message in enumerate(request.messages):
+            earlier = index < request.history_length
+            for position, part in reversed(list(enumerate(message.parts))):
+                # Signed thinking cannot be edited, and an earlier run may have had no redaction.
+                if earlier and part.HasField("thinking"):
+                    del message.parts[position]
+                else:
+                    self._redact_part(part, earlier)
+        request.instructions = self.redact(request.instructions)
+        request.output_schema_json = self._redact_json(request.output_schema_json, numbers=False)
+        for tool in request.tools:
+            tool.description = self.redact(tool.description)
+            tool.input_schema_json = self._redact_json(tool.input_schema_json, numbers=False)
+        return request
+
+    def _redact_part(self, part: Part, earlier: bool) -> None:
+        match part.WhichOneof("kind"):
+            case "text":
+                part.text = self.redact(part.text)
+            case "reference":
+                part.reference.source = self.redact(part.reference.source)
+                part.reference.text = self.redact(part.reference.text)
+            case "tool_call":
+                part.tool_call.arguments_json = self._redact_json(part.tool_call.arguments_json, numbers=True)
+            case "tool_result":
+                part.tool_result.result = self.redact(part.tool_result.result)
+            case "attachment" if earlier:
+                part.text = "[An attachment is not shown.]"
+            case "attachment":
+                raise InvalidArgument(
+                    "ATTACHMENT_NOT_REDACTABLE", "redact_pii cannot see into attachments; send their text instead"
+                )
+
+    def mask(self, piece: str) -> str:
+        """What can be shown of streamed text. The end is held back for as long as it might grow into personal data."""
+        cut = max(0, last_break(self._recent + piece, len(self._recent)) - len(self._recent))
+        self._recent = (self._recent + piece)[-REACH:]
+        settled = ""
+        if cut:
+            settled, self._held = "".join([*self._held, piece[:cut]]), []
+        self._held.append(piece[cut:])
+        return settled and self.redact(settled)
+
+    def flush(self) -> str:
+        """The rest of the text. The next piece starts a new stream."""
+        rest, self._held, self._recent = "".join(self._held), [], ""
+        return self.redact(rest)
+
+    def finish(self, written: Message) -> Message:
+        """The model's message, with its text as it was streamed and real values in its calls."""
+        message = Message()
+        message.CopyFrom(written)
+        texts = [part for part in message.parts if part.text]
+        whole = "".join(part.text for part in texts)
+        if (streamed := self.redact(whole)) != whole:  # A value may lie across parts, so they become one.
+            texts[0].text = streamed
+            for part in texts[1:]:
+                part.text = ""
+        for part in message.parts:
+            if part.HasField("tool_call"):
+                part.tool_call.arguments_json = _PLACEHOLDER.sub(self._restore, part.tool_call.arguments_json)
+        return message
+
+    def _restore(self, placeholder: re.Match[str]) -> str:
+        value = self._values.get(placeholder[2])
+        return json.dumps(value, ensure_ascii=False)[1:-1] if value else placeholder[0]

@@ -1,0 +1,121 @@
+"""Prompts for local models. Those whose template takes no tools are shown by example how to choose and use one."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from runyard.kit.text import parse_json
+from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, ToolDefinition
+from runyard.v1.router_pb2 import GenerateRequest
+
+Chat: TypeAlias = list[dict[str, str]]
+
+NO_TOOL = "chat"
+# The examples use invented tools, so they favour none of the real ones.
+EXAMPLE_TOOLS = {
+    NO_TOOL: "Talks, writes and explains.",
+    "weather": "Gives the weather in a city.",
+    "send_email": "Sends an email.",
+    "translate": "Translates text.",
+}
+CHOICES = [
+    ("Tell me a joke.", NO_TOOL),
+    ("Is it raining in Oslo?", "weather"),
+    ("Who painted the Mona Lisa?", NO_TOOL),
+    ("Email Bob that I am late.", "send_email"),
+    ("Good morning", NO_TOOL),
+    ("How do you say cat in Spanish?", "translate"),
+    ("Explain what a volcano is.", NO_TOOL),
+]
+ARGUMENTS = [
+    ("Tool: weather(city)\nRequest: Is it raining in Oslo?", '{"city": "Oslo"}'),
+    ("Tool: plot(formula)\nRequest: What does 2 * x + 10 look like?", '{"formula": "2 * x + 10"}'),
+    ("Tool: play(title)\nRequest: Use the player to put on Blue Train.", '{"title": "Blue Train"}'),
+]
+ANSWERS = [
+    ("How warm is it in Oslo?\n\nweather(Oslo) = 12 degrees", "It is 12 degrees in Oslo."),
+    ("What is 5 miles in km?\n\nconvert(5 miles) = 8.05", "The result is 8.05."),
+]
+READINGS = [
+    (
+        '<reference label="1" source="pool.md">\nThe pool opens at 7.\n</reference>\n\n'
+        '<reference label="2" source="gym.md">\nThe gym has 12 bikes and is on the roof.\n</reference>\n\n'
+        "Question: Where is the gym?",
+        "The gym is on the roof.",
+    )
+]
+
+
+def _chat(instructions: str, examples: Sequence[tuple[str, str]], question: str) -> Chat:
+    turns = [("system", instructions)]
+    for asked, answered in examples:
+        turns += [("user", asked), ("assistant", answered)]
+    return [{"role": role, "content": content} for role, content in [*turns, ("user", question)]]
+
+
+def question_in(request: GenerateRequest) -> str:
+    """The user's last words, without the references that come before them."""
+    asked = next(message for message in reversed(request.messages) if message.speaker == SPEAKER_USER)
+    return next((part.text for part in reversed(asked.parts) if part.text), "")
+
+
+def choosing(question: str, tools: Sequence[ToolDefinition]) -> Chat:
+    offered = EXAMPLE_TOOLS | {tool.name: tool.description.partition(". ")[0] for tool in tools}
+    listing = "\n".join(f"{name}: {description}" for name, description in offered.items())
+    return _chat(f"Name the tool for each request.\n{listing}", CHOICES, question)
+
+
+def filling(question: str, tool: str, parameters: Sequence[str]) -> Chat:
+    call = f"Tool: {tool}({', '.join(parameters)})\nRequest: {question}"
+    return _chat("Write the tool's arguments as JSON.", ARGUMENTS, call)
+
+
+def _content(message: Message) -> str:
+    texts = [part.text for part in message.parts if part.text]
+    if message.speaker == SPEAKER_USER and len(texts) > 1:
+        texts[-1] = f"Question: {texts[-1]}"
+    return "\n\n".join(texts)
+
+
+def native(request: GenerateRequest) -> Chat:
+    """mistralrs passes only a role and text to the template, so earlier calls go in the JSON that it reads back."""
+    chat = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    for message in request.messages:
+        if message.speaker == SPEAKER_TOOL:
+            chat += [{"role": "tool", "content": part.tool_result.result} for part in message.parts]
+            continue
+        calls = [part.tool_call for part in message.parts if part.HasField("tool_call")]
+        lines = [_content(message), *(f'{{"name": "{c.tool}", "arguments": {c.arguments_json}}}' for c in calls)]
+        role = "assistant" if message.speaker == SPEAKER_ASSISTANT else "user"
+        chat.append({"role": role, "content": "\n".join(filter(None, lines))})
+    return chat
+
+
+def answering(request: GenerateRequest) -> Chat:
+    """Calls and their results become part of the user's turn, and turns strictly alternate."""
+    chat: Chat = []
+    arguments: dict[str, str] = {}
+    for message in request.messages:
+        role, text = "user", _content(message)
+        if message.speaker == SPEAKER_TOOL:
+            results = [part.tool_result for part in message.parts]
+            text = "\n".join(f"{r.tool}({arguments.get(r.call_id, '')}) = {r.result}" for r in results)
+        elif message.speaker == SPEAKER_ASSISTANT:
+            calls = [part.tool_call for part in message.parts if part.HasField("tool_call")]
+            role, arguments = "assistant", {call.id: _values(call.arguments_json) for call in calls}
+            if calls:
+                continue
+        if chat and chat[-1]["role"] == role:
+            chat[-1]["content"] += f"\n\n{text}"
+        else:
+            chat.append({"role": role, "content": text})
+    last = request.messages[-1]
+    examples = ANSWERS if last.speaker == SPEAKER_TOOL else READINGS if len(last.parts) > 1 else ()
+    opening = _chat(request.instructions, examples, "")[:-1]
+    return [turn for turn in opening if turn["content"]] + chat
+
+
+def _values(arguments_json: str) -> str:
+    try:
+        return ", ".join(map(str, parse_json(arguments_json).values()))
+    except (ValueError, AttributeError):
+        return arguments_json
