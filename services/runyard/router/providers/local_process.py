@@ -48,7 +48,7 @@ class ModelProcess:
                     env={**QUIET, **os.environ},
                     limit=2**24,
                     # Ctrl-C is for Runyard, which then ends this process.
-                    process_group=0,
+                    start_new_session=True,
                 )
             if self._native_tools is None:
                 loaded = await self._receive()
