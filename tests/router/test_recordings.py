@@ -7,9 +7,8 @@ import pytest
 
 from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.router_pb2 import STOP_REASON_LENGTH, STOP_REASON_REFUSAL
-from tests.router.apis import APIS, Replayer, Reply, chat, fragment
+from tests.router.apis import APIS, Reply, chat, fragment
 from tests.router.calls import generate
-from tests.support.mesh import running_mesh
 from tests.support.servers import SHARED_DATA, needs_shared_data
 
 pytestmark = needs_shared_data
@@ -21,17 +20,6 @@ REASONS = {
     "stream_error": {"MODEL_REJECTED_REQUEST", "PROVIDER_OUT_OF_CREDIT"},
     "truncated_tool_call": {"TRUNCATED_TOOL_CALL"},
 }
-
-
-@pytest.fixture(scope="module")
-async def rig(tmp_path_factory):
-    async with (
-        Replayer() as server,
-        running_mesh(
-            "router", data_dir=tmp_path_factory.mktemp("data"), providers=server.providers, model_retries=0
-        ) as mesh,
-    ):
-        yield mesh, server
 
 
 @pytest.mark.parametrize("path", sorted(SHARED_DATA.glob("wire/*/*.json")), ids=lambda p: f"{p.parent.name}/{p.stem}")

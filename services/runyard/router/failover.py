@@ -70,9 +70,7 @@ class Failover:
         waits = {name: rest.until - time.time() for name, rest in rests.items() if rest.demanded}
         for name, wait in waits.items():
             if wait > self._patience and name not in self._failures:
-                self._failures[name] = ProviderError(
-                    Fault.RATE_LIMITED, f"it asked for a wait of {wait:.0f} s", wait
-                )
+                self._failures[name] = ProviderError(Fault.RATE_LIMITED, f"it asked for a wait of {wait:.0f} s", wait)
         models = [model for model in models if waits.get(model.name, 0) <= self._patience]
         if not models:
             raise self._gave_up()
