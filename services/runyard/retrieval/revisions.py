@@ -48,6 +48,10 @@ class Superseded(Aborted):
         super().__init__("SUPERSEDED", f"{name}: it was changed or deleted while it was being indexed; try again")
 
 
+def revision_of(chunk_id: str) -> str:
+    return chunk_id[:-6]
+
+
 def _retire(connection: Connection, which: ColumnElement[bool]) -> int:
     """Deletes documents, leaving their revisions to be purged."""
     columns = (

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, exists, or_, select
+from sqlalchemy import BindParameter, bindparam, exists, false, or_, select, true
 
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
 from runyard.kit.identity import Caller
@@ -14,8 +14,9 @@ from runyard.retrieval import keywords
 from runyard.retrieval.catalog import Catalog
 from runyard.retrieval.chunks import indexed_text
 from runyard.retrieval.ragie import Ragie, RagieFailed
+from runyard.retrieval.revisions import revision_of
 from runyard.retrieval.stores import Query, Scores
-from runyard.retrieval.tables import chunks, collections, documents
+from runyard.retrieval.tables import chunks, collections, documents, loose_revisions
 from runyard.retrieval.vectors import Vectors, tags_of
 from runyard.v1.message_pb2 import Hit
 from runyard.v1.retrieval_pb2 import SearchRequest, SearchResponse
@@ -25,11 +26,11 @@ DEFAULT_LIMIT = 5
 # Candidates from each of the two rankings, and how many of the best a reranker reads.
 CANDIDATES, RERANKED = 100, 20
 MAX_QUERY_CHARACTERS = 8000
-ATTEMPTS = 5
-DENSE_WEIGHT = 0.5
+ATTEMPTS = 10
+# A passage that holds the query word for word gains as much as the best of either ranking.
 VERBATIM_BONUS = 0.5
 
-_INDEX = bindparam("index")
+_INDEX: BindParameter[str] = bindparam("index")
 _IN_COLLECTION = documents.c.collection_id == collections.c.id
 # Two ranges are found by key, where `!=` would read every document.
 STALE = select(collections.c.name).where(
@@ -44,22 +45,29 @@ STALE = select(collections.c.name).where(
 PASSAGES = select(
     chunks.c.id, chunks.c.hit, documents.c.collection_id, documents.c.name, documents.c.metadata_json
 ).where(chunks.c.id.in_(bindparam("ids", expanding=True)), chunks.c.revision == documents.c.revision)
+_REVISIONS: BindParameter[list[str]] = bindparam("revisions", expanding=True)
+# Whether each revision is finished. One that is not listed will never be a document's again.
+STATES = (
+    select(documents.c.revision, true())
+    .where(documents.c.revision.in_(_REVISIONS))
+    .union_all(
+        select(loose_revisions.c.revision, false()).where(
+            loose_revisions.c.revision.in_(_REVISIONS), loose_revisions.c.expires_at > 0
+        )
+    )
+)
 
 
 def fuse(dense: Scores, keyword: Scores) -> Scores:
-    """A weighted mean of the two scores, each scaled to 0..1. Unlike a fusion of ranks, it keeps a clear lead clear."""
+    """The mean of the two scores, each scaled to 0..1. Unlike a fusion of ranks, it keeps a clear lead clear."""
     fused = dict.fromkeys(dense | keyword, 0.0)
-    for scores, weight in ((dense, DENSE_WEIGHT), (keyword, 1 - DENSE_WEIGHT)):
+    for scores in (dense, keyword):
         best = max(scores.values(), default=0)
         # A short list holds every match, so even its last is better than none.
         worst = min([*scores.values()] if len(scores) >= CANDIDATES else [*scores.values(), 0])
         for id, score in scores.items():
-            fused[id] += weight * ((score - worst) / (best - worst) if best > worst else 1)
+            fused[id] += ((score - worst) / (best - worst) if best > worst else 1) / 2
     return fused
-
-
-def _revision(chunk_id: str) -> str:
-    return chunk_id[:-6]
 
 
 class Search:
@@ -116,17 +124,23 @@ class Search:
         return await asyncio.to_thread(_rank, request, names, dense, keyword, rows)
 
     async def _candidates(self, index: str, query: Query) -> tuple[Scores, Scores, Sequence[Record]]:
-        """Asks again without loose revisions, which would crowd out others, and may have been replaced meanwhile."""
-        store = await self._vectors.store()
-        # One chunk of each such revision, by which to see whether it has since become a document's.
-        loose: dict[str, str] = {}
+        """Asks again if a document changed meanwhile, or if chunks that are still being written crowd out the rest."""
+        store, database = await self._vectors.store(), self._node.database
+        gone: set[str] = set()
+        hidden: set[str] = set()
         for _ in range(ATTEMPTS):
-            dense, keyword = await store.search(index, query._replace(without=list(loose)))
-            ids = {*dense, *keyword, *loose.values()}
-            rows = await self._node.database.fetch(PASSAGES, {"ids": list(ids)})
-            before, loose = loose, {_revision(id): id for id in ids - {row.id for row in rows}}
-            if loose.keys() == before.keys():
+            dense, keyword = await store.search(index, query._replace(without=[*gone, *hidden]))
+            rows = await database.fetch(PASSAGES, {"ids": list(dense | keyword)})
+            loose = (dense | keyword).keys() - {row.id for row in rows}
+            if not (doubtful := hidden | set(map(revision_of, loose))):
                 break
+            states = await database.fetch(STATES, {"revisions": list(doubtful)})
+            unfinished = {revision for revision, finished in states if not finished}
+            crowded = len(dense) == query.limit and len(loose) > query.limit // 4
+            if doubtful == unfinished and not crowded:
+                break
+            gone |= doubtful - {revision for revision, _ in states}
+            hidden = unfinished if crowded else hidden & unfinished
         return dense, keyword, rows
 
     async def _rerank(self, query: str, hits: list[Hit], caller: Caller) -> list[Hit]:
@@ -145,7 +159,7 @@ def _rank(
         verbatim = keywords.holds(hit.text, phrase)
         if verbatim or not request.HasField("min_similarity") or dense.get(row.id, -1) >= request.min_similarity:
             hit.collection, hit.document = names[row.collection_id], row.name
-            hit.score = scores.get(row.id, 0) + VERBATIM_BONUS * verbatim
+            hit.score = scores[row.id] + VERBATIM_BONUS * verbatim
             ranked.append((hit, row.metadata_json))
     ranked.sort(key=lambda pair: (-pair[0].score, pair[0].collection, pair[0].document, pair[0].start))
     del ranked[max(request.limit, RERANKED) :]

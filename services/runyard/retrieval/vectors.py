@@ -73,8 +73,9 @@ class Vectors:
                 claim = upsert(vector_indexes).values(model=model, name=name).returning(vector_indexes.c.name)
                 unclaimed = vector_indexes.c.name == (known.name if known else "")
                 claim = claim.on_conflict_do_update(index_elements=["model"], set_={"name": name}, where=unclaimed)
-                if not await database.execute(claim):
-                    await store.drop(name)
+                if await database.execute(claim):
+                    return name
+                await store.drop(name)
 
     async def drop_unused(self, but: str) -> None:
         """Drops the indexes of earlier models, once they hold nothing."""

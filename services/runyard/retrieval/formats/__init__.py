@@ -50,6 +50,8 @@ def read(extension: str, file: File) -> tuple[list[Hit], list[str]]:
         chunks = list(chunks_of(reader(file))) if file.data else []
     except (Unreadable, MemoryError):
         raise
+    except SystemError:  # How some C code reports a failed allocation.
+        raise MemoryError from None
     except RecursionError:
         raise Unreadable("CORRUPT_DOCUMENT", "its parts nest too deeply") from None
     # Parsers raise all kinds of error for a damaged file.

@@ -24,7 +24,7 @@ def decode(file: File) -> str:
     """The text, with `\\n` for every kind of line end."""
     found = chardet.detect(file.data, max_bytes=len(file.data), include_encodings=ENCODINGS)
     encoding = found["encoding"] or "utf-8"
-    if not encoding.lower().startswith("utf"):
+    if not (encoding.lower().startswith("utf") or file.data.isascii()):
         file.notices.append(f"it is not Unicode, and was read as {encoding}; if letters look wrong, save it as UTF-8")
     try:
         return io.TextIOWrapper(io.BytesIO(file.data), encoding).read().lstrip("\ufeff")

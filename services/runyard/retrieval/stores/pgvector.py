@@ -31,7 +31,9 @@ class PgvectorStore(VectorStore):
         self._database = database
 
     async def exists(self, index: str) -> bool:
-        return bool(await self._database.fetch(text("SELECT WHERE to_regclass(:index) IS NOT NULL"), {"index": index}))
+        return bool(
+            await self._database.fetch(text("SELECT 1 WHERE to_regclass(:index) IS NOT NULL"), {"index": index})
+        )
 
     async def create(self, index: str, dimensions: int) -> None:
         def create(connection: Connection) -> None:

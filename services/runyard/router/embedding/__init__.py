@@ -12,10 +12,9 @@ from runyard.kit.node import Node
 from runyard.v1.router_pb2 import Embedding, EmbedRequest, EmbedResponse, RerankRequest, RerankResponse
 
 if TYPE_CHECKING:
-    from runyard.router.embedding.hosted import HostedModel
-
     from runyard.router.embedding.cross_encoder import CrossEncoder
     from runyard.router.embedding.encoder import Encoder
+    from runyard.router.embedding.hosted import HostedModel
 
 T = TypeVar("T")
 # The rest of a longer text is not read.

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -16,13 +17,22 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.settings.core import MIB
 from runyard.router.endpoints import endpoints
-from runyard.router.pii import Redactor
+from runyard.router.prices import FREE, Tariff, look_up
+from runyard.router.providers.faults import classify
+from runyard.router.usage import ADD_USAGE, usage_row
+from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Embedding, EmbedResponse
 
 CACHE_BYTES, CACHE_SECONDS = 16 * MIB, 3600
 # The SDKs back off and honour Retry-After. An embedding is safe to ask for twice.
 RETRIES = 3
 REQUESTS_AT_ONCE = 8
+# Any other fault is the operator's to fix.
+ERRORS: dict[Fault, type[RunyardError]] = {
+    Fault.TOO_LONG: InvalidArgument,
+    Fault.RATE_LIMITED: Unavailable,
+    Fault.UNAVAILABLE: Unavailable,
+}
 
 
 def open_hosted(node: Node) -> "HostedModel":
@@ -44,6 +54,9 @@ class HostedModel(ABC):
         self._model, self._dimensions = self._name.partition("/")[2], node.settings.embedding.dimensions
         self._client = self._connect(endpoint).with_options(max_retries=RETRIES)
         self._cache: TTLCache[bytes, np.ndarray] = TTLCache(CACHE_BYTES, CACHE_SECONDS, getsizeof=lambda v: v.nbytes)
+        price = node.settings.prices.get(self._name)
+        listed = Tariff({0: price}) if price else look_up(self._model, endpoint.name, endpoint.base_url)[0]
+        self._tariff = listed or FREE
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     @abstractmethod
@@ -55,8 +68,7 @@ class HostedModel(ABC):
 
     async def embed(self, texts: Sequence[str], caller: Caller, redact_pii: bool) -> EmbedResponse:
         if redact_pii:
-            redactor = Redactor(self._node.tokens.key("pii"), caller)
-            texts = await asyncio.to_thread(list, map(redactor.redact, texts))
+            texts = await asyncio.to_thread(self._redacted, texts, caller)
         # By user, or a quick answer would tell what somebody else has stored.
         keys = {text: hashlib.sha256(repr((caller.tenant, caller.user, text)).encode()).digest() for text in texts}
         vectors = {text: vector for text, key in keys.items() if (vector := self._cache.get(key)) is not None}
@@ -75,8 +87,21 @@ class HostedModel(ABC):
                     requests.create_task(fetch(missing[first : first + size]))
         except* RunyardError as failures:
             raise failures.exceptions[0] from None
+        finally:
+            await self._charge(response.usage, caller)
         response.embeddings.extend(Embedding(values=vectors[text].tolist()) for text in texts)
         return response
+
+    def _redacted(self, texts: Sequence[str], caller: Caller) -> list[str]:
+        from runyard.router.pii import Redactor
+
+        return list(map(Redactor(self._node.tokens.key("pii"), caller).redact, texts))
+
+    async def _charge(self, usage: Usage, caller: Caller) -> None:
+        """It adds to the user's totals, but is no model call."""
+        if usage.input_tokens:
+            usage.cost_usd = self._tariff.cost(usage)
+            await self._node.database.execute(ADD_USAGE, usage_row(caller, "", self._name, 0, usage))
 
     async def _checked(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Unit vectors, whatever the server's habits."""
@@ -92,17 +117,13 @@ class HostedModel(ABC):
         except Exception as error:
             raise self._failure(error) from error
 
-    def _failure(self, error: Exception) -> RunyardError:
-        """The provider's own words are left out of a refused key, which they may quote."""
-        status, model = getattr(error, "status_code", None), f"the embedding model {self._name}"
-        if status in (401, 403):
-            return FailedPrecondition(Fault.BAD_KEY.value, f"{model}: its provider rejected the key")
-        if status == 404:
-            return FailedPrecondition(Fault.NOT_FOUND.value, f"{model}: its provider does not know it")
-        if status in (400, 413, 422):
-            return InvalidArgument(Fault.REJECTED.value, f"{model} rejected the request: {error}")
-        cause = f"answered {status}" if status else f"gave no usable vectors ({type(error).__name__})"
-        return Unavailable(Fault.UNAVAILABLE.value, f"{model} {cause}")
+    def _failure(self, error: Any) -> RunyardError:
+        model = f"the embedding model {self._name}"
+        if not hasattr(error, "status_code"):
+            cause = "cannot be reached" if hasattr(error, "request") else "gave no usable vectors"
+            return Unavailable(Fault.UNAVAILABLE.value, f"{model} {cause} ({type(error).__name__})")
+        failure = classify(error.status_code, error.body)
+        return ERRORS.get(failure.fault, FailedPrecondition)(failure.fault.value, f"{model} failed: {failure}")
 
     async def close(self) -> None:
         await self._client.close()
@@ -135,5 +156,7 @@ class TitanModel(HostedModel):
 
     async def _request(self, texts: Sequence[str]) -> tuple[list[Any], int]:
         body = {"inputText": texts[0], **({"dimensions": self._dimensions} if self._dimensions else {})}
-        reply = await self._client.post(f"/model/{quote(self._model, safe=':')}/invoke", body=body, cast_to=object)
+        # As bytes, or the SDK would add a field of Anthropic's, which Titan refuses.
+        path = f"/model/{quote(self._model, safe=':')}/invoke"
+        reply = await self._client.post(path, content=json.dumps(body).encode(), cast_to=object)
         return [reply["embedding"]], reply.get("inputTextTokenCount") or 0
