@@ -2,6 +2,10 @@ import json
 
 from runyard.kit.ids import new_id
 from runyard.v1 import tool_pb2 as pb
+from runyard.v1.orchestrator_pb2 import DecideApprovalRequest
+from tests.support.mesh import Stubs
+
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
 
 def call(stubs, tool, arguments=None, **request):
@@ -30,3 +34,14 @@ async def definitions(stubs, *names):
 async def statuses(stubs):
     listed = await stubs.tool.ListTools(pb.ListToolsRequest(with_status=True))
     return {status.name: status for status in listed.statuses}
+
+
+def traced(stubs):
+    """The same stubs, calling within the trace TRACE."""
+    again = Stubs(stubs.channel, stubs.key)
+    again.metadata.append(("traceparent", f"00-{TRACE}-00f067aa0ba902b7-01"))
+    return again
+
+
+async def approve(stubs, approval):
+    await stubs.orchestrator.DecideApproval(DecideApprovalRequest(id=approval.id, decision="DECISION_APPROVE"))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from opentelemetry.trace import StatusCode
 
@@ -14,6 +15,7 @@ from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import pause
+from runyard.kit.telemetry import traceparent
 from runyard.tool.ledger import LOST, Lease
 from runyard.tool.outcomes import cut, failed, outcome, still_unknown, succeeded, unknown
 from runyard.tool.usage import Usage
@@ -39,6 +41,11 @@ class Call(ToolContext):
     redact_pii: bool
     # The span of the RPC. A write runs apart from its RPC, so it does not inherit that.
     parent: str
+
+    def headers(self) -> dict[str, str]:
+        """What goes out with the call, over any protocol."""
+        headers = {"idempotency-key": quote(self.call_id, safe="/:"), "traceparent": traceparent()}
+        return {name: value for name, value in headers.items() if value}
 
 
 class Runner:

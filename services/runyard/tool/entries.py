@@ -1,8 +1,10 @@
 """A tool as the service holds it: its definition, and the check and binding of its arguments."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+from pydantic import SecretStr
 
 from runyard.ext import Tool, ToolError
 from runyard.kit.conditions import compile_expression
@@ -24,6 +26,10 @@ def serves(tenants: Sequence[str], tenant: str) -> bool:
 def policy_of(settings: ToolPolicy, **options: Any) -> dict[str, Any]:
     """The settings that are also fields of a Tool."""
     return settings.model_dump(include=set(ToolPolicy.model_fields), **options)
+
+
+def revealed(headers: Mapping[str, SecretStr]) -> dict[str, str]:
+    return {name.lower(): secret.get_secret_value() for name, secret in headers.items()}
 
 
 def check_policy(policy: Tool | ToolPolicy) -> None:
@@ -76,17 +82,21 @@ class Entry:
             arguments = parse_json(dump_json(arguments), max_depth)
         if not isinstance(arguments, dict | None):
             raise ToolError(f"The arguments for {self.tool.name} must be a JSON object.")
-        arguments = {key: value for key, value in (arguments or {}).items() if not self._is_bound(key)}
+        arguments = {key: value for key, value in (arguments or {}).items() if not self._lookalike(key, self.tool.bind)}
+        if self.tool.approval_when:
+            # Or the condition could see a small `amount` while the receiver acts on a large `Amount`.
+            for key in arguments:
+                if (meant := self._lookalike(key, self.tool.input_schema.get("properties", ()))) not in (None, key):
+                    raise ToolError(f"Bad arguments for {self.tool.name}: write {key!r} as {meant!r}.")
         if problems := schema_problems(self.definition.input_schema_json, arguments):
             raise ToolError(f"Bad arguments for {self.tool.name}: {describe(problems)}")
         return arguments | {key: self._bound_value(key, caller, variables) for key in self.tool.bind}
 
-    def _is_bound(self, key: str) -> bool:
-        # Many receivers read `customerId` or `CUSTOMER_ID` as `customer_id`.
-        return any(
-            key == bound or (_folded(key) == _folded(bound) and key not in self.tool.input_schema.get("properties", ()))
-            for bound in self.tool.bind
-        )
+    def _lookalike(self, key: str, names: Collection[str]) -> str | None:
+        """Which of the names a receiver may take the key for: many read `customerId` as `customer_id`."""
+        if key in self.tool.input_schema.get("properties", ()):
+            return key if key in names else None
+        return next((name for name in names if _folded(name) == _folded(key)), None)
 
     def _bound_value(self, key: str, caller: Caller, variables: Mapping[str, str]) -> object:
         source = self.tool.bind[key]

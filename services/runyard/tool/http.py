@@ -1,122 +1,62 @@
-"""Tools behind HTTP, and the client that all of this service's HTTP goes through."""
+"""Tools behind HTTP."""
 
 import asyncio
-import importlib
-import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from typing import Any
 
-from pydantic import SecretStr
-
-from runyard.ext import OutcomeUnknown, Tool, ToolError
-from runyard.kit.settings.core import Limits
+from runyard.ext import Tool, ToolError
+from runyard.kit.node import Node
 from runyard.kit.settings.tool import HttpTool
-from runyard.kit.telemetry import traceparent
 from runyard.kit.text import dump_json
 from runyard.tool.calls import Call, ServerFailure
-from runyard.tool.entries import policy_of
+from runyard.tool.entries import Entry, policy_of, revealed
+from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start
+from runyard.tool.remote import RECHECK_SECONDS, Remote
 from runyard.v1.message_pb2 import EFFECT_WRITE
 
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse, ClientSession
-
-CONNECT_SECONDS = 10
-# UTF-16 takes twice the bytes that the same text takes as a result.
-BYTES_PER_RESULT_BYTE = 2
+# No encoding takes more for a character, so reading this much always shows whether a result must be cut.
+BYTES_PER_CHARACTER = 4
 
 
-def revealed(secrets: Mapping[str, SecretStr]) -> dict[str, str]:
-    return {name: secret.get_secret_value() for name, secret in secrets.items()}
+class HttpRemote(Remote):
+    origin = "http"
 
-
-def call_headers(call: Call) -> dict[str, str]:
-    headers = {"idempotency-key": quote(call.call_id, safe="/:"), "traceparent": traceparent()}
-    return {name: value for name, value in headers.items() if value}
-
-
-class HttpClient:
-    """It keeps no cookies, follows no redirects and never resends a POST."""
-
-    def __init__(self, **connector_options: Any) -> None:
-        self._options = connector_options
-        self._session: ClientSession | None = None
-
-    @asynccontextmanager
-    async def request(
-        self, method: str, url: Any, connect_seconds: float = CONNECT_SECONDS, **options: Any
-    ) -> AsyncIterator["ClientResponse"]:
-        """Raises ToolError if nothing was sent, and OutcomeUnknown if it broke later. Neither quotes the URL."""
-        if self._session is None:
-            await asyncio.to_thread(importlib.import_module, "aiohttp")
-        import aiohttp
-
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, **self._options),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"user-agent": "Runyard"},
+    def __init__(self, node: Node, settings: HttpTool) -> None:
+        super().__init__(node, settings.name, settings.tenants)
+        self._url = settings.url
+        self._headers = {"content-type": "application/json"} | revealed(settings.headers)
+        self._connect_seconds = self.connect_seconds(settings.timeout_seconds)
+        self._body_limit = (node.settings.limits.tool_result_bytes + 2) * BYTES_PER_CHARACTER
+        self._pooled, self._unpooled = HttpClient(reuse_connections=True), HttpClient(reuse_connections=False)
+        tool = Tool(
+            name=settings.name,
+            description=settings.description,
+            input_schema=settings.input_schema,
+            run=self._post,
+            **policy_of(settings),
         )
-        timeout = aiohttp.ClientTimeout(connect=connect_seconds)
-        try:
-            async with self._session.request(method, url, allow_redirects=False, timeout=timeout, **options) as reply:
-                yield reply
-        except aiohttp.ConnectionTimeoutError:
-            raise ToolError("Could not connect: it timed out.") from None
-        except aiohttp.ClientConnectorError as error:
-            cause = error.os_error
-            reason = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause.strerror
-            raise ToolError(f"Could not connect: {reason or type(cause).__name__}.") from None
-        except aiohttp.ClientError as error:
-            raise OutcomeUnknown(f"The connection broke after the request was sent ({type(error).__name__}).") from None
+        self.entries = {tool.name: Entry(tool, self.origin)}
 
-    async def aclose(self) -> None:
-        if self._session:
-            await self._session.close()
-
-
-async def read_start(reply: "ClientResponse", limit: int) -> bytes:
-    """The body, or if it is longer than the limit, a little more than that. The rest is never read."""
-    body = bytearray()
-    while len(body) <= limit and (chunk := await reply.content.read(limit + 1 - len(body))):
-        body += chunk
-    return bytes(body)
-
-
-def decoded(body: bytes, charset: str | None) -> str:
-    try:
-        return body.decode(charset or "utf-8", "replace")
-    except (LookupError, UnicodeError):
-        return body.decode(errors="replace")
-
-
-def http_tool(settings: HttpTool, limits: Limits, pooled: HttpClient, unpooled: HttpClient) -> Tool:
-    url = str(settings.url)
-    headers = {"content-type": "application/json"} | {
-        name.lower(): value for name, value in revealed(settings.headers).items()
-    }
-    # Well within the call's own time, since only until then is it certain that nothing was sent.
-    connect_seconds = min(CONNECT_SECONDS, (settings.timeout_seconds or limits.tool_seconds) / 2)
-
-    async def post(arguments: dict[str, Any], call: Call) -> str:
+    async def _post(self, arguments: dict[str, Any], call: Call) -> str:
         # A server may close an idle connection just as it is used, and that cannot be told from a crash in
         # mid-call. So a write, which cannot be sent again, gets a new connection.
-        client = unpooled if call.effect == EFFECT_WRITE else pooled
-        body = dump_json(arguments).encode()
-        async with client.request(
-            "POST", url, connect_seconds, data=body, headers=headers | call_headers(call)
-        ) as reply:
-            text = decoded(
-                await read_start(reply, (limits.tool_result_bytes + 2) * BYTES_PER_RESULT_BYTE), reply.charset
-            )
+        client = self._unpooled if call.effect == EFFECT_WRITE else self._pooled
+        body, headers = dump_json(arguments).encode(), self._headers | call.headers()
+        async with client.request("POST", str(self._url), self._connect_seconds, data=body, headers=headers) as reply:
+            text = decoded(await read_start(reply, self._body_limit), reply.charset)
         if 200 <= reply.status < 300:
             return text
         raise (ToolError if 400 <= reply.status < 500 else ServerFailure)(f"HTTP {reply.status}: {text}")
 
-    return Tool(
-        name=settings.name,
-        description=settings.description,
-        input_schema=settings.input_schema,
-        run=post,
-        **policy_of(settings),
-    )
+    async def refresh(self) -> None:
+        """Only opens a connection, since any request might do something."""
+        try:
+            async with asyncio.timeout(RECHECK_SECONDS):
+                _, writer = await asyncio.open_connection(str(self._url.host).strip("[]"), self._url.port)
+        except OSError as error:
+            raise NotConnected(error) from None
+        writer.close()
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await self._pooled.aclose()
+        await self._unpooled.aclose()

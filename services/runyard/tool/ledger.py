@@ -49,11 +49,11 @@ _expiry = now() + bindparam("lease")
 # Where a process runs alone, what another process holds is dead. Elsewhere `living` is a prefix of every holder.
 _lapsed = _open & ((_row.lease_until < now()) | ~_row.holder.startswith(bindparam("living")))
 _vacant = _lapsed & _row.repeatable & (_row.takeovers < MAX_TAKEOVERS)
-_identity = {"call_id": bindparam("id"), "tenant": bindparam("scope"), "attempt": bindparam("number")}
+_identity: dict[str, Any] = {"call_id": bindparam("id"), "tenant": bindparam("scope"), "attempt": bindparam("number")}
 
 
 def _insert(**values: Any) -> Executable:
-    about = {"user_id": bindparam("user"), "run_id": bindparam("run"), "tool": bindparam("name")}
+    about: dict[str, Any] = {"user_id": bindparam("user"), "run_id": bindparam("run"), "tool": bindparam("name")}
     return upsert(tool_calls).values(**_identity, **about, **values).on_conflict_do_nothing().returning(_row.takeovers)
 
 
@@ -61,7 +61,7 @@ def _update(condition: ColumnElement[bool], **values: Any) -> Executable:
     return tool_calls.update().where(_attempt, condition).values(**values).returning(_row.tool, _row.takeovers)
 
 
-_ending = {"state": bindparam("ending"), "response": bindparam("answer")}
+_ending: dict[str, Any] = {"state": bindparam("ending"), "response": bindparam("answer")}
 _CLAIM = _insert(state="open", holder=bindparam("me"), lease_until=_expiry, repeatable=bindparam("idempotent"))
 _BAR = _insert(**_ending)
 _HOLD = _update(_mine, lease_until=_expiry)

@@ -1,89 +1,66 @@
 """Every tool, by name."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from runyard.ext import Extension
-from runyard.ext.extension import collect
 from runyard.kit.errors import NotFound, StartupError, Unavailable, suggest
-from runyard.kit.node import Lifecycle
+from runyard.kit.node import Node
 from runyard.tool.entries import Entry, serves
+from runyard.tool.grpc import GrpcRemote
+from runyard.tool.http import HttpRemote
+from runyard.tool.mcp import McpRemote
+from runyard.tool.remote import Remote
 from runyard.v1.tool_pb2 import ToolStatus
 
 STATUS_SECONDS = 10
 SET_UP_BY = {"web_search": "tools.web_search", "record_lookup": "tools.records"}
 
 
-class Remote(ABC):
-    """A server that describes its own tools, so they are known only while it is up."""
-
-    origin: str
-
-    def __init__(self, name: str, tenants: Sequence[str], lifecycle: Lifecycle) -> None:
-        # A tool's name, or `NAME.*` for all the tools under it.
-        self.name = name
-        self.tenants = tenants
-        self.entries: dict[str, Entry] = {}
-        # Tools that the server offers but that cannot be used, and why.
-        self.refused: dict[str, str] = {}
-        # Empty while the server is up.
-        self.problem = "it is still starting"
-        self._lifecycle = lifecycle
-        self._tried = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
-
-    @abstractmethod
-    async def maintain(self) -> None:
-        """Keeps in touch with the server for ever, and calls `report` with what it finds."""
-
-    def report(self, problem: str = "") -> None:
-        self.problem = problem
-        self._tried.set()
-
-    def start(self) -> None:
-        self._task = self._task or self._lifecycle.spawn(self.maintain())
-
-    async def tried(self) -> None:
-        self.start()
-        await self._tried.wait()
-
-    def covers(self, name: str) -> bool:
-        return name.startswith(self.name[:-1]) if self.name.endswith("*") else name == self.name
+def _server_of(name: str) -> str:
+    return f"{name.partition('.')[0]}.*" if "." in name else ""
 
 
 class Registry:
-    def __init__(self, groups: Iterable[tuple[str, Extension]], remotes: Sequence[Remote]) -> None:
-        """Each group of tools comes with its origin."""
-        self.remotes = remotes
-        self._entries: dict[str, Entry] = {}
-        groups = list(groups)
-        collect("tool", (group for _, group in groups), lambda group: group.tools)
+    def __init__(self, node: Node, builtins: Extension) -> None:
+        """Raises StartupError, which names every tool that is at fault."""
+        self._local: dict[str, Entry] = {}
+        self._remotes: dict[str, Remote] = {}
+        names: list[tuple[str, str]] = []
         faults = []
-        for origin, group in groups:
-            for tool in group.tools:
+        for extension in (builtins, *node.extensions):
+            for tool in extension.tools:
+                names.append((tool.name, extension.name))
                 try:
-                    self._entries[tool.name] = Entry(tool, origin)
+                    self._local[tool.name] = Entry(tool, "builtin" if extension is builtins else "extension")
                 except ValueError as error:
-                    faults.append(f"tool {tool.name!r} of {group.name}: {error}")
-        named = [(tool.name, group.name, None) for _, group in groups for tool in group.tools]
-        for remote in remotes:
-            faults += [
-                f"tool {name!r} of {giver} clashes with {remote.name!r} of tools.{remote.origin}"
-                for name, giver, owner in [*named, *((each.name, f"tools.{each.origin}", each) for each in remotes)]
-                if remote.covers(name) and owner is not remote
-            ]
+                    faults.append(f"tool {tool.name!r} of {extension.name}: {error}")
+        for kind in (HttpRemote, GrpcRemote, McpRemote):
+            for index, settings in enumerate(getattr(node.settings.tools, kind.origin)):
+                try:
+                    remote = kind(node, settings)
+                except ValueError as error:
+                    faults.append(f"tool {settings.name!r} of tools.{kind.origin}: {error}")
+                else:
+                    self._remotes[remote.name] = remote
+                    names.append((remote.name, f"tools.{kind.origin}.{index}"))
+        givers: dict[str, str] = {}
+        # Whole servers come first, since they take every name under theirs.
+        for name, giver in sorted(names, key=lambda pair: not pair[0].endswith("*")):
+            if first := givers.get(name) or givers.get(_server_of(name)):
+                faults.append(f"tool {name!r} is defined by both {first} and {giver}")
+            givers[name] = giver
         if faults:
-            raise StartupError("; ".join(dict.fromkeys(faults)))
+            raise StartupError("; ".join(faults))
 
     def available(self, tenant: str) -> list[Entry]:
         """What can be called just now. It waits for no server."""
-        remote = (entry for each in self.remotes if not each.problem for entry in each.entries.values())
-        return [entry for entry in (*self._entries.values(), *remote) if serves(entry.tool.tenants, tenant)]
+        remote = (entry for each in self._remotes.values() for entry in each.entries.values())
+        return [entry for entry in (*self._local.values(), *remote) if serves(entry.tool.tenants, tenant)]
 
     async def find(self, name: str, tenant: str) -> Entry:
-        entry = self._entries.get(name)
+        entry = self._local.get(name)
         if entry is None and (remote := await self._remote(name, tenant)):
             if name in remote.refused:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
@@ -97,26 +74,39 @@ class Registry:
 
     async def expand(self, name: str, tenant: str) -> list[Entry]:
         """Like `find`, but also takes `NAME.*`."""
-        if name.endswith(".*") and (remote := await self._remote(name, tenant)) and remote.name == name:
+        if name == _server_of(name) and (remote := await self._remote(name, tenant)):
             return [entry for entry in remote.entries.values() if serves(entry.tool.tenants, tenant)]
         return [await self.find(name, tenant)]
 
-    async def problems(self, tenant: str) -> list[ToolStatus]:
-        """The servers that are down, and the tools that were refused."""
-        remotes = [remote for remote in self.remotes if serves(remote.tenants, tenant)]
+    async def problems(self, tenant: str, names: Sequence[str]) -> dict[str, ToolStatus]:
+        """Checks the servers of these tools, or all, and gives those that are down and the tools that were refused."""
+        wanted = {*names, *map(_server_of, names)} or self._remotes
+        remotes = [each for each in self._remotes.values() if each.name in wanted and serves(each.tenants, tenant)]
+        slow = set(remotes)
+
+        async def check(remote: Remote) -> None:
+            await remote.check()
+            slow.remove(remote)
+
         with suppress(TimeoutError):
             async with asyncio.timeout(STATUS_SECONDS):
-                await asyncio.gather(*(remote.tried() for remote in remotes))
-        return [
-            ToolStatus(name=name, origin=remote.origin, problem=problem)
-            for remote in remotes
-            for name, problem in ({remote.name: remote.problem} if remote.problem else remote.refused).items()
-        ]
+                await asyncio.gather(*map(check, remotes))
+        found = {}
+        for remote in remotes:
+            trouble = f"It gave no answer within {STATUS_SECONDS} s." if remote in slow else remote.problem
+            for name, problem in ({remote.name: trouble} if trouble else remote.refused).items():
+                found[name] = ToolStatus(name=name, origin=remote.origin, problem=problem)
+        return found
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(remote.aclose() for remote in self._remotes.values()))
 
     async def _remote(self, name: str, tenant: str) -> Remote | None:
-        remote = next((each for each in self.remotes if each.covers(name) and serves(each.tenants, tenant)), None)
-        if remote:
-            await remote.tried()
+        remote = self._remotes.get(name) or self._remotes.get(_server_of(name))
+        if remote is None or not serves(remote.tenants, tenant):
+            return None
+        if not remote.entries:
+            await remote.check()
             if remote.problem:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.problem}")
         return remote

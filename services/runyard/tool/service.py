@@ -1,33 +1,40 @@
-"""Gathers the tools from the built-ins, the configuration and extensions, and serves them."""
+"""Puts the tool service together."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from runyard.ext import Extension
 from runyard.kit.node import Node, Servicers
 from runyard.tool.builtin.calculator import calculator
 from runyard.tool.builtin.knowledge import knowledge_tools
+from runyard.tool.builtin.records import record_tool
 from runyard.tool.builtin.tasks import task_tool
-from runyard.tool.http import HttpClient, http_tool
+from runyard.tool.builtin.web_fetch import fetch_tool
+from runyard.tool.builtin.web_search import search_tool
+from runyard.tool.http_client import HttpClient
 from runyard.tool.registry import Registry
 from runyard.tool.servicer import ToolServicer
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2
 
 
+async def _builtins(node: Node, web: HttpClient) -> Extension:
+    settings = node.settings.tools
+    tools = [calculator, *knowledge_tools(node.peers), task_tool(node.database), fetch_tool(settings.web_fetch, web)]
+    if settings.web_search:
+        tools.append(search_tool(settings.web_search, web))
+    if settings.records:
+        tools.append(await asyncio.to_thread(record_tool, settings.records, node.settings.limits.document_bytes))
+    return Extension("the built-in tools", tools)
+
+
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    settings, limits = node.settings.tools, node.settings.limits
-    async with AsyncExitStack() as stack:
-        pooled = await stack.enter_async_context(aclosing(HttpClient()))
-        unpooled = await stack.enter_async_context(aclosing(HttpClient(force_close=True)))
-        builtins = [calculator, *knowledge_tools(node.peers), task_tool(node.database)]
-        groups = [
-            ("builtin", Extension("the built-in tools", builtins)),
-            ("http", Extension("tools.http", [http_tool(each, limits, pooled, unpooled) for each in settings.http])),
-            *(("extension", extension) for extension in node.extensions),
-        ]
-        registry = Registry(groups, [])
+    async with (
+        aclosing(HttpClient(reuse_connections=False)) as web,
+        aclosing(Registry(node, await _builtins(node, web))) as registry,
+    ):
         usage = Usage(node)
-        stack.push_async_callback(usage.flush)
         yield {tool_pb2.DESCRIPTOR.services_by_name["ToolService"]: ToolServicer(node, registry, usage)}
+        await usage.flush()

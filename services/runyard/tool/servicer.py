@@ -38,18 +38,20 @@ class ToolServicer:
         self._ledger = Ledger(node)
 
     async def ListTools(self, request: pb.ListToolsRequest, caller: Caller) -> pb.ListToolsResponse:
-        problems = await self._registry.problems(caller.tenant) if request.with_status and not request.names else []
+        problems = await self._registry.problems(caller.tenant, request.names) if request.with_status else {}
         named = [entry for name in request.names for entry in await self._registry.expand(name, caller.tenant)]
-        entries = list(dict.fromkeys(named)) if request.names else self._registry.available(caller.tenant)
-        response = pb.ListToolsResponse(tools=[entry.definition for entry in entries])
+        entries = {
+            entry.tool.name: entry for entry in (named if request.names else self._registry.available(caller.tenant))
+        }
+        response = pb.ListToolsResponse(tools=[entry.definition for entry in entries.values()])
         if request.with_status:
+            statuses = {
+                name: pb.ToolStatus(name=name, origin=entry.origin, healthy=True) for name, entry in entries.items()
+            }
             totals = await self._usage.totals(caller.tenant)
-            for entry in entries:
-                calls, errors = totals.get(entry.tool.name, (0, 0))
-                response.statuses.add(
-                    name=entry.tool.name, origin=entry.origin, healthy=True, calls=calls, errors=errors
-                )
-            response.statuses.extend(problems)
+            for name, status in (statuses | problems).items():
+                status.calls, status.errors = totals.get(name, (0, 0))
+                response.statuses.append(status)
         return response
 
     async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:

@@ -17,7 +17,7 @@ Limit = Annotated[int, Field(ge=1, le=20)]
 
 
 def _passage(hit: Hit) -> str:
-    place = ", ".join(filter(None, [hit.document, hit.page and f"page {hit.page}", hit.heading]))
+    place = ", ".join(filter(None, [hit.document, f"page {hit.page}" if hit.page else "", hit.heading]))
     return f"From {place}:\n{hit.text}"
 
 

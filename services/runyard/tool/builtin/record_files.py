@@ -1,0 +1,69 @@
+"""Reads a table of records from JSON or CSV."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from runyard.kit.text import parse_json
+
+SEPARATORS = ",;\t|"
+
+
+def read_records(path: Path, max_bytes: int) -> list[dict[str, Any]]:
+    """Raises ValueError with the cause."""
+    reader = {".json": _json, ".csv": _table, ".tsv": _table}.get(path.suffix.lower())
+    if reader is None:
+        raise ValueError("the name must end in .json, .csv or .tsv")
+    try:
+        if path.stat().st_size > max_bytes:
+            raise ValueError(f"the file is larger than {max_bytes} bytes (limits.document_bytes)")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise ValueError("the file is not UTF-8; save it as UTF-8")
+    return reader(text)
+
+
+def _json(text: str) -> list[dict[str, Any]]:
+    try:
+        records = parse_json(text)
+    except ValueError as error:
+        raise ValueError(f"the file is not valid JSON: {error}") from None
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise ValueError("the JSON must be a list of objects")
+    return records
+
+
+def _table(text: str) -> list[dict[str, Any]]:
+    """Every value stays text, so that 007 and 1,50 are never misread."""
+    lines = io.StringIO(text).readlines()
+    # Excel may name the separator in a line of its own.
+    if lines and lines[0].lower().startswith("sep="):
+        lines[0] = "\n"
+    first = next((line for line in lines if any(mark in line for mark in SEPARATORS)), "")
+    reader = csv.reader(lines, delimiter=max(SEPARATORS, key=first.count), skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}") from None
+    if not rows:
+        raise ValueError("the file is empty")
+    (header_line, header), *body = rows
+    names = [name for name in header if name]
+    if len(set(names)) < len(names):
+        raise ValueError(f"line {header_line}: the header has the column {max(names, key=names.count)!r} twice")
+    records = []
+    for line, cells in body:
+        record = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if len(record) < len(names) or sum(map(bool, record.values())) < sum(map(bool, cells)):
+            raise ValueError(
+                f"line {line} does not fit the {len(names)} named columns of line {header_line}; the header must "
+                "come first, and values that hold the separator need quotes"
+            )
+        if cells != header:
+            records.append(record)
+    return records

@@ -1,0 +1,150 @@
+"""Any unary gRPC method as a tool."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import json_format
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+from grpc import ChannelConnectivity, StatusCode
+
+from runyard.ext import OutcomeUnknown, Tool, ToolError
+from runyard.kit.node import Node
+from runyard.kit.rpc.transport import LOCAL_OPTIONS, MAX_MESSAGE_BYTES
+from runyard.kit.settings.tool import GrpcTool
+from runyard.tool.calls import Call, ServerFailure
+from runyard.tool.descriptors import Files, find_method, message_schema, reflect
+from runyard.tool.entries import Entry, check_policy, policy_of, revealed
+from runyard.tool.remote import CONNECT_SECONDS, Remote
+from runyard.v1.message_pb2 import EFFECT_WRITE
+
+REFRESH_SECONDS = 60
+CONNECTING = (ChannelConnectivity.IDLE, ChannelConnectivity.CONNECTING)
+# Without a pool of its own, a new channel would share an old one's connection.
+OPTIONS = [*LOCAL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
+# As a 4xx does, these say that nothing was done.
+REFUSALS = {
+    StatusCode.ABORTED,
+    StatusCode.ALREADY_EXISTS,
+    StatusCode.FAILED_PRECONDITION,
+    StatusCode.INVALID_ARGUMENT,
+    StatusCode.NOT_FOUND,
+    StatusCode.OUT_OF_RANGE,
+    StatusCode.PERMISSION_DENIED,
+    StatusCode.UNAUTHENTICATED,
+    StatusCode.UNIMPLEMENTED,
+}
+# RESOURCE_EXHAUSTED is in neither set: a server also says it when it has done the work and cannot send the reply.
+BREAKS = {StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED, StatusCode.UNAVAILABLE}
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+
+
+class GrpcRemote(Remote):
+    origin = "grpc"
+
+    def __init__(self, node: Node, settings: GrpcTool) -> None:
+        super().__init__(node, settings.name, settings.tenants)
+        check_policy(settings)
+        self._settings = settings
+        self._service, self._method = settings.method.lstrip("/").split("/")
+        self._metadata = revealed(settings.headers)
+        self._credentials = None
+        if settings.tls or settings.ca_file:
+            self._credentials = grpc.ssl_channel_credentials(_read(settings.ca_file) if settings.ca_file else None)
+        self._shared = self._new_channel()
+        if settings.descriptor_set:
+            try:
+                self._learn(
+                    {file.name: file for file in FileDescriptorSet.FromString(_read(settings.descriptor_set)).file}
+                )
+            except DecodeError:
+                raise ValueError(f"{settings.descriptor_set} is not a binary descriptor set") from None
+        elif not node.one_off:
+            node.lifecycle.every(REFRESH_SECONDS, self.check)
+
+    def _learn(self, files: Files) -> None:
+        method = find_method(files, self._service, self._method)
+        if strays := self._settings.bind.keys() - method.input_type.fields_by_name.keys():
+            raise ValueError(f"bind names {min(strays)!r}, which is not a field of {method.input_type.full_name}")
+        tool = Tool(
+            name=self.name,
+            description=self._settings.description or f"Calls {method.full_name}.",
+            input_schema=message_schema(method.input_type),
+            run=partial(self._call, method),
+            **policy_of(self._settings),
+        )
+        self.entries = {tool.name: Entry(tool, self.origin)}
+
+    async def refresh(self) -> None:
+        try:
+            async with self._connected(fresh=True) as channel, asyncio.timeout(CONNECT_SECONDS):
+                if not self._settings.descriptor_set:
+                    self._learn(await reflect(channel, self._service, self._metadata))
+        except (grpc.aio.AioRpcError, TimeoutError, DecodeError) as error:
+            cause = error.code().name if isinstance(error, grpc.aio.AioRpcError) else type(error).__name__
+            raise ToolError(f"The server's reflection failed ({cause}); turn it on, or set descriptor_set.") from None
+        except ValueError as error:
+            raise ToolError(str(error)) from None
+
+    async def _call(self, method: MethodDescriptor, arguments: dict[str, Any], call: Call) -> object:
+        pool: Any = method.containing_service.file.pool
+        try:
+            request = json_format.ParseDict(arguments, GetMessageClass(method.input_type)(), descriptor_pool=pool)
+        except json_format.ParseError as error:
+            raise ToolError(f"Bad arguments for {self.name}: {error}") from None
+        metadata = tuple((self._metadata | call.headers()).items())
+        # As over HTTP, a write never risks a connection that the server has just closed.
+        async with self._connected(fresh=call.effect == EFFECT_WRITE) as channel:
+            send: Any = channel.unary_unary(f"/{self._service}/{self._method}")
+            try:
+                reply = await send(request.SerializeToString(), metadata=metadata)
+            except grpc.aio.AioRpcError as failure:
+                code, details = failure.code(), failure.details() or ""
+                if code == StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_MESSAGE_BYTES})" in details:
+                    return f"[The result was left out: it is longer than {MAX_MESSAGE_BYTES} bytes.]"
+                kind = ToolError if code in REFUSALS else OutcomeUnknown if code in BREAKS else ServerFailure
+                raise kind(f"{code.name}: {details}") from None
+        return await asyncio.to_thread(
+            json_format.MessageToDict,
+            GetMessageClass(method.output_type).FromString(reply),
+            always_print_fields_with_no_presence=True,
+            preserving_proto_field_name=True,
+            descriptor_pool=pool,
+        )
+
+    def _new_channel(self) -> grpc.aio.Channel:
+        if self._credentials:
+            return grpc.aio.secure_channel(self._settings.target, self._credentials, OPTIONS)
+        return grpc.aio.insecure_channel(self._settings.target, OPTIONS)
+
+    @asynccontextmanager
+    async def _connected(self, *, fresh: bool) -> AsyncIterator[grpc.aio.Channel]:
+        """Connects first, since a failed call does not say whether it was sent."""
+        if not fresh and self._shared.get_state(try_to_connect=True) == ChannelConnectivity.READY:
+            yield self._shared
+            return
+        async with self._new_channel() as channel:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.connect_seconds(self._settings.timeout_seconds)):
+                    while (state := channel.get_state(try_to_connect=True)) in CONNECTING:
+                        await channel.wait_for_state_change(state)
+            if state != ChannelConnectivity.READY:
+                raise ToolError("Could not connect to the gRPC server.")
+            yield channel
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await self._shared.close()

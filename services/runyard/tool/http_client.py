@@ -1,0 +1,71 @@
+"""The client for HTTP tools and the web."""
+
+import asyncio
+import importlib
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from runyard.ext import OutcomeUnknown, ToolError
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
+
+
+class NotConnected(ToolError):
+    def __init__(self, cause: OSError) -> None:
+        reason = os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause.strerror
+        super().__init__(f"Could not connect: {reason or type(cause).__name__}.")
+
+
+class HttpClient:
+    """It keeps no cookies, follows no redirects and never resends a POST."""
+
+    def __init__(self, *, reuse_connections: bool) -> None:
+        self._reuse = reuse_connections
+        self._session: ClientSession | None = None
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, url: Any, connect_seconds: float, **options: Any
+    ) -> AsyncIterator["ClientResponse"]:
+        """Raises NotConnected if nothing was sent, and OutcomeUnknown if it broke later. Neither quotes the URL."""
+        if self._session is None:
+            await asyncio.to_thread(importlib.import_module, "aiohttp")
+        import aiohttp
+
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=not self._reuse),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"user-agent": "Runyard"},
+        )
+        timeout = aiohttp.ClientTimeout(connect=connect_seconds)
+        try:
+            async with self._session.request(method, url, allow_redirects=False, timeout=timeout, **options) as reply:
+                yield reply
+        except aiohttp.ConnectionTimeoutError as error:
+            raise NotConnected(error) from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotConnected(error.os_error) from None
+        except aiohttp.ClientError as error:
+            raise OutcomeUnknown(f"The connection broke after the request was sent ({type(error).__name__}).") from None
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+async def read_start(reply: "ClientResponse", limit: int) -> bytes:
+    """The body, or if it is longer than the limit, a little more than that. The rest is never read."""
+    body = bytearray()
+    while len(body) <= limit and (chunk := await reply.content.read(limit + 1 - len(body))):
+        body += chunk
+    return bytes(body)
+
+
+def decoded(body: bytes, charset: str | None) -> str:
+    try:
+        return body.decode(charset or "utf-8", "replace")
+    except (LookupError, UnicodeError):
+        return body.decode(errors="replace")

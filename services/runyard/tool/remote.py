@@ -1,0 +1,60 @@
+"""What all tools that live on another server have in common."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from runyard.ext import ToolError
+from runyard.kit.node import Node
+from runyard.tool.entries import Entry
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 10
+# The wait for a server that is already known to be down.
+RECHECK_SECONDS = 5
+
+
+class Remote(ABC):
+    """Its constructor raises ValueError if the settings are at fault, and never touches the network."""
+
+    origin: str
+
+    def __init__(self, node: Node, name: str, tenants: Sequence[str]) -> None:
+        self.node = node
+        # A tool's name, or `NAME.*` for all the tools under it.
+        self.name = name
+        self.tenants = tenants
+        self.entries: dict[str, Entry] = {}
+        # Tools that the server offers but that cannot be used, and why.
+        self.refused: dict[str, str] = {}
+        # What the last check found wrong.
+        self.problem = ""
+        self._checking: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    async def refresh(self) -> None:
+        """Reaches the server and learns its tools, in bounded time. Raises ToolError with what is wrong."""
+
+    def connect_seconds(self, timeout_seconds: float | None) -> float:
+        """Well within a call's own time, since only until it connects is it certain that nothing was sent."""
+        return min(CONNECT_SECONDS, (timeout_seconds or self.node.settings.limits.tool_seconds) / 2)
+
+    async def check(self) -> None:
+        if self._checking is None or self._checking.done():
+            self._checking = self.node.lifecycle.spawn(self._check())
+        await asyncio.wait([self._checking], timeout=RECHECK_SECONDS if self.problem else None)
+
+    async def _check(self) -> None:
+        try:
+            await self.refresh()
+            self.problem = ""
+        except ToolError as error:
+            if str(error) != self.problem:
+                log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": str(error)})
+            self.problem = str(error)
+
+    async def aclose(self) -> None:
+        if self._checking:
+            self._checking.cancel()

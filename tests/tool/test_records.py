@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from runyard.kit.errors import StartupError
+from runyard.tool.builtin.record_files import read_records
+from tests.tool.calling import definitions, error, result
+
+ORDERS = [{"id": "007", "customer": "ann", "item": "Tea, green"}, {"id": "8", "customer": "bob", "item": "Café"}]
+CSV = 'id,customer,item\n007,ann,"Tea, green"\n8,bob,Café\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", CSV),
+        ("A.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
+        ("a.csv", "sep=;\nid;customer;item\n007;ann;Tea, green\n;;\n\n8;bob;Café"),
+        ("a.csv", '\nid, customer, item,\n007, ann, "Tea, green",\n8, bob, Café ,\n'),
+        ("a.tsv", "id\tcustomer\titem\n007\tann\tTea, green\n8\tbob\tCafé\n"),
+        ("a.json", "\ufeff" + json.dumps(ORDERS)),
+    ],
+)
+def test_spellings_of_one_table(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_records(tmp_path / name, 1000) == ORDERS
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("a.csv", CSV.encode("cp1252"), "UTF-8"),
+        ("a.csv", CSV.encode("utf-16"), "UTF-8"),
+        ("a.csv", b"Orders\nid;item\n1;tea\n", "line 2 does not fit"),
+        ("a.csv", b"Orders,,\n" + CSV.encode(), "line 2 does not fit"),
+        ("a.csv", b"id,item\n1,Tea, green\n", "line 2 does not fit"),
+        ("a.csv", b'id,item\n1,"Tea\n2,Cake\n', "line 3"),
+        ("a.csv", b"id,id\n1,2\n", "'id' twice"),
+        ("a.csv", b"", "empty"),
+        ("a.csv", b"x" * 1001, "limits.document_bytes"),
+        ("a.json", b"[1]", "list of objects"),
+        ("a.json", b'[{"a": 1},]', "line 1"),
+        ("a.xlsx", b"", ".csv"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_refusals(tmp_path, name, data, words):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=words):
+        read_records(tmp_path / name, 1000)
+
+
+async def test_lookup(start_mesh, tmp_path):
+    (tmp_path / "orders.csv").write_text(CSV)
+    (tmp_path / "stock.json").write_text('[{"sku": 1, "item": "Tea"}, {"sku": 2, "item": "Green tea"}]')
+    orders = {"name": "orders", "file": tmp_path / "orders.csv", "user_field": "customer"}
+    stock = {"name": "stock", "file": tmp_path / "stock.json", "tenants": ["default", "acme"]}
+    for fault, words in [({"user_field": "custmer"}, "did you mean 'customer'"), ({"file": "absent.csv"}, "No such")]:
+        with pytest.raises(StartupError, match=words):
+            await start_mesh("tool", tools={"records": [orders | fault]})
+    mesh = await start_mesh("tool", tools={"records": [orders, stock]})
+
+    async def look(peer, **arguments):
+        return json.loads(await result(peer, "record_lookup", arguments))
+
+    ann, acme = mesh.peer("ann"), mesh.peer("ann", tenant="acme")
+    assert await look(ann, table="orders") == [{"table": "orders", "matches": 1, "records": ORDERS[:1]}]
+    assert await look(ann, where={"id": 8}) == [{"table": "orders", "matches": 0, "records": []}]
+    for where in ({"sku": "2"}, {"sku": 2.0}, {"item": "GREEN\xa0tea "}):
+        assert (await look(ann, where=where))[0]["records"] == [{"sku": 2, "item": "Green tea"}]
+    assert [(each["matches"], len(each["records"])) for each in await look(ann, query="TEA", limit=1)] == [
+        (1, 1),
+        (2, 1),
+    ]
+    assert await look(acme) == [{"table": "stock", "about": "", "fields": ["sku", "item"]}]
+    assert "customer" not in await error(acme, "record_lookup", {"table": "orders"})
+    assert (await definitions(ann))["record_lookup"].builtin
+    assert "record_lookup" not in await definitions(mesh.peer(tenant="other"))
