@@ -60,6 +60,7 @@ class RunSpec(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    RECORDING_FIELD_NUMBER: _builtins.int
     root: _builtins.str
     """The root agent's reference in `agents`."""
     role: _access_pb2.Role.ValueType
@@ -76,6 +77,10 @@ class RunSpec(_message.Message):
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.ToolDefinition]: ...
     @_builtins.property
     def limits(self) -> _agent_pb2.Limits: ...
+    @_builtins.property
+    def recording(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogEntry]:
+        """For a replay: the first run's history, tool results and answers."""
+
     def __init__(
         self,
         *,
@@ -87,10 +92,11 @@ class RunSpec(_message.Message):
         role: _access_pb2.Role.ValueType = ...,
         actor: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        recording: _abc.Iterable[Global___LogEntry] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -103,16 +109,20 @@ class LogBatch(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTRIES_FIELD_NUMBER: _builtins.int
+    AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
+    after_sequence: _builtins.int
+    """On the bus: the last stored sequence before these entries."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogEntry]: ...
     def __init__(
         self,
         *,
         entries: _abc.Iterable[Global___LogEntry] | None = ...,
+        after_sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "entries", b"entries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -125,13 +135,24 @@ class LogEntry(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     SCOPE_FIELD_NUMBER: _builtins.int
+    ASKED_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    FINAL_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The key prefix of the agent that took the step. Empty for the root."""
+    asked: _builtins.str
+    """What the strategy asked of this step, such as "model" or "tool refund"."""
+    final: _builtins.bool
+    """With a failed model attempt: no other attempt follows."""
     @_builtins.property
     def event(self) -> _run_pb2.RunEvent: ...
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]:
         """What a resumed step needs and a watcher does not: assembled context, or a reply with its thinking."""
+
+    @_builtins.property
+    def call(self) -> _message_pb2.ToolCall:
+        """In a tool step: the call as the model made it."""
 
     def __init__(
         self,
@@ -139,10 +160,13 @@ class LogEntry(_message.Message):
         event: _run_pb2.RunEvent | None = ...,
         messages: _abc.Iterable[_message_pb2.Message] | None = ...,
         scope: _builtins.str = ...,
+        asked: _builtins.str = ...,
+        call: _message_pb2.ToolCall | None = ...,
+        final: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "messages", b"messages", "scope", b"scope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "event", b"event", "final", b"final", "messages", b"messages", "scope", b"scope"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -338,7 +338,7 @@ class RunEvent(_message.Message):
     APPROVAL_DECIDED_FIELD_NUMBER: _builtins.int
     RUN_FINISHED_FIELD_NUMBER: _builtins.int
     CONTEXT_ASSEMBLED_FIELD_NUMBER: _builtins.int
-    MODEL_RESERVED_FIELD_NUMBER: _builtins.int
+    RUN_ENDING_FIELD_NUMBER: _builtins.int
     MODEL_FAILED_FIELD_NUMBER: _builtins.int
     MEMBER_STARTED_FIELD_NUMBER: _builtins.int
     MEMBER_FINISHED_FIELD_NUMBER: _builtins.int
@@ -378,9 +378,7 @@ class RunEvent(_message.Message):
     @_builtins.property
     def context_assembled(self) -> Global___ContextAssembled: ...
     @_builtins.property
-    def model_reserved(self) -> _router_pb2.AttemptStarted:
-        """Under a token or cost limit: what the attempt is charged if its end is never seen."""
-
+    def run_ending(self) -> Global___RunEnding: ...
     @_builtins.property
     def model_failed(self) -> _router_pb2.AttemptFailed: ...
     @_builtins.property
@@ -416,7 +414,7 @@ class RunEvent(_message.Message):
         approval_decided: Global___ApprovalDecided | None = ...,
         run_finished: Global___RunFinished | None = ...,
         context_assembled: Global___ContextAssembled | None = ...,
-        model_reserved: _router_pb2.AttemptStarted | None = ...,
+        run_ending: Global___RunEnding | None = ...,
         model_failed: _router_pb2.AttemptFailed | None = ...,
         member_started: Global___MemberStarted | None = ...,
         member_finished: Global___MemberFinished | None = ...,
@@ -426,11 +424,11 @@ class RunEvent(_message.Message):
         run_waiting: Global___RunWaiting | None = ...,
         run_resumed: Global___RunResumed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_reserved", b"model_reserved", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_reserved", b"model_reserved", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "sequence", b"sequence", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "sequence", b"sequence", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "model_reserved", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -531,7 +529,9 @@ class ModelStarted(_message.Message):
     aside: _builtins.bool
     """The step works toward the answer and is not part of it, so its text is not streamed."""
     @_builtins.property
-    def allowance(self) -> _router_pb2.Allowance: ...
+    def allowance(self) -> _router_pb2.Allowance:
+        """Reserved under a token or cost limit, and charged in full if the call's end is never seen."""
+
     def __init__(
         self,
         *,
@@ -698,6 +698,31 @@ class ApprovalDecided(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApprovalDecided: _TypeAlias = ApprovalDecided  # noqa: Y015
+
+@_typing.final
+class RunEnding(_message.Message):
+    """The run is failing or being cancelled. It finishes once its writes in flight have ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    state: Global___RunState.ValueType
+    @_builtins.property
+    def error(self) -> _message_pb2.Error: ...
+    def __init__(
+        self,
+        *,
+        state: Global___RunState.ValueType = ...,
+        error: _message_pb2.Error | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunEnding: _TypeAlias = RunEnding  # noqa: Y015
 
 @_typing.final
 class RunFinished(_message.Message):
@@ -918,16 +943,20 @@ class RunResumed(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TAKEOVER_FIELD_NUMBER: _builtins.int
+    HANDED_OVER_FIELD_NUMBER: _builtins.int
     takeover: _builtins.bool
     """Its last owner died, froze or shut down."""
+    handed_over: _builtins.bool
+    """Its last owner shut down in good order."""
     def __init__(
         self,
         *,
         takeover: _builtins.bool = ...,
+        handed_over: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["takeover", b"takeover"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["handed_over", b"handed_over", "takeover", b"takeover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

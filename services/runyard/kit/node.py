@@ -45,6 +45,13 @@ class Lifecycle:
         task.add_done_callback(self._finished)
         return task
 
+    async def shielded(self, work: Coroutine[Any, Any, T]) -> T:
+        """Awaits work that goes on to its end even if this caller is cancelled."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return await asyncio.shield(task)
+
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
@@ -53,15 +60,17 @@ class Lifecycle:
     def every(self, seconds: float, job: Callable[[], Awaitable[object]]) -> None:
         """Runs a job once ready, and again after each pause. A failure is logged, and the next turn comes."""
 
+        name = getattr(job, "func", job).__qualname__
+
         async def repeat() -> None:
             await self.ready.wait()
             while True:
                 try:
                     await job()
                 except Outage as error:
-                    log.warning("%s is delayed: %s", job.__qualname__, error.message)
+                    log.warning("%s is delayed: %s", name, error.message)
                 except Exception:
-                    log.exception("%s failed", job.__qualname__)
+                    log.exception("%s failed", name)
                 await asyncio.sleep(seconds)
 
         self.spawn(repeat())

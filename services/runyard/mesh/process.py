@@ -40,6 +40,8 @@ CHECK_SECONDS = 2
 @dataclass
 class Process:
     grpc_address: str = ""
+    # A private loopback port with no TLS, for commands on this machine.
+    local_address: str = ""
     # Empty for a one-off mesh.
     http_address: str = ""
     # Empty where only the gateway runs, which holds no secret.
@@ -139,6 +141,7 @@ async def run_process(
             process.http_address = f"{settings.http.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
             # Services in one process call each other on a loopback port of their own, with no need of TLS.
             local = _listen(server, "127.0.0.1:0", None)
+        process.local_address = local
         telemetry = Telemetry()
         stack.push_async_callback(asyncio.to_thread, telemetry.close)
         channels = Channels(settings, frozenset(grpc_services), local)
@@ -151,7 +154,7 @@ async def run_process(
             stack.push_async_callback(bus.close)
         stack.push_async_callback(lifecycle.close)
         if grpc_services:
-            handlers = Handlers(Authenticator(database, process.root_key, tokens))
+            handlers = Handlers(Authenticator(database, process.root_key, tokens, settings.auth.jwt))
             lifecycle.every(CHECK_SECONDS, handlers.streams.recheck)
             peers, instance = Peers(channels, tokens), new_id("node")
             try:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-Listener = Callable[[bytes], None]
+Listener = Callable[[bytes], object]
 
 
 class Bus(ABC):

@@ -1,0 +1,117 @@
+"""Who owns a run. Ownership is a lease with an epoch in the run's row, on the database's clock."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, Update, bindparam, case, exists, or_, select, update
+
+from runyard.kit.node import Node
+from runyard.kit.sql import Record, now
+from runyard.orchestrator.tables import runs
+from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
+
+EARLIER = runs.alias("earlier")
+UNFINISHED_BEFORE = select(EARLIER.c.id).where(
+    EARLIER.c.tenant == runs.c.tenant,
+    EARLIER.c.user_id == runs.c.user_id,
+    EARLIER.c.conversation_id == runs.c.conversation_id,
+    EARLIER.c.turn < runs.c.turn,
+    EARLIER.c.ended_at.is_(None),
+)
+# A cancelled run need not wait for its turn in the conversation.
+CLAIMABLE = (runs.c.due_at <= now()) & or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
+LEASE_END = now() + bindparam("lease", type_=Double())
+_THIS_RUN = runs.c.id == bindparam("run")
+
+
+def _claim(which: ColumnElement[bool]) -> Update:
+    chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
+    # Materialised, or PostgreSQL may run the subquery again and pass the limit.
+    locked = chosen.with_for_update(skip_locked=True, key_share=True).cte("locked").prefix_with("MATERIALIZED")
+    return (
+        update(runs)
+        .where(runs.c.id.in_(select(locked.c.id)))
+        .values(
+            owner=bindparam("me"),
+            epoch=runs.c.epoch + 1,
+            due_at=LEASE_END,
+            orphaned=runs.c.state == RUN_STATE_RUNNING,
+            state=RUN_STATE_RUNNING,
+        )
+        .returning(runs)
+    )
+
+
+_CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(runs.c.tenant == bindparam("of_tenant"))
+_TENANTS_WITH_WORK = select(runs.c.tenant).where(runs.c.due_at <= now()).distinct()
+_RENEW = (
+    update(runs)
+    .where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
+    .values(due_at=LEASE_END)
+    .returning(runs.c.id, runs.c.signals)
+)
+_RELEASE = update(runs).where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"))
+_UNSIGNALLED = runs.c.signals == bindparam("seen")
+_PARK = _RELEASE.values(
+    owner=None,
+    state=case((_UNSIGNALLED, RUN_STATE_WAITING), else_=RUN_STATE_QUEUED),
+    due_at=case((_UNSIGNALLED, bindparam("expiry", type_=Double())), else_=now()),
+).returning(runs.c.state)
+_HAND_OVER = _RELEASE.where(runs.c.state == RUN_STATE_RUNNING).values(
+    owner=None, state=RUN_STATE_QUEUED, due_at=now(), epoch=runs.c.epoch + 1
+)
+_PARKED = runs.c.state == RUN_STATE_WAITING
+_SIGNAL = (
+    update(runs)
+    .where(_THIS_RUN, runs.c.ended_at.is_(None))
+    .values(
+        signals=runs.c.signals + 1,
+        state=case((_PARKED, RUN_STATE_QUEUED), else_=runs.c.state),
+        due_at=case((_PARKED, now()), else_=runs.c.due_at),
+    )
+    .returning(runs.c.id)
+)
+
+
+class Leases:
+    def __init__(self, node: Node) -> None:
+        self._database = node.database
+        self.terms = {"me": node.instance, "lease": node.settings.lease_seconds}
+
+    async def claim(self, run_id: str) -> Sequence[Record]:
+        return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
+
+    async def claim_for(self, tenant: str, most: int) -> Sequence[Record]:
+        return await self._database.execute(_CLAIM_FOR_TENANT, {**self.terms, "of_tenant": tenant, "most": most})
+
+    async def tenants_with_work(self) -> list[str]:
+        return [row.tenant for row in await self._database.fetch(_TENANTS_WITH_WORK)]
+
+    async def renew(self, run_ids: Collection[str]) -> dict[str, int]:
+        """Gives the signal count of each run that is still ours."""
+        rows = await self._database.execute(_RENEW, {**self.terms, "held": list(run_ids)})
+        return {row.id: row.signals for row in rows}
+
+    async def hand_over(self, run: Record) -> None:
+        await self._database.execute(_HAND_OVER, {"run": run.id, "held_epoch": run.epoch})
+
+    async def expire_all(self) -> None:
+        """For a lone process as it starts: no owner can be alive."""
+        await self._database.execute(
+            update(runs).where(runs.c.due_at > now(), runs.c.state == RUN_STATE_RUNNING).values(due_at=now())
+        )
+
+
+def park(connection: Connection, run: Record, signals_seen: int, expiry: float | None, **columns: Any) -> bool:
+    """Gives up the lease. If a signal came that the owner has not seen, the run is ready again, and this is true."""
+    parameters = {"run": run.id, "held_epoch": run.epoch, "seen": signals_seen, "expiry": expiry, **columns}
+    return bool(connection.scalar(_PARK, parameters) == RUN_STATE_QUEUED)
+
+
+def retire(connection: Connection, run: Record, **columns: Any) -> None:
+    connection.execute(_RELEASE, {"run": run.id, "held_epoch": run.epoch, "owner": None, "due_at": None, **columns})
+
+
+def signal(connection: Connection, run_id: str, **columns: Any) -> bool:
+    """Tells a run that it has a decision or a cancellation to read, and locks it. False if it has finished."""
+    return connection.scalar(_SIGNAL, {"run": run_id, **columns}) is not None

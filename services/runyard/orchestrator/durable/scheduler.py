@@ -1,0 +1,177 @@
+"""Decides which runs this replica works on, keeps their leases, and hands them over when it stops."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from runyard.kit.errors import Outage
+from runyard.kit.node import Node
+from runyard.kit.sql import Record
+from runyard.orchestrator.durable.leases import Leases
+from runyard.v1.log_pb2 import RunSpec
+
+SIGNALS_TOPIC = "signals"
+# With a backlog, a sweep waits this long for more room to come free.
+BACKLOG_PAUSE_SECONDS = 0.05
+HAND_OVER_SECONDS = 3
+
+
+class Work(Protocol):
+    """One claim on one run."""
+
+    run: Record
+    task: asyncio.Task[str | None]
+    """Gives the id of a run that its end made ready."""
+
+    def notify(self, signals: int | None = None) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, node: Node, begin: Callable[[Record, RunSpec | None], Work]) -> None:
+        self._node = node
+        self._begin = begin
+        self._limits = node.settings.limits
+        self.leases = Leases(node)
+        self.held: dict[str, Work] = {}
+        self._load: Counter[str] = Counter()
+        self._asked_about: set[str] = set()
+        self._backlog = False
+        self._sweep_now = asyncio.Event()
+        node.lifecycle.on_ready.append(self._start)
+
+    async def _start(self) -> None:
+        node = self._node
+        if node.alone:
+            await self.leases.expire_all()
+        await node.bus.listen(SIGNALS_TOPIC, lambda run_id: self._notify(run_id.decode()))
+        node.lifecycle.every(node.settings.lease_seconds / 4, self._renew)
+        self._sweep_now.set()
+        node.lifecycle.every(BACKLOG_PAUSE_SECONDS, self._sweep)
+        if not node.one_off:
+            node.lifecycle.every(0, self._take_from_queue)
+
+    def _room(self, tenant: str | None = None) -> int:
+        if self._node.lifecycle.draining.is_set():
+            return 0
+        room = self._limits.active_runs - self._load.total()
+        return room if tenant is None else min(room, self._limits.active_runs_per_tenant - self._load[tenant])
+
+    @contextmanager
+    def reserve(self, tenant: str, most: int = 1) -> Iterator[int]:
+        """Holds room while a claim is on its way, and gives how much."""
+        reserved = max(0, min(most, self._room(tenant)))
+        self._load[tenant] += reserved
+        try:
+            yield reserved
+        finally:
+            self._load -= Counter({tenant: reserved})
+
+    def work_on(self, run: Record, spec: RunSpec | None = None) -> None:
+        if self._node.lifecycle.draining.is_set():
+            self._node.lifecycle.spawn(self._release(run))
+            return
+        if stale := self.held.get(run.id):
+            stale.task.cancel()
+        work = self.held[run.id] = self._begin(run, spec)
+        self._load[run.tenant] += 1
+        work.task.add_done_callback(lambda _: self._done(work))
+
+    def _done(self, work: Work) -> None:
+        self._load -= Counter({work.run.tenant: 1})
+        if self.held.get(work.run.id) is work:
+            del self.held[work.run.id]
+        if self._backlog:
+            self._sweep_now.set()
+        if not work.task.cancelled() and not work.task.exception() and (ready := work.task.result()):
+            self._node.lifecycle.spawn(self.offer(ready, work.run.tenant))
+
+    def adopt(self, run_id: str) -> None:
+        """A one-off mesh works only on the runs that it is asked about."""
+        if self._node.one_off:
+            self._asked_about.add(run_id)
+            self._sweep_now.set()
+
+    async def offer(self, run_id: str, tenant: str) -> None:
+        """Finds an owner for a run that may be ready: this replica if it has room, else any."""
+        if self._node.one_off and run_id not in self._asked_about:
+            return
+        with self.reserve(tenant) as room:
+            if room:
+                await self._claim(run_id)
+                return
+        self._backlog = True
+        await self._node.bus.enqueue(run_id)
+
+    async def _claim(self, run_id: str) -> None:
+        with suppress(Outage):  # The sweep will find it.
+            for run in await self.leases.claim(run_id):
+                self.work_on(run)
+
+    async def wake(self, run_id: str, tenant: str, *, cancelled: bool = False) -> None:
+        """Passes on a signal that is already in the run's row."""
+        self.adopt(run_id)
+        if not self._notify(run_id):
+            self._node.bus.publish(SIGNALS_TOPIC, run_id.encode())
+        # Ending a run needs no room.
+        await (self._claim(run_id) if cancelled else self.offer(run_id, tenant))
+
+    def _notify(self, run_id: str) -> bool:
+        if work := self.held.get(run_id):
+            work.notify()
+        return work is not None
+
+    async def _renew(self) -> None:
+        if held := dict(self.held):
+            signals = await self.leases.renew(held)
+            for run_id, work in held.items():
+                # A run that is no longer ours reads its row, and finds that out.
+                work.notify(signals.get(run_id))
+
+    async def _take_from_queue(self) -> None:
+        """An entry says only that there is work. The sweep picks the run, so tenants' caps and fairness hold."""
+        await self._node.bus.dequeue()
+        self._sweep_now.set()
+
+    async def _sweep(self) -> None:
+        """Claims what is due: ready runs, ended leases and expired approvals."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._sweep_now.wait(), self._node.settings.lease_seconds / 6)
+        self._sweep_now.clear()
+        for run_id in self._asked_about - self.held.keys():
+            await self._claim(run_id)
+        if not self._node.one_off:
+            self._backlog = self._room() <= 0 or await self._claim_fairly()
+
+    async def _claim_fairly(self) -> bool:
+        """Shares the room out, least served tenant first. True if ready runs may be left over."""
+        tenants = sorted(await self.leases.tenants_with_work(), key=self._load.__getitem__)
+        left_over = False
+        for position, tenant in enumerate(tenants):
+            with self.reserve(tenant, -(-self._room() // (len(tenants) - position))) as most:
+                claimed = await self.leases.claim_for(tenant, most) if most else ()
+            for run in claimed:
+                self.work_on(run)
+            left_over |= len(claimed) == most
+            if claimed and len(claimed) == most:
+                self._sweep_now.set()
+        return left_over
+
+    async def hand_over(self) -> None:
+        """Lets model calls in flight end if they do so soon, then frees every run for another replica."""
+        grace = min(HAND_OVER_SECONDS, self._node.settings.drain_seconds)
+
+        async def give_up(work: Work) -> None:
+            work.notify()
+            await asyncio.wait([work.task], timeout=grace)
+            work.task.cancel()
+            await asyncio.wait([work.task])
+            await self._release(work.run)
+
+        await asyncio.gather(*map(give_up, list(self.held.values())))
+
+    async def _release(self, run: Record) -> None:
+        with suppress(Outage, TimeoutError):  # Then the lease ends by itself.
+            await asyncio.wait_for(self.leases.hand_over(run), self._node.settings.lease_seconds)
+            await self._node.bus.enqueue(run.id)

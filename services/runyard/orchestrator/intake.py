@@ -1,0 +1,153 @@
+"""Accepts runs."""
+
+import hashlib
+import time
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from runyard.kit.errors import AlreadyExists, FailedPrecondition, ResourceExhausted, RunyardError
+from runyard.kit.identity import Caller
+from runyard.kit.ids import derived_id, new_id
+from runyard.kit.messages import timestamp
+from runyard.kit.node import Node
+from runyard.kit.sql import Record, upsert
+from runyard.kit.text import column_text
+from runyard.orchestrator.durable.leases import LEASE_END
+from runyard.orchestrator.durable.log import read_log, read_spec
+from runyard.orchestrator.durable.scheduler import Scheduler
+from runyard.orchestrator.pinning import Pinner
+from runyard.orchestrator.queries import RunQueries
+from runyard.orchestrator.steps.replay import recording_of
+from runyard.orchestrator.summary import BRIEF_LENGTH, brief_columns
+from runyard.orchestrator.tables import run_log, runs
+from runyard.v1.log_pb2 import RunSpec
+from runyard.v1.orchestrator_pb2 import ReplayRunRequest
+from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, CreateRunRequest, Run
+
+_INSERT = upsert(runs).values(due_at=LEASE_END, orphaned=False, signals=0).on_conflict_do_nothing().returning(runs)
+_INSERT_SPEC = run_log.insert()
+_BY_REQUEST = select(runs).where(runs.c.request_key == bindparam("request_key"))
+_IN_CONVERSATION = [column == bindparam(column.name) for column in runs.c["tenant", "user_id", "conversation_id"]]
+# One statement, so that both come from the same snapshot.
+_PLACE_IN_LINE = select(
+    select(func.max(runs.c.turn)).where(*_IN_CONVERSATION).scalar_subquery(),
+    select(runs.c.id)
+    .where(*_IN_CONVERSATION, runs.c.ended_at.is_(None))
+    .order_by(runs.c.turn.desc())
+    .limit(1)
+    .scalar_subquery(),
+)
+
+
+class Intake:
+    def __init__(self, node: Node, pinner: Pinner, scheduler: Scheduler, queries: RunQueries) -> None:
+        self._node, self._pinner, self._scheduler, self._queries = node, pinner, scheduler, queries
+
+    async def accept(
+        self, caller: Caller, request: CreateRunRequest, replayed: RunSpec | None = None, of: str = ""
+    ) -> Run:
+        """Once this returns, the run will finish. The same request id gives the same run."""
+        keys: dict[str, str | None] = {"request_key": None, "request_hash": None}
+        if request.request_id:
+            digest = hashlib.sha256(of.encode() + request.SerializeToString(deterministic=True)).hexdigest()
+            keys = {
+                "request_key": derived_id("req", caller.tenant, caller.user, request.request_id),
+                "request_hash": digest,
+            }
+        try:
+            await self._check_rate(caller)
+            spec = await self._pinner.pin(caller, request)
+        except RunyardError:
+            # What was accepted once stays accepted, whatever has changed since.
+            if request.request_id and (row := await self._node.database.fetch_one(_BY_REQUEST, keys)):
+                return await self._repeat(row, keys)
+            raise
+        if replayed:
+            spec.recording.extend(replayed.recording)
+        agent = spec.agents[spec.root]
+        run = Run(
+            id=new_id("run"),
+            conversation_id=request.conversation_id or new_id("conv"),
+            trace_id=spec.traceparent[3:35],
+            agent=agent.name,
+            agent_version=agent.version,
+            user=caller.user,
+            input=request.input,
+            create_time=timestamp(time.time()),
+            replay_of=of,
+        )
+        # The caller may leave at any moment, but a run that is stored as ours must be started.
+        return await self._node.lifecycle.shielded(self._store(caller, run, spec, keys))
+
+    async def _check_rate(self, caller: Caller) -> None:
+        limit = self._node.settings.limits.runs_per_second_per_user
+        if wait := await self._node.bus.take(derived_id("runs", caller.tenant, caller.user), limit, 1):
+            message = f"more than {limit} new runs a second (limits.runs_per_second_per_user); retry in {wait:.3f} s"
+            raise ResourceExhausted("RATE_LIMITED", message, retry_after=max(wait, 0.001))
+
+    async def _store(self, caller: Caller, run: Run, spec: RunSpec, keys: dict[str, str | None]) -> Run:
+        scheduler, data = self._scheduler, spec.SerializeToString()
+        values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
+        values |= {"conversation_id": run.conversation_id, "preview": column_text(run.input[:BRIEF_LENGTH]).lower()}
+        values |= keys | brief_columns(run)
+        queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "lease": 0}
+        claimed = {
+            "state": RUN_STATE_RUNNING,
+            "owner": self._node.instance,
+            "epoch": 1,
+            "lease": self._node.settings.lease_seconds,
+        }
+
+        def insert(connection: Connection) -> tuple[Record, str | None]:
+            while True:
+                last_turn, behind = (
+                    connection.execute(_PLACE_IN_LINE, values).one() if spec.request.conversation_id else (0, None)
+                )
+                place = (claimed if room and not behind else queued) | {"turn": (last_turn or 0) + 1}
+                if row := connection.execute(_INSERT, values | place).first():
+                    if behind and self._node.one_off:
+                        message = f"run {behind} in this conversation is unfinished; watch, decide or cancel it first"
+                        raise FailedPrecondition("CONVERSATION_BUSY", message)
+                    connection.execute(_INSERT_SPEC, {"run_id": run.id, "sequence": 0, "data": data})
+                    return row, behind
+                # Either the request id is taken, or another run has just taken this turn.
+                if row := connection.execute(_BY_REQUEST, keys).first():
+                    return row, None
+
+        with scheduler.reserve(caller.tenant) as room:
+            row, behind = await self._node.database.transact(insert)
+        if row.id != run.id:
+            return await self._repeat(row, keys)
+        scheduler.adopt(run.id)
+        if row.state == RUN_STATE_RUNNING:
+            scheduler.work_on(row, spec)
+        elif not behind:
+            await scheduler.offer(run.id, caller.tenant)
+        run.state, run.waiting_behind = row.state, behind or ""
+        return run
+
+    async def _repeat(self, row: Record, keys: dict[str, str | None]) -> Run:
+        if row.request_hash != keys["request_hash"]:
+            raise AlreadyExists(
+                "REQUEST_ID_REUSED", f"this request_id already started {row.id}, with a different request"
+            )
+        self._scheduler.adopt(row.id)
+        return await self._queries.whole(row)
+
+    async def replay(self, caller: Caller, request: ReplayRunRequest) -> Run:
+        database, row = self._node.database, await self._queries.find(caller, request.id)
+        first = await read_spec(database, row.id)
+        again, agent = first.request, first.agents[first.root]
+        again.agent = request.agent or (f"{agent.name}@{agent.version}" if agent.version else again.agent)
+        again.conversation_id, again.request_id = "", request.request_id
+        again.options.hold_writes = not request.live_tools
+        entries = [entry async for entry in read_log(database, row.id)]
+        recording = RunSpec(recording=recording_of(entries, with_tools=not request.live_tools))
+        # It belongs to the first run's owner, whose history, documents and memories it reads.
+        return await self.accept(replace(caller, user=row.user_id), again, recording, row.id)
+
+    async def is_unfinished(self, run_id: str) -> bool:
+        unfinished = select(runs.c.id).where(runs.c.id == run_id, runs.c.ended_at.is_(None))
+        return await self._node.database.fetch_one(unfinished) is not None

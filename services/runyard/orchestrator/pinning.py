@@ -1,0 +1,162 @@
+"""Checks a request, and pins the agents, tools and limits that its run will use."""
+
+from collections.abc import Sequence
+
+from google.protobuf.duration_pb2 import Duration
+
+from runyard.kit.errors import InvalidArgument, PermissionDenied
+from runyard.kit.identity import Caller
+from runyard.kit.schemas import describe, schema_problems
+from runyard.kit.settings import core
+from runyard.kit.telemetry import traceparent
+from runyard.kit.text import parse_json
+from runyard.orchestrator.agents import Catalog
+from runyard.orchestrator.directory import Directory
+from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_SERVICE
+from runyard.v1.agent_pb2 import Agent, Limits
+from runyard.v1.log_pb2 import RunSpec
+from runyard.v1.message_pb2 import ToolDefinition
+from runyard.v1.run_pb2 import CreateRunRequest, RunOptions
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+MAX_TIMEOUT_SECONDS = 365 * 86400
+
+
+def _invalid(reason: str, field: str, message: str) -> InvalidArgument:
+    return InvalidArgument(reason, message, fields={field: message})
+
+
+def _not_allowed(field: str, message: str) -> PermissionDenied:
+    return PermissionDenied("OPTION_NOT_ALLOWED", message, fields={field: message})
+
+
+def check_input(agent: Agent, text: str, limits: core.Limits) -> None:
+    if not agent.input_schema_json:
+        return
+    try:
+        problems = schema_problems(agent.input_schema_json, parse_json(text, limits.json_depth))
+    except ValueError as error:
+        problems = {"$": f"not JSON: {error}"}
+    # A schema for a string describes plain text.
+    if problems and parse_json(agent.input_schema_json).get("type") == "string":
+        problems = schema_problems(agent.input_schema_json, text)
+    if problems:
+        fields = {f"input{path[1:]}": problem for path, problem in problems.items()}
+        raise InvalidArgument(
+            "BAD_INPUT", f"the input fails {agent.name}'s input_schema: {describe(problems)}", fields=fields
+        )
+
+
+def _check_request(request: CreateRunRequest, caller: Caller, limits: core.Limits) -> None:
+    for field, text in (("input", request.input), ("options.context.query", request.options.context.query)):
+        if len(text.encode()) > limits.input_bytes:
+            raise _invalid("INPUT_TOO_LARGE", field, f"{field} is over {limits.input_bytes} bytes (limits.input_bytes)")
+    if not request.input.strip() and not request.attachments:
+        raise _invalid("BAD_INPUT", "input", "input is empty")
+    if sum(len(attachment.data) for attachment in request.attachments) > limits.attachment_bytes:
+        message = f"attachments are over {limits.attachment_bytes} bytes in all (limits.attachment_bytes)"
+        raise _invalid("INPUT_TOO_LARGE", "attachments", message)
+    for index, attachment in enumerate(request.attachments):
+        if attachment.media_type not in MEDIA_TYPES or not attachment.data:
+            message = f"attachment {attachment.name!r} must have data, and be one of {', '.join(MEDIA_TYPES)}"
+            raise _invalid("BAD_ATTACHMENT", f"attachments[{index}]", message)
+    if request.vars and caller.role not in (ROLE_SERVICE, ROLE_ADMIN):
+        raise _not_allowed("vars", "only a service or admin key may set vars")
+    if any(name.startswith("@") for name in request.options.context.collections):
+        raise _invalid("BAD_REQUEST", "options.context.collections", "names that start with @ are reserved")
+
+
+def _seconds(duration: Duration) -> float:
+    return duration.seconds + duration.nanos / 1e9
+
+
+def _limits(agent: Agent, asked: Limits, caller: Caller, defaults: core.Limits) -> Limits:
+    limits = Limits(max_steps=defaults.max_steps, max_tool_calls=defaults.max_tool_calls)
+    limits.timeout.FromMicroseconds(round(defaults.run_seconds * 1e6))
+    for source in (agent.limits, asked):
+        for field, value in source.ListFields():
+            size = _seconds if field.name == "timeout" else float
+            if field.name == "timeout" and not 0 < size(value) <= MAX_TIMEOUT_SECONDS:
+                raise _invalid("BAD_REQUEST", "options.limits.timeout", "timeout must be above 0 and at most a year")
+            allowed = size(getattr(limits, field.name)) if limits.HasField(field.name) else float("inf")  # type: ignore[arg-type]
+            if source is asked and size(value) > allowed and not caller.is_admin:
+                message = f"{field.name} is {allowed:g} for {agent.name}, and only an admin may raise it"
+                raise _not_allowed(f"options.limits.{field.name}", message)
+            limits.ClearField(field.name)  # type: ignore[arg-type]
+            limits.MergeFrom(Limits(**{field.name: value}))
+    return limits
+
+
+class Pinner:
+    def __init__(self, catalog: Catalog, directory: Directory, defaults: core.Limits) -> None:
+        self._catalog, self._directory, self._defaults = catalog, directory, defaults
+
+    async def pin(self, caller: Caller, request: CreateRunRequest) -> RunSpec:
+        _check_request(request, caller, self._defaults)
+        options = request.options
+        root, agents = await self._catalog.pin(caller, request.agent)
+        check_input(agents[root], request.input, self._defaults)
+        limits = _limits(agents[root], options.limits, caller, self._defaults)
+        spec = RunSpec(
+            request=request, root=root, limits=limits, role=caller.role, actor=caller.actor, traceparent=traceparent()
+        )
+        await self._pin_tools(caller, spec, agents)
+        await self._pin_models(caller, options, list(agents.values()), priced=limits.HasField("max_cost_usd"))
+        for reference, agent in agents.items():
+            steps = agent.limits.max_steps or self._defaults.max_steps
+            agent.limits.max_steps = (
+                limits.max_steps if reference == root else min(steps, options.limits.max_steps or steps)
+            )
+            if options.context.collections:
+                del agent.context.collections[:]
+            agent.context.MergeFrom(options.context)
+            if not agent.context.HasField("history_window"):
+                agent.context.history_window = self._defaults.history_window
+            del agent.examples[:]
+            spec.agents[reference].CopyFrom(agent)
+        return spec
+
+    async def _pin_tools(self, caller: Caller, spec: RunSpec, agents: dict[str, Agent]) -> None:
+        options = spec.request.options
+        pinned: dict[str, ToolDefinition] = {}
+        chosen = await self._directory.tools(caller, options.tools) if options.tools and not options.no_tools else ()
+        for agent in agents.values():
+            tools = await self._directory.tools(caller, agent.tools) if agent.tools and not options.no_tools else ()
+            if chosen:
+                tools = [tool for tool in tools if any(tool.name == each.name for each in chosen)]
+            pinned |= {tool.name: tool for tool in tools}
+            agent.tools[:] = list({tool.name: None for tool in tools})
+        if extra := [tool.name for tool in chosen if tool.name not in pinned]:
+            if not caller.is_admin:
+                raise _not_allowed(
+                    "options.tools", f"{agents[spec.root].name} has no tool {extra[0]!r}, and only an admin may add one"
+                )
+            agents[spec.root].tools.extend(extra)
+            pinned |= {tool.name: tool for tool in chosen}
+        spec.tools.extend(pinned.values())
+
+    async def _model_names(self, caller: Caller, names: Sequence[str]) -> list[str]:
+        return [model.name for model in await self._directory.models(caller, names)]
+
+    async def _pin_models(self, caller: Caller, options: RunOptions, agents: Sequence[Agent], priced: bool) -> None:
+        if options.models:
+            owned = [await self._model_names(caller, agent.model) for agent in agents]
+            usable, asked = [name for own in owned for name in own], []
+            for choice in options.models:
+                if choice.endswith("/*"):
+                    names = [name for name in usable if name.startswith(choice[:-1])]
+                else:
+                    names = await self._model_names(caller, [choice])
+                if not names:
+                    raise _invalid("UNKNOWN_MODEL", "options.models", f"this agent uses no model of {choice[:-2]!r}")
+                if (extra := set(names) - set(usable)) and not caller.is_admin:
+                    message = f"this agent does not use {min(extra)!r}, and only an admin may add a model"
+                    raise _not_allowed("options.models", message)
+                asked += names
+            for agent, own in zip(agents, owned, strict=True):
+                agent.model[:] = [name for name in dict.fromkeys(asked) if caller.is_admin or name in own] or own
+        for agent in agents if priced else ():
+            for model in await self._directory.models(caller, agent.model):
+                if not model.priced:
+                    message = f"{model.name} has no price, so a cost limit cannot hold; set one under `prices`"
+                    raise _invalid("MODEL_NOT_PRICED", "options.limits.max_cost_usd", message)

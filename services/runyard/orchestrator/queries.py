@@ -1,0 +1,100 @@
+"""Reading runs, within what the caller may see."""
+
+import time
+
+from sqlalchemy import ColumnElement, bindparam, case, func, or_, select
+
+from runyard.kit.errors import NotFound
+from runyard.kit.identity import Caller
+from runyard.kit.ids import first_id
+from runyard.kit.messages import seconds_of
+from runyard.kit.sql import Database, Record
+from runyard.kit.sql.paging import fetch_page
+from runyard.orchestrator.durable.leases import EARLIER, UNFINISHED_BEFORE
+from runyard.orchestrator.durable.log import read_last_event, read_log, read_spec
+from runyard.orchestrator.tables import runs
+from runyard.v1 import orchestrator_pb2 as api
+from runyard.v1 import run_pb2 as pb
+
+STATS_DAYS = 30
+
+_PREVIOUS = UNFINISHED_BEFORE.order_by(EARLIER.c.turn.desc()).limit(1)
+_RUNS = select(runs, case((runs.c.state == pb.RUN_STATE_QUEUED, _PREVIOUS.scalar_subquery())).label("behind"))
+_BY_ID = _RUNS.where(runs.c.id == bindparam("run"), runs.c.tenant == bindparam("of_tenant"))
+
+
+def _brief(row: Record) -> pb.Run:
+    run = pb.Run.FromString(row.brief)
+    run.state, run.waiting_behind = row.state, getattr(row, "behind", None) or ""
+    return run
+
+
+def _owned(caller: Caller, user: str = "") -> ColumnElement[bool]:
+    """The caller's own runs. For an admin: the named user's, or the whole tenant's."""
+    of_tenant = runs.c.tenant == caller.tenant
+    return of_tenant if caller.is_admin and not user else of_tenant & (runs.c.user_id == caller.subject(user))
+
+
+class RunQueries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def find(self, caller: Caller, run_id: str) -> Record:
+        row = await self._database.fetch_one(_BY_ID, {"run": run_id, "of_tenant": caller.tenant})
+        if row is None or not (caller.is_admin or row.user_id == caller.user):
+            raise NotFound("RUN_NOT_FOUND", f"no run {run_id!r}")
+        return row
+
+    async def whole(self, row: Record) -> pb.Run:
+        run = _brief(row)
+        if row.abridged and row.ended_at is None:
+            run.input = (await read_spec(self._database, row.id)).request.input
+        elif row.abridged and (last := await read_last_event(self._database, row.id)):
+            return last.run_finished.run
+        return run
+
+    async def list(self, caller: Caller, request: api.ListRunsRequest) -> api.ListRunsResponse:
+        # Two users may pick the same conversation id, so one alone means the caller's.
+        names_self = request.conversation_id or caller.user != caller.actor
+        query = _RUNS.where(_owned(caller, request.user or (caller.user if names_self else "")))
+        for column in runs.c["agent", "state", "conversation_id"]:
+            if value := getattr(request, column.name):
+                query = query.where(column == value)
+        if text := request.query.lower():
+            query = query.where(
+                or_(runs.c.id.startswith(text, autoescape=True), runs.c.preview.contains(text, autoescape=True))
+            )
+        order = [runs.c.turn if request.conversation_id else runs.c.id]
+        rows, token = await fetch_page(self._database, query, order, request, descending=True)
+        return api.ListRunsResponse(runs=map(_brief, rows), next_page_token=token)
+
+    async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
+        run = await self.whole(await self.find(caller, run_id))
+        return api.ExportRunResponse(run=run, events=[entry.event async for entry in read_log(self._database, run_id)])
+
+    async def artifact(self, caller: Caller, request: api.GetArtifactRequest) -> pb.Artifact:
+        await self.find(caller, request.run_id)
+        log = read_log(self._database, request.run_id)
+        versions = [entry.event.artifact async for entry in log if entry.event.artifact.name == request.name]
+        if not versions:
+            raise NotFound("ARTIFACT_NOT_FOUND", f"the run has no artifact {request.name!r}")
+        return versions[-1]
+
+    async def stats(self, caller: Caller, request: api.GetRunStatsRequest) -> api.GetRunStatsResponse:
+        since = seconds_of(request.since) if request.HasField("since") else time.time() - STATS_DAYS * 86400
+        states = {
+            "succeeded": pb.RUN_STATE_SUCCEEDED,
+            "failed": pb.RUN_STATE_FAILED,
+            "cancelled": pb.RUN_STATE_CANCELLED,
+        }
+        query = (
+            select(runs.c.end_day.label("day"), runs.c.agent)
+            .add_columns(*(func.count().filter(runs.c.state == state).label(name) for name, state in states.items()))
+            .add_columns(*(func.sum(column).label(column.name) for column in runs.c["active_seconds", "cost_usd"]))
+            .where(_owned(caller), runs.c.id >= first_id("run", since), runs.c.ended_at.is_not(None))
+            .group_by(runs.c.end_day, runs.c.agent)
+            .order_by(runs.c.end_day, runs.c.agent)
+        )
+        return api.GetRunStatsResponse(
+            stats=[api.RunStats(**row._asdict()) for row in await self._database.fetch(query)]
+        )

@@ -1,0 +1,69 @@
+"""Cancelling runs, and deleting them for retention or erasure."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, func, select
+
+from runyard.kit.audit import audit
+from runyard.kit.identity import Caller
+from runyard.kit.ids import first_id
+from runyard.kit.node import Node
+from runyard.kit.sql import Record
+from runyard.orchestrator.agents import erase_user_triggers
+from runyard.orchestrator.durable import leases
+from runyard.orchestrator.durable.scheduler import Scheduler
+from runyard.orchestrator.tables import approvals, pending_turns, run_log, runs, webhook_deliveries
+from runyard.v1.access_pb2 import ROLE_ADMIN
+from runyard.v1.tool_pb2 import PruneCallsRequest
+
+BATCH = 200
+
+
+def _runyard(tenant: str) -> Caller:
+    return Caller(tenant, "runyard", ROLE_ADMIN, "runyard")
+
+
+class Removal:
+    def __init__(self, node: Node, scheduler: Scheduler) -> None:
+        self._node, self._database, self._scheduler = node, node.database, scheduler
+
+    async def cancel(self, caller: Caller, run: Record) -> None:
+        def work(connection: Connection) -> None:
+            if leases.signal(connection, run.id, cancelled_by=caller.user):
+                audit(connection, caller, "run.cancel", run.id)
+
+        if run.cancelled_by is None:
+            await self._database.transact(work)
+        await self._scheduler.wake(run.id, run.tenant, cancelled=True)
+
+    async def _delete(self, tenant: str, ids: Sequence[str], action: str) -> None:
+        def work(connection: Connection) -> None:
+            for table in (run_log, approvals, pending_turns, webhook_deliveries):
+                connection.execute(delete(table).where(table.c.run_id.in_(ids)))
+            connection.execute(delete(runs).where(runs.c.id.in_(ids)))
+            audit(connection, _runyard(tenant), action, ids[0], runs=len(ids))
+
+        await self._database.transact(work)
+
+    async def prune(self, days: float) -> None:
+        """Deletes runs that finished before the retention period, and their tool calls."""
+        cutoff = time.time() - days * 86400
+        old = select(runs.c.id, runs.c.tenant).where(runs.c.id < first_id("run", cutoff), runs.c.ended_at < cutoff)
+        old = old.where(runs.c.id.not_in(select(pending_turns.c.run_id))).order_by(runs.c.id).limit(BATCH)
+        while rows := await self._database.fetch(old):
+            for tenant in {row.tenant for row in rows}:
+                ids, peers = [row.id for row in rows if row.tenant == tenant], self._node.peers
+                await peers.call(_runyard(tenant), peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
+                await self._delete(tenant, ids, "run.prune")
+
+    async def erase_user(self, tenant: str, user: str) -> bool:
+        """False while some of the user's runs are still ending."""
+        await erase_user_triggers(self._database, tenant, user)
+        theirs = (runs.c.tenant == tenant) & (runs.c.user_id == user)
+        for run in await self._database.fetch(select(runs).where(theirs, runs.c.ended_at.is_(None))):
+            await self.cancel(_runyard(tenant), run)
+        finished = select(runs.c.id).where(theirs, runs.c.ended_at.is_not(None)).limit(BATCH)
+        while rows := await self._database.fetch(finished):
+            await self._delete(tenant, [row.id for row in rows], "run.erase")
+        return not (await self._database.fetch(select(func.count()).where(theirs)))[0][0]

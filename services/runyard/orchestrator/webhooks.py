@@ -1,0 +1,107 @@
+"""Announces pending approvals and finished runs. A delivery is stored with its event, and retried until it lands."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime
+
+from google.protobuf.json_format import MessageToDict
+from sqlalchemy import Connection, delete, select, update
+
+from runyard.kit.ids import derived_id
+from runyard.kit.node import Node
+from runyard.kit.settings import Settings
+from runyard.kit.settings.core import Webhook
+from runyard.kit.signatures import sign_webhook
+from runyard.kit.sql import Record, now, upsert
+from runyard.kit.text import dump_json
+from runyard.orchestrator.tables import webhook_deliveries as deliveries
+from runyard.v1.run_pb2 import Approval, Run
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 10
+AT_ONCE = 50
+# Waits double from a second to an hour, so these span about a day and a half.
+MAX_ATTEMPTS = 48
+LONGEST_WAIT_SECONDS = 3600
+
+
+def _receiver(webhook: Webhook) -> str:
+    return derived_id("hook", webhook.url)
+
+
+def announce(connection: Connection, settings: Settings, run: Record, event: str, subject: Approval | Run) -> None:
+    for webhook in settings.webhooks:
+        if event in webhook.events and {"*", run.tenant} & set(webhook.tenants):
+            data = {
+                "tenant": run.tenant,
+                event.partition(".")[0]: MessageToDict(subject, preserving_proto_field_name=True),
+            }
+            body = dump_json({"type": event, "timestamp": datetime.now(UTC).isoformat(), "data": data}).encode()
+            values = {
+                "id": derived_id("msg", subject.id, webhook.url),
+                "run_id": run.id,
+                "receiver": _receiver(webhook),
+            }
+            connection.execute(
+                upsert(deliveries).values(**values, body=body, attempts=0, due_at=now()).on_conflict_do_nothing()
+            )
+
+
+class Courier:
+    def __init__(self, node: Node) -> None:
+        import httpx2
+
+        self._node = node
+        self._webhooks = {_receiver(webhook): webhook for webhook in node.settings.webhooks}
+        self.http = httpx2.AsyncClient(timeout=None)
+        self._failures = (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError)
+        self._sending: set[asyncio.Task[None]] = set()
+
+    async def send_due(self) -> None:
+        """A slow receiver holds up only its own deliveries."""
+        for receiver, webhook in self._webhooks.items():
+            busy = sum(task.get_name() == receiver for task in self._sending)
+            due = select(deliveries.c.id).where(deliveries.c.receiver == receiver, deliveries.c.due_at <= now())
+            ids = [
+                row.id
+                for row in await self._node.database.fetch(due.order_by(deliveries.c.due_at).limit(AT_ONCE - busy))
+            ]
+            # Pushing the time on is the claim: a replica that dies leaves the delivery due again.
+            claim = update(deliveries).where(deliveries.c.id.in_(ids), deliveries.c.due_at <= now())
+            claim = claim.values(due_at=now() + TIMEOUT_SECONDS + 2, attempts=deliveries.c.attempts + 1)
+            for delivery in await self._node.database.execute(claim.returning(deliveries)) if ids else ():
+                task = self._node.lifecycle.spawn(self._deliver(webhook, delivery))
+                task.set_name(receiver)
+                self._sending.add(task)
+                task.add_done_callback(self._sending.discard)
+
+    async def _deliver(self, webhook: Webhook, delivery: Record) -> None:
+        problem = await self._post(webhook, delivery)
+        this = deliveries.c.id == delivery.id
+        if problem and delivery.attempts < MAX_ATTEMPTS:
+            log.warning("a webhook delivery failed and will be retried: %s", problem, extra={"run": delivery.run_id})
+            wait = min(2 ** (delivery.attempts - 1), LONGEST_WAIT_SECONDS)
+            await self._node.database.execute(update(deliveries).where(this).values(due_at=now() + wait))
+            return
+        if problem:
+            log.error("a webhook delivery failed for the last time: %s", problem, extra={"run": delivery.run_id})
+        await self._node.database.execute(delete(deliveries).where(this))
+
+    async def _post(self, webhook: Webhook, delivery: Record) -> str | None:
+        sent_at = str(int(time.time()))
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": delivery.id,
+            "webhook-timestamp": sent_at,
+            "webhook-signature": sign_webhook(webhook.secret.get_secret_value(), delivery.id, sent_at, delivery.body),
+        }
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                self.http.stream("POST", webhook.url, content=delivery.body, headers=headers) as response,
+            ):
+                return None if response.is_success else f"HTTP {response.status_code}"
+        except self._failures as error:
+            return type(error).__name__

@@ -1,0 +1,42 @@
+"""ReplayRun, and runs whose writes are held."""
+
+from runyard.v1 import orchestrator_pb2 as api
+from tests.support.provider import Turn, call
+from tests.support.runs import all_events, apply, create, decide, finished, of_kind, pending
+
+
+async def replay(stubs, run, **request):
+    return await stubs.orchestrator.ReplayRun(api.ReplayRunRequest(id=run.id, **request))
+
+
+async def test_a_replay_answers_from_the_recording_and_reports_new_writes(start_shop, provider, endpoint):
+    mesh = await start_shop()
+    provider.script = ["Hello, Ann.", call("refund", order=1, amount=5), "done"]
+    await mesh.run("I am Ann.", agent="shop", conversation_id="c")
+    first = await create(mesh, "Refund me.", agent="shop", conversation_id="c")
+    endpoint.script = ["refund 77"]
+    await decide(mesh, *await pending(mesh, first))
+    await finished(mesh, first)
+
+    await apply(mesh, name="shop", instructions="Second version.", tools=["calculator", "refund"])
+    calls = [("refund", {"amount": 5, "order": 1}), ("refund", {"order": 2}), ("calculator", {"expression": "1+1"})]
+    provider.script = [Turn(calls=calls), "again"]
+    events = await all_events(mesh, await replay(mesh, first, agent="shop@2"))
+    run = events[-1].run_finished.run
+    results = [message["content"] for message in provider.requests[-1]["messages"][-3:]]
+    assert (results[0], "not called" in results[1], results[2]) == ("refund 77", True, "2")
+    assert (run.replay_of, run.agent_version, run.divergences, run.output) == (first.id, 2, 1, "again")
+    assert (len(endpoint.received), of_kind(events, "approval_requested"), run.conversation_id != "c") == (1, [], True)
+    assert "Hello, Ann." in str(provider.requests[-1])
+
+    provider.script = [call("refund", order=1, amount=5), "live"]
+    live = await replay(mesh, first, live_tools=True)
+    await decide(mesh, *await pending(mesh, live))
+    assert ((await finished(mesh, live)).agent_version, list(endpoint.counts.values())) == (1, [1, 1])
+
+
+async def test_held_writes_never_go_out_even_if_they_need_no_approval(start_shop, provider, endpoint):
+    mesh = await start_shop(approval="none")
+    provider.script = [call("refund"), "end"]
+    run = await mesh.run(agent="shop", options={"hold_writes": True})
+    assert (run.divergences, endpoint.received) == (1, [])
