@@ -49,9 +49,10 @@ def demo(
 ) -> None:
     """Fill a separate data folder with example agents, documents and runs, and open the console."""
     session.settings = settings = _apart(session.settings, data_dir)
-    with suppress(FolderBusy), one_off_mesh(settings) as mesh, Client(mesh.grpc_address, mesh.root_key) as client:
-        session.client = client
-        _fill(session)
+    if not advertised(data_dir):
+        with suppress(FolderBusy), one_off_mesh(settings) as mesh, Client(mesh.grpc_address, mesh.root_key) as client:
+            session.client = client
+            _fill(session)
     note(f"\nCommands reach the demo with RUNYARD_DATA_DIR={data_dir}")
 
     def open_console(address: str) -> None:

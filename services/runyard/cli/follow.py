@@ -65,7 +65,7 @@ def describe(event: pb.RunEvent) -> str:
             return f"artifact: runyard runs artifact {event.run_id} {name}"
         case pb.RunResumed(takeover=True):
             return "the run was taken over"
-    if event.HasField("model_failed"):
+    if event.model_failed.model:
         return f"{event.model_failed.model} failed: {event.model_failed.error.message}"
     return ""
 

@@ -1,0 +1,74 @@
+"""What a user installs works outside the checkout."""
+
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.provider import call, steps_taken
+from tests.support.servers import ROOT
+
+FIRST_RUN = ROOT / "examples" / "first_run.py"
+pytestmark = pytest.mark.timeout(600)
+
+
+def uv(*arguments):
+    done = subprocess.run([Path(sys.executable).with_name("uv"), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def environment(folder):
+    uv("venv", "--python", sys.executable, folder)
+    return folder / "bin" / "python"
+
+
+def wheel(project, folder):
+    uv("build", "--wheel", project, "--out-dir", folder)
+    return next(folder.glob("*.whl"))
+
+
+def install(python, requirement):
+    options = ["--constraint", ROOT / "constraints.txt", "--reinstall-package", "runyard"]
+    uv("pip", "install", "--python", python, *options, requirement)
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    return environment(tmp_path_factory.mktemp("venv"))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_an_install_runs_the_main_job(python, source, spawn, world, tmp_path):
+    if source == "git" and not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    install(python, wheel(ROOT, tmp_path) if source == "wheel" else f"runyard @ git+{ROOT.as_uri()}")
+    world.provider.script = lambda body: (
+        call("calculator", expression="1234 * 5678") if body.get("tools") and not steps_taken(body) else "Answered."
+    )
+    said = await spawn(FIRST_RUN, program=[python]).ended()
+    assert "site-packages/runyard/cli/examples" in said
+    assert "Answered.\n\nSources:" in said and "returns.md" in said
+    assert "← calculator: 7006652" in said
+
+
+async def test_the_client_wheel_needs_nothing_of_the_server(cli, tmp_path):
+    python = environment(tmp_path / "venv")
+    install(python, wheel(ROOT / "services" / "client", tmp_path))
+    installed = {line.split("==")[0] for line in uv("pip", "freeze", "--python", python).splitlines() if "==" in line}
+    assert installed <= {"googleapis-common-protos", "grpcio", "protobuf", "typing-extensions"}
+    script = "from runyard.client import Client; print(Client().run('hi').output)"
+    assert await asyncio.to_thread(subprocess.check_output, [python, "-c", script]) == b"Hello.\n"
+
+
+async def test_make_run_with_the_real_local_models(spawn, tmp_path):
+    (tmp_path / "runyard.yaml").unlink()
+    said = await spawn(FIRST_RUN, program=[sys.executable]).ended()
+    answer, _, rest = said.partition("--stream\n")[2].partition("Sources:")
+    assert "30 days" in answer
+    assert rest.lstrip().startswith("[1] returns.md")
+    assert "← calculator: 7006652" in rest
+    assert said.count("tiny local model") == 1
+    assert "What to try next" in rest
