@@ -1,17 +1,16 @@
 """The files in examples/agents, and the manual's files and commands."""
 
 import asyncio
-import os
 import shlex
 
 import pytest
 
 from runyard.cli.agent_files import AgentFiles
+from runyard.cli.main import main
 from runyard.v1.tool_pb2 import ListTasksRequest
 from tests.agents.pages import ROOT, blocks
 from tests.strategies.rig import running_rig
 from tests.strategies.scenarios import SUM, make_plan, step
-from tests.support.processes import RUNYARD
 from tests.support.provider import call
 
 # An input, the model's turns and the output, for every agent that no other one names.
@@ -30,6 +29,12 @@ async def rig(tmp_path_factory):
         yield rig
 
 
+def exit_code(line):
+    with pytest.raises(SystemExit) as ended:
+        main(shlex.split(line)[1:])
+    return ended.value.code
+
+
 async def task_titles(rig):
     return [task.title for task in (await rig.mesh.tool.ListTasks(ListTasksRequest())).tasks]
 
@@ -45,7 +50,7 @@ async def test_every_example_agent_runs(rig):
     assert "Broken" in await task_titles(rig)
 
 
-async def test_the_manual(rig, tmp_path):
+async def test_the_manual(rig, tmp_path, monkeypatch):
     (tmp_path / "support.yaml").write_text(blocks("agents.md", "yaml")[0])
     (tmp_path / "all.yaml").write_text("---\n".join(blocks("agents.md", "yaml")))
     await rig.mesh.agents.Apply(AgentFiles([tmp_path / "all.yaml"]).request)
@@ -53,7 +58,8 @@ async def test_the_manual(rig, tmp_path):
     await rig.follow("checked-answer")
     assert "It is 42." in await task_titles(rig)
 
-    environment = os.environ | {"RUNYARD_SERVER": rig.mesh.process.grpc_address, "RUNYARD_API_KEY": rig.mesh.key}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RUNYARD_SERVER", rig.mesh.process.grpc_address)
+    monkeypatch.setenv("RUNYARD_API_KEY", rig.mesh.key)
     for line in "".join(blocks("agents.md", "sh")).splitlines():
-        command = await asyncio.create_subprocess_exec(*RUNYARD, *shlex.split(line)[1:], cwd=tmp_path, env=environment)
-        assert await command.wait() == 0, line
+        assert await asyncio.to_thread(exit_code, line) == 0, line

@@ -102,7 +102,7 @@ async def test_the_example_package_in_a_clean_environment(tmp_path, provider, mo
             stubs = server.stubs
             provider.script = [call("on_call", day="2026-01-05"), "checked"]
             events = await stubs.events(agent="oncall")
-            assert [event.tool_finished.result for event in events if event.HasField("tool_finished")] == ["payments"]
+            assert [event.tool_finished.result for event in events if event.HasField("tool_finished")] == ["platform"]
             assert events[-1].run_finished.run.output == "checked"
             assert "WHO IS IT?" in (await stubs.run("who is it?", options={"models": ["shout/any"]})).output
             async for _ in stubs.retrieval.SyncSource(SyncSourceRequest(source="runbooks", collection="ops")):

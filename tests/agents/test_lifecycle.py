@@ -224,6 +224,7 @@ FAULTS = [
     (flow(member="no\0body"), "graph.nodes[1].member", "no published agent"),
     (flow({"from": "b", "to": "c"}), "graph.edges[1].to", "no node 'c'"),
     (flow({"from": "a", "to": "b", "when": "output =="}), "graph.edges[1].when", "CEL"),
+    (flow({"from": "a", "to": "b", "when": "ouput.all(x, type(x) == int)"}), "graph.edges[1].when", "'ouput'"),
     (flow({"from": "b", "to": "a"}), "graph.edges", "max_visits"),
     ({"strategy": "graph", "graph": {"nodes": flow()["graph"]["nodes"]}}, "graph.nodes[1]", "no path"),
 ]

@@ -45,8 +45,14 @@ async def test_a_loop_that_passes_its_bound_fails(rig):
 
 
 async def test_a_tool_node_builds_its_arguments_with_exact_numbers(rig):
-    await rig.play(graph([], pay={"tool": "refund", "input": "{'id': input.id}"}), [], '{"id": 9007199254740993}')
-    assert rig.endpoint.arguments == [{"id": 9007199254740993}]
+    await rig.play(graph([], pay={"tool": "refund", "input": "{'ids': input}"}), [], str([2**53 + 1, 10**30 + 1]))
+    assert rig.endpoint.arguments == [{"ids": [2**53 + 1, str(10**30 + 1)]}]
+
+
+async def test_odd_values_elsewhere_in_the_data_do_not_break_a_condition(rig):
+    odd = r'{"level": 5, "name": "\ud800\u0000", "big": 123456789012345678901234567890, "none": null}'
+    run = await rig.play(graph(["a>b?output.level > 3"]), last_said, odd)
+    assert (rig.steps("member_started"), run.output) == (["a", "b"], odd), run.error
 
 
 async def test_nothing_follows_an_approval_that_is_skipped(rig):

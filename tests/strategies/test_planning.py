@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from runyard.orchestrator.strategies.plans import Step
 from runyard.v1.run_pb2 import DECISION_SKIP
 from tests.strategies.scenarios import SUM, TOOLS, agent, by_agent, last_said, make_plan, step
 from tests.support.provider import Turn, steps_taken
@@ -101,3 +102,10 @@ async def test_auto_pays_nothing_extra_for_a_simple_request(rig):
     assert (await rig.follow("adaptive", "First plan, then compare, step by step")).output == "hello"
     assert (await rig.follow("adaptive")).output == "42"
     assert (len(rig.provider.requests), rig.seen("plan")) == (3, [])
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("number", 42), ("string", "42")])
+def test_a_result_takes_the_type_that_the_tool_asks_for(kind, expected):
+    pay = Step("pay", "", "refund", ["sum"], {"amount": "{{sum}}", "notes": ["{{ sum }} in all"]})
+    schema = json.dumps({"properties": {"amount": {"type": kind}}})
+    assert json.loads(pay.filled_arguments({"sum": "42"}, schema)) == {"amount": expected, "notes": ["42 in all"]}

@@ -17,8 +17,9 @@ async def test_research_ends_with_a_cited_report_and_remembers(rig):
     artifact = await rig.mesh.orchestrator.GetArtifact(GetArtifactRequest(run_id=run.id, name="report"))
     assert artifact.text == run.output
 
-    rig.provider.script = ["Known already."]
-    await rig.follow("researcher", "How deep is the harbour of Bergen?")
+    rig.reset().provider.script = ["Known already."]
+    later = await rig.follow("researcher", "How deep is the harbour of Bergen?")
+    assert later.output == "Known already.", later.error
     assert "40 metres deep" in json.dumps(rig.provider.requests[-1])
     offered = {tool["function"]["name"] for tool in rig.provider.requests[-1]["tools"]}
     assert offered >= {"document_search", "note_finding"} and offered.isdisjoint({"task_create", "refund"})
@@ -35,3 +36,9 @@ async def test_a_model_that_never_reports_still_leaves_its_notes(rig):
     run = await rig.play([SCHOLAR], [call("note_finding", finding="Tides vary."), call("note_finding"), SEARCH])
     assert run.state == RUN_STATE_SUCCEEDED
     assert run.output == "The research ended before a report was written.\n- Tides vary."
+
+
+async def test_a_finding_that_memory_refuses_does_not_cost_the_report(rig):
+    run = await rig.play([SCHOLAR], [call("note_finding", finding=" "), "The report."])
+    assert run.output == "The report."
+    assert any("not saved" in shown.text for shown in rig.seen("progress"))

@@ -1,5 +1,6 @@
 """The agents that a caller may run: built in, from extensions, and their tenant's own."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import select
@@ -94,7 +95,7 @@ class Catalog:
     async def definition_problems(self, caller: Caller, agent: Agent) -> Problems:
         return [
             *self.name_problems(agent.name),
-            *own_problems(agent, self.strategies),
+            *await asyncio.to_thread(list, own_problems(agent, self.strategies)),
             *await self.peer_problems(caller, agent),
         ]
 

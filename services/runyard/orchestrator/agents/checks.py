@@ -1,5 +1,6 @@
 """What can be seen to be wrong from an agent's own definition. Problems are (field, message) pairs."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
@@ -10,13 +11,14 @@ from runyard.kit.conditions import compile_expression
 from runyard.kit.errors import InvalidArgument, suggest
 from runyard.kit.schemas import compile_schema, describe
 from runyard.orchestrator.agents.roster import name_of, references
-from runyard.orchestrator.strategies.graph import upstream
+from runyard.orchestrator.strategies.graph import VARIABLES, upstream
 from runyard.orchestrator.strategies.output import mismatch
 from runyard.v1.agent_pb2 import Agent, Graph
 
 Problems: TypeAlias = Iterable[tuple[str, str]]
 
 MAX_NODES, MAX_EDGES = 100, 500
+CEL_TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint")
 TEAMS = ("sequential", "parallel", "hierarchical")
 
 
@@ -128,10 +130,15 @@ def _graph_problems(agent: Agent) -> Problems:
 
 def _expression_problems(field: str, expression: str) -> Problems:
     try:
-        if expression:
-            compile_expression(expression)
+        used = compile_expression(expression).variables() if expression else []
     except ValueError as error:
         yield field, f"not a CEL expression: {error}"
+        return
+    # A macro such as `list.all(x, ...)` brings a variable of its own.
+    known = {*VARIABLES, *CEL_TYPES, *re.findall(r"\.\s*\w+\s*\(\s*(\w+)\s*,", expression)}
+    for name in used:
+        if name not in known and name.isidentifier():
+            yield field, f"no variable {name!r}; there are {', '.join(VARIABLES)}"
 
 
 def _route_problems(graph: Graph) -> Problems:

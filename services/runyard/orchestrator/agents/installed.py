@@ -20,7 +20,7 @@ from runyard.v1.agent_pb2 import Agent, Trigger
 
 log = logging.getLogger(__name__)
 
-PEER_SECONDS = 3
+PEER_SECONDS = 10
 
 
 async def install(node: Node, catalog: Catalog) -> None:
@@ -28,13 +28,14 @@ async def install(node: Node, catalog: Catalog) -> None:
         wanted = collect("trigger", node.extensions, lambda extension: extension.triggers)
     except ExtensionError as error:
         raise StartupError(str(error)) from error
+    deadline = asyncio.get_running_loop().time() + PEER_SECONDS
     for extension in node.extensions:
         for agent in extension.agents:
             _stop_at(extension, agent, violations_of(agent).items())
             _stop_at(extension, agent, own_problems(agent, catalog.strategies))
             _stop_at(extension, agent, _installed(catalog, agent.name).problems(agent))
             _stop_at(extension, agent, await _taken(node, agent))
-            _stop_at(extension, agent, await _peer_problems(catalog, agent))
+            _stop_at(extension, agent, await _peer_problems(catalog, agent, deadline))
         for trigger in extension.triggers:
             _stop_at(extension, trigger, violations_of(trigger).items())
             _stop_at(extension, trigger, trigger_problems(trigger, _installed(catalog, trigger.agent)))
@@ -72,10 +73,10 @@ async def _taken(node: Node, agent: Agent) -> Problems:
     return [("name", f"tenant {row.tenant!r} already has an agent of this name") for row in rows]
 
 
-async def _peer_problems(catalog: Catalog, agent: Agent) -> Problems:
+async def _peer_problems(catalog: Catalog, agent: Agent, deadline: float) -> Problems:
     """A process must start while its peers are down. Each run checks its tools and models again."""
     try:
-        async with asyncio.timeout(PEER_SECONDS):
+        async with asyncio.timeout_at(deadline):
             return await catalog.peer_problems(ROOT, agent)
     except (Unavailable, FailedPrecondition, TimeoutError):
         log.warning("an agent's tools and models could not be checked yet", extra={"agent": agent.name})

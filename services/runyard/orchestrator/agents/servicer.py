@@ -13,7 +13,7 @@ from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
-from runyard.orchestrator.agents.checks import Problems, refuse, repeats, under
+from runyard.orchestrator.agents.checks import refuse, repeats, under
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
 from runyard.orchestrator.agents.firing import Firing
@@ -49,8 +49,9 @@ class AgentServicer:
         node.lifecycle.on_ready.append(partial(install, node, catalog))
 
     async def Apply(self, request: pb.ApplyRequest, caller: Caller) -> pb.ApplyResponse:
+        names = [agent.name for agent in request.agents]
         problems = [
-            *repeats("agents[{}].name", [agent.name for agent in request.agents]),
+            *repeats("agents[{}].name", names),
             *repeats("triggers[{}].name", [trigger.name for trigger in request.triggers]),
         ]
         for index, agent in enumerate(request.agents):
@@ -63,8 +64,9 @@ class AgentServicer:
                 with _fault_at(f"agents[{index}].name"):
                     version, changed = editor.publish(agent, request.notes)
                 response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
+            roster = self._catalog.roster(caller.tenant, names).read(editor.connection)
             for index, agent in enumerate(request.agents):
-                problems.extend(under(f"agents[{index}]", self._team_problems(editor, caller, agent)))
+                problems.extend(under(f"agents[{index}]", roster.problems(agent)))
             refuse(problems)
             for index, trigger in enumerate(request.triggers):
                 roster = self._catalog.roster(caller.tenant, [trigger.agent]).read(editor.connection)
@@ -177,14 +179,11 @@ class AgentServicer:
 
         def publish(editor: Editor) -> pb.AgentVersion:
             version = write(editor)
-            refuse([*problems, *self._team_problems(editor, caller, agent)])
+            roster = self._catalog.roster(caller.tenant, [agent.name]).read(editor.connection)
+            refuse([*problems, *roster.problems(agent)])
             return version
 
         return await self._edit(caller, publish)
-
-    def _team_problems(self, editor: Editor, caller: Caller, agent: Agent) -> Problems:
-        roster = self._catalog.roster(caller.tenant, [agent.name], {agent.name: agent})
-        return roster.read(editor.connection).problems(agent)
 
     async def _entry(self, caller: Caller, name: str) -> pb.AgentEntry:
         if agent := self._catalog.installed.get(name):

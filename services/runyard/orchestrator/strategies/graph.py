@@ -1,5 +1,6 @@
 """Declared nodes and edges. Nodes run in waves, so what happens never depends on which branch is quicker."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from typing import Any
@@ -11,6 +12,8 @@ from runyard.orchestrator.strategies.turns import joined
 from runyard.v1.agent_pb2 import Graph, GraphEdge, GraphNode
 from runyard.v1.message_pb2 import ToolCall
 from runyard.v1.run_pb2 import DECISION_SKIP
+
+VARIABLES = ("input", "output", "outputs", "visits")
 
 
 @strategy
@@ -88,10 +91,16 @@ def _ready(graph: Graph, arrived: Mapping[str, Mapping[str, str]]) -> list[str]:
 def _value(text: str) -> Any:
     """What an expression sees: a JSON object or list as data, and anything else as text."""
     try:
-        value = parse_json(text)
+        # The round trip mends lone surrogates, which CEL cannot hold.
+        value = json.loads(dump_json(parse_json(text)), parse_int=_integer)
     except ValueError:
         return text
     return value if isinstance(value, dict | list) else text
+
+
+def _integer(digits: str) -> int | str:
+    """CEL would round one that is too large for it."""
+    return number if -(2**63) <= (number := int(digits)) < 2**63 else digits
 
 
 def _input(node: GraphNode, incoming: str, scope: dict[str, Any]) -> str:

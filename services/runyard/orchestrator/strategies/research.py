@@ -40,19 +40,21 @@ async def research(run: RunContext) -> str:
         return "Noted."
 
     messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
+    schema = run.agent.output_schema_json
     for tick in range(1, ticks + 1):
-        reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD)
+        reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD, output_schema_json=schema)
         if not reply.tool_calls:
             break
         doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
         run.emit(f"_progress.{tick}", Progress(text=doing, done=tick, total=ticks))
         messages += [reply.message, await answer_calls(run, tick, reply, [OwnTool(NOTE, note)])]
     else:
-        reply = await run.model(str(ticks + 1), [*messages, user_says(TIME_IS_UP)], instructions=METHOD)
+        messages.append(user_says(TIME_IS_UP))
+        reply = await run.model(str(ticks + 1), messages, instructions=METHOD, output_schema_json=schema)
     report = reply.text.strip() or _bare_report(findings)
     if reply.text.strip() and not findings:
         await _keep(run, "_finding.report", f"Research on {run.input[:200]!r}: {report}")
-    if not run.agent.output_schema_json:
+    if not schema:
         report += _sources(report, run.citations)
     run.emit("_report", Artifact(name="report", media_type="text/markdown", text=report))
     return report
