@@ -67,7 +67,7 @@ async def test_lookup(start_mesh, tmp_path):
     assert await look(ann, table="orders") == [{"table": "orders", "matches": 1, "records": ORDERS[:1]}]
     assert await look(ann, where={"id": 8}) == [{"table": "orders", "matches": 0, "records": []}]
     for where in ({"sku": "2"}, {"sku": 2.0}, {"item": "GREEN\xa0tea "}):
-        assert (await look(ann, where=where))[0]["records"] == [{"sku": 2, "item": "Green tea"}]
+        assert (await look(ann, where=where))[-1]["records"] == [{"sku": 2, "item": "Green tea"}]
     assert [(each["matches"], len(each["records"])) for each in await look(ann, query="TEA", limit=1)] == [
         (1, 1),
         (2, 1),

@@ -287,7 +287,7 @@ async def test_tasks_pruning_and_erasure(start_mesh, stores):
         return [task.title for task in (await stubs.tool.ListTasks(pb.ListTasksRequest(**request))).tasks]
 
     async def recorded(peer, key):
-        return not (await peer.tool.SettleCall(pb.SettleCallRequest(call_id=key))).is_error
+        return "title" in (await peer.tool.SettleCall(pb.SettleCallRequest(call_id=key))).result
 
     assert await titles(ann) == await titles(mesh, user="ann") == ["b\ufffd", "a"]
     page = await mesh.tool.ListTasks(pb.ListTasksRequest(page_size=1))
@@ -295,8 +295,9 @@ async def test_tasks_pruning_and_erasure(start_mesh, stores):
     with refused("NOT_FOUND"):
         await titles(bob, user="ann")
 
-    await bob.tool.PruneCalls(pb.PruneCallsRequest(run_ids=["run-c"]))
+    await bob.tool.PruneCalls(pb.PruneCallsRequest(run_ids=["run-c", "run-d"]))
     assert await recorded(ann, "a") and not await recorded(bob, "c")
     await mesh.peer(role="admin").tool.EraseToolData(pb.EraseToolDataRequest(user="ann"))
+    assert "erased" in (await call(ann, "task_create", {"title": "stale"}, call_id="a")).result
     assert (await titles(mesh), await titles(foreign)) == (["c"], ["d"])
     assert await recorded(foreign, "d") and not await recorded(ann, "a")

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, get_type_hints
 
 import docstring_parser
@@ -113,7 +114,8 @@ def tool(*, name: str = "", description: str = "", **options: Unpack[ToolOptions
             typed |= dict.fromkeys(contexts, context)
             if inspect.iscoroutinefunction(function):
                 return await function(**typed)
-            return await asyncio.wrap_future(_THREADS.submit(contextvars.copy_context().run, function, **typed))
+            in_context = partial(contextvars.copy_context().run, partial(function, **typed))
+            return await asyncio.get_running_loop().run_in_executor(_THREADS, in_context)
 
         schema = model.model_json_schema()
         for part in (schema, *schema["properties"].values()):

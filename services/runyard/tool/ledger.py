@@ -8,6 +8,7 @@ An attempt is a row. Whoever inserts it as open holds it, under a lease, and nob
     open -> unknown                           its lease lapsed
     open -> open, with a new holder           its lease lapsed, and the tool is idempotent
     unknown -> succeeded                      a holder that was given up for dead had succeeded after all
+    any -> erased                             its user was erased
 
 Every move is one conditional statement, so each may be repeated when its reply is lost.
 """
@@ -39,6 +40,7 @@ MAX_TAKEOVERS = 5
 RENEWALS_PER_LEASE = 4
 POLL_SECONDS = 0.2
 LOST = "The tool service stopped while this call was under way."
+ERASED = "The record of this call has been erased."
 
 _row = tool_calls.c
 _call = (_row.call_id == bindparam("id")) & (_row.tenant == bindparam("scope"))
@@ -75,6 +77,16 @@ _RENEW = (
     .where(_open, _row.call_id.in_(bindparam("ids")), _row.holder.in_(bindparam("holders")))
     .values(lease_until=_expiry)
 )
+
+
+def erasure(tenant: str, user: str) -> Executable:
+    """The bare ids stay, or a stale orchestrator could start one of these calls again."""
+    nothing = {"user_id": "", "tool": "", "state": "erased", "response": unknown(ERASED).SerializeToString()}
+    return tool_calls.update().where(_row.tenant == tenant, _row.user_id == user).values(nothing)
+
+
+def pruning(tenant: str, run_ids: Sequence[str]) -> Executable:
+    return tool_calls.delete().where(_row.tenant == tenant, _row.run_id.in_(list(run_ids)))
 
 
 @dataclass(frozen=True)
@@ -187,7 +199,7 @@ class Ledger:
                 return success
             row = next((row for row in rows if row.attempt == attempt.number), None)
             if row is None:
-                return unknown("The record of this call has been erased.")
+                return unknown(ERASED)
             if row.state != "open":
                 return CallToolResponse.FromString(row.response)
             if row.vacant and would_take_over:

@@ -16,10 +16,10 @@ from runyard.kit.text import dump_json
 from runyard.tool.builtin.tasks import list_tasks
 from runyard.tool.calls import Call, Runner
 from runyard.tool.entries import Entry
-from runyard.tool.ledger import Attempt, Ledger
+from runyard.tool.ledger import Attempt, Ledger, erasure, pruning
 from runyard.tool.outcomes import failed
 from runyard.tool.registry import Registry
-from runyard.tool.tables import tasks, tool_calls
+from runyard.tool.tables import tasks
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2 as pb
 from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE
@@ -103,15 +103,15 @@ class ToolServicer:
         return await list_tasks(self._database, request, caller)
 
     async def PruneCalls(self, request: pb.PruneCallsRequest, caller: Caller) -> pb.PruneCallsResponse:
-        await self._database.execute(tool_calls.delete().where(tool_calls.c.run_id.in_(list(request.run_ids))))
+        await self._database.execute(pruning(caller.tenant, request.run_ids))
         return pb.PruneCallsResponse()
 
     async def EraseToolData(self, request: pb.EraseToolDataRequest, caller: Caller) -> pb.EraseToolDataResponse:
         user = caller.subject(request.user)
 
         def erase(connection: Connection) -> None:
-            for table in (tool_calls, tasks):
-                connection.execute(table.delete().where(table.c.tenant == caller.tenant, table.c.user_id == user))
+            connection.execute(erasure(caller.tenant, user))
+            connection.execute(tasks.delete().where(tasks.c.tenant == caller.tenant, tasks.c.user_id == user))
             audit(connection, caller, "tool.erase", user)
 
         await self._database.transact(erase)

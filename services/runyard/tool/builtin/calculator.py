@@ -30,13 +30,13 @@ def _bits(number: Fraction) -> int:
 def _whole(number: Number) -> int:
     if number != int(number):
         raise ValueError
-    if abs(number) > MAX_DIGITS:
+    if abs(int(number)) > MAX_DIGITS:
         raise OverflowError
     return int(number)
 
 
 def _power(base: Number, exponent: Number) -> Number:
-    if isinstance(base, Fraction) and exponent == int(exponent) and (_bits(base) - 1) * abs(exponent) <= MAX_BITS:
+    if isinstance(base, Fraction) and exponent == int(exponent) and (_bits(base) - 1) * abs(int(exponent)) <= MAX_BITS:
         return base ** int(exponent)
     return math.pow(base, exponent)
 
@@ -44,7 +44,7 @@ def _power(base: Number, exponent: Number) -> Number:
 def _round(number: Number, places: Number = 0) -> Number:
     """Halves go away from zero, as on paper."""
     scale = Fraction(10) ** _whole(places)
-    return math.floor(abs(number) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
+    return math.floor(abs(Fraction(number)) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
 
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
