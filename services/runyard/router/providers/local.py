@@ -1,6 +1,7 @@
 """A model on this machine's CPU, by hub name or folder, through mistralrs."""
 
 import json
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +9,22 @@ from runyard.ext import Endpoint, Fault, ModelCall, Provider, ProviderError
 from runyard.router.providers import local_prompts as prompts
 from runyard.router.providers.local_process import ModelProcess, Reply
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Message, Part, ToolCall, ToolDefinition
-from runyard.v1.router_pb2 import STOP_REASON_END, STOP_REASON_LENGTH, STOP_REASON_TOOL_CALLS, Completion
+from runyard.v1.router_pb2 import (
+    STOP_REASON_END,
+    STOP_REASON_LENGTH,
+    STOP_REASON_TOOL_CALLS,
+    Completion,
+    GenerateRequest,
+)
 
 DEFAULT_OUTPUT_TOKENS = 1024
 CHOICE_TOKENS, ARGUMENT_TOKENS = 64, 128
-# Penalises only a long run of tokens that has come before, so that short quotes and numbers stay exact.
-NO_LOOPS = {"dry_multiplier": 0.8, "dry_base": 1.75, "dry_allowed_length": 16}
+
+
+def _without_loops(request: GenerateRequest) -> dict[str, Any]:
+    """Penalises a run of tokens that has come before. Quotes get more room, and a digit ends a run."""
+    allowed = 32 if prompts.examples_for(request.messages[-1]) else 8
+    return {"dry_multiplier": 0.8, "dry_allowed_length": allowed, "dry_sequence_breakers": list(string.digits)}
 
 
 def _held_to(schema: dict[str, Any]) -> dict[str, str]:
@@ -35,7 +46,7 @@ class _Attempt:
 
     async def run(self) -> Reply:
         request, native_tools = self._request, await self._process.load()
-        options: dict[str, Any] = {"temperature": request.settings.temperature, **NO_LOOPS}
+        options: dict[str, Any] = {"temperature": request.settings.temperature}
         if native_tools and request.tools:
             options["tool_schemas"] = [_function(tool) for tool in request.tools]
         # A model that must be led to a call cannot tell when to stop either, so results are followed by its answer.
@@ -43,6 +54,8 @@ class _Attempt:
             return calling
         elif request.output_schema_json:
             options |= _held_to(json.loads(request.output_schema_json))
+        elif not native_tools:
+            options |= _without_loops(request)
         chat = prompts.native(request) if native_tools else prompts.answering(request)
         return await self._ask(chat, None, self._call.write, **options)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from runyard.kit.text import parse_json
-from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, ToolDefinition
+from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, ToolDefinition, ToolResult
 from runyard.v1.router_pb2 import GenerateRequest
 
 Chat: TypeAlias = list[dict[str, str]]
 
+ROLE = "You are a helpful AI assistant."
 NO_TOOL = "chat"
 # The examples use invented tools, so they favour none of the real ones.
 EXAMPLE_TOOLS = {
@@ -28,13 +29,14 @@ CHOICES = [
 ]
 ARGUMENTS = [
     ("Tool: weather(city)\nRequest: Is it raining in Oslo?", '{"city": "Oslo"}'),
-    ("Tool: plot(formula)\nRequest: What does 2 * x + 10 look like?", '{"formula": "2 * x + 10"}'),
+    ("Tool: plot(formula)\nRequest: What does (2 * x + 10) / 3 look like?", '{"formula": "(2 * x + 10) / 3"}'),
     ("Tool: play(title)\nRequest: Use the player to put on Blue Train.", '{"title": "Blue Train"}'),
 ]
 ANSWERS = [
     ("How warm is it in Oslo?\n\nweather(Oslo) = 12 degrees", "It is 12 degrees in Oslo."),
     ("What is 5 miles in km?\n\nconvert(5 miles) = 8.05", "The result is 8.05."),
 ]
+FAILURES = [("What is 5 zorks in km?\n\nconvert(5 zorks) failed: no such unit", "Sorry, I could not work that out.")]
 READINGS = [
     (
         '<reference label="1" source="pool.md">\nThe pool opens at 7.\n</reference>\n\n'
@@ -98,7 +100,7 @@ def answering(request: GenerateRequest) -> Chat:
         role, text = "user", _content(message)
         if message.speaker == SPEAKER_TOOL:
             results = [part.tool_result for part in message.parts]
-            text = "\n".join(f"{r.tool}({arguments.get(r.call_id, '')}) = {r.result}" for r in results)
+            text = "\n".join(_outcome(result, arguments.get(result.call_id, "")) for result in results)
         elif message.speaker == SPEAKER_ASSISTANT:
             calls = [part.tool_call for part in message.parts if part.HasField("tool_call")]
             role, arguments = "assistant", {call.id: _values(call.arguments_json) for call in calls}
@@ -108,10 +110,17 @@ def answering(request: GenerateRequest) -> Chat:
             chat[-1]["content"] += f"\n\n{text}"
         else:
             chat.append({"role": role, "content": text})
-    last = request.messages[-1]
-    examples = ANSWERS if last.speaker == SPEAKER_TOOL else READINGS if len(last.parts) > 1 else ()
-    opening = _chat(request.instructions, examples, "")[:-1]
-    return [turn for turn in opening if turn["content"]] + chat
+    return _chat(f"{ROLE} {request.instructions}".strip(), examples_for(request.messages[-1]), "")[:-1] + chat
+
+
+def examples_for(last: Message) -> Sequence[tuple[str, str]]:
+    if last.speaker == SPEAKER_TOOL:
+        return FAILURES if all(part.tool_result.is_error for part in last.parts) else ANSWERS
+    return READINGS if len(last.parts) > 1 else ()
+
+
+def _outcome(result: ToolResult, arguments: str) -> str:
+    return f"{result.tool}({arguments}) {'failed:' if result.is_error else '='} {result.result}"
 
 
 def _values(arguments_json: str) -> str:

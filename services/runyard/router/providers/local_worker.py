@@ -16,9 +16,11 @@ from typing import Any
 MODEL_FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
 
 
-def _folder(model: str) -> Path:
+def model_folder(model: str) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         return folder
+    if model.startswith(("/", ".", "~")):
+        raise FileNotFoundError("there is no such folder")
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -45,7 +47,7 @@ def _template_takes_tools(folder: Path) -> bool:
 def _load(model: str) -> tuple[Any, bool]:
     from mistralrs import ModelDType, Runner, Which
 
-    folder = _folder(model)
+    folder = model_folder(model)
     native_tools = _template_takes_tools(folder)
     which: Any = Which.Plain(model_id=str(folder), dtype=ModelDType.F32)
     return Runner(which=which, token_source="none"), native_tools
