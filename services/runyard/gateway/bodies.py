@@ -57,7 +57,7 @@ async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, An
 
     def work() -> T:
         if len(data) > MAX_JSON_VALUES and _too_many_values(data):
-            raise InvalidArgument("BODY_TOO_LARGE", f"the body holds over {MAX_JSON_VALUES} JSON values")
+            raise InvalidArgument("BAD_JSON", f"the body holds over {MAX_JSON_VALUES} JSON values")
         try:
             value = parse_json(data.decode("utf-8-sig") or "{}", max_depth)
         except ValueError as error:
