@@ -212,9 +212,24 @@ async def test_an_output_schema_is_sent_natively_or_else_in_words(rig):
     strict = (await sent(rig, "anthropic/m", **fields))["output_config"]["format"]["schema"]
     assert (strict["additionalProperties"], strict["properties"]["n"].get("minimum")) == (False, None)
 
-    assert json.dumps(schema) in (await sent(rig, "openai-chat/m", tools=TOOLS, **fields))["messages"][0]["content"]
+    assert '"minimum":1' in (await sent(rig, "openai-chat/m", tools=TOOLS, **fields))["messages"][0]["content"]
     assert '"array"' in (await sent(rig, "openai-responses/m", output_schema_json='{"type":"array"}'))["instructions"]
     assert "output_config" not in await sent(rig, "anthropic/m", output_schema_json='{"type":"object"}')
+
+
+@pytest.mark.parametrize("api", [*APIS, "bedrock"])
+@pytest.mark.parametrize(
+    "value", ['"\\ud800"', '"\\u0000"', "9" * 400, "[" * 50 + "]" * 50, "[" * 900 + "]" * 900], ids=len
+)
+async def test_odd_json_from_a_caller_is_sent_or_refused_and_rests_no_model(rig, api, value):
+    schema = f'{{"type": "object", "properties": {{"a": {{"const": {value}}}, "b": true}}}}'
+    history = [user("\0"), assistant(tool_call("1", arguments=f'{{"a": {value}}}')), results({"1": "\0"})]
+    assert (await generate(rig[0], f"{api}/m", messages=history)).text == "ok"
+    assert "ud800" not in rig[1].received[-1].body.decode().replace("\\\\ud800", "")
+
+    tools = [ToolDefinition(name="f", input_schema_json=schema)]
+    outcome = await generate(rig[0], f"{api}/m", tools=tools, output_schema_json=schema)
+    assert outcome.error.reason == "BAD_SCHEMA" if len(value) > 1000 else outcome.text == "ok"
 
 
 async def test_bedrock_request_and_errors_in_its_stream(rig):

@@ -171,7 +171,7 @@ async def test_spans_and_metrics(start_mesh, provider, monkeypatch):
         (line,) = (line for line in lines if all(word in line for word in words) and line[0] != "#")
         return float(line.split()[-1])
 
-    assert value("runyard_model_tokens_total", 'kind="output"') == 5
+    assert value("runyard_model_tokens_total", 'kind="output"', "mock/model") == 5
     assert value("runyard_model_cost_usd_total", "mock/model") == pytest.approx(70e-6)
     assert value("runyard_model_time_to_first_token_seconds_count") == 1
     assert value("runyard_model_breaker_open", "mock/other") == 1

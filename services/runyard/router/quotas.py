@@ -1,7 +1,6 @@
 """Daily quotas: reserved before an attempt, and settled after it."""
 
 import asyncio
-import math
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -46,6 +45,14 @@ class Standing(NamedTuple):
     limit: float
     used: float
     held: float
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.used
+
+    @property
+    def is_money(self) -> bool:
+        return "cost" in self.name
 
 
 @dataclass
@@ -113,27 +120,29 @@ class Quotas:
                 raise ResourceExhausted("QUOTA_EXCEEDED", message, retry_after=WAIT_SECONDS)
             await pause(attempt := attempt + 1)
 
-    async def _try(self, hold: Hold, least_usd: float, most_usd: float) -> str | None:
-        def insert(connection: Connection) -> str | None:
-            caller = hold.caller
-            if self._database.postgres:
-                widest = caller.tenant if "tenant" in self._scopes else f"{caller.tenant}/{caller.user}"
-                connection.execute(LOCK, {"scope": f"quota/{widest}"})
-            hold.cost_usd, hold.limited_by, free = most_usd, "", (math.inf, "")
-            for name, limit, used, held in self._standings(connection, caller):
-                if used + (least_usd if "cost" in name else hold.calls) > limit and (least_usd or "calls" in name):
-                    raise exceeded(name, limit)
-                if "cost" in name and most_usd:
-                    free = min(free, (limit - used - held, name))
-                    if limit - used < hold.cost_usd:
-                        hold.cost_usd, hold.limited_by = limit - used, name
-            if hold.cost_usd > free[0]:
-                return free[1]
-            values = {"id": hold.id, "calls": hold.calls, "cost_usd": hold.cost_usd, "seconds": self._hold_seconds}
-            connection.execute(INSERT, _scope(caller) | values)
-            self._in_flight.add(hold.id)
-            return None
+    def _insert(self, connection: Connection, hold: Hold, least_usd: float, most_usd: float) -> str | None:
+        """Gives the name of a quota whose money others hold, or else writes the hold."""
+        caller = hold.caller
+        if self._database.postgres:
+            widest = caller.tenant if "tenant" in self._scopes else f"{caller.tenant}/{caller.user}"
+            connection.execute(LOCK, {"scope": f"quota/{widest}"})
+        standings = self._standings(connection, caller)
+        for quota in standings:
+            needed = least_usd if quota.is_money else hold.calls
+            if needed and needed > quota.left:
+                raise exceeded(quota.name, quota.limit)
+        purses = [quota for quota in standings if quota.is_money and most_usd]
+        hold.cost_usd, hold.limited_by = min([(most_usd, ""), *((quota.left, quota.name) for quota in purses)])
+        for quota in purses:
+            if hold.cost_usd > quota.left - quota.held:
+                return quota.name
+        values = {"id": hold.id, "calls": hold.calls, "cost_usd": hold.cost_usd, "seconds": self._hold_seconds}
+        connection.execute(INSERT, _scope(caller) | values)
+        self._in_flight.add(hold.id)
+        return None
 
+    async def _try(self, hold: Hold, least_usd: float, most_usd: float) -> str | None:
+        insert = partial(self._insert, hold=hold, least_usd=least_usd, most_usd=most_usd)
         writing = asyncio.ensure_future(self._database.transact(insert))
         try:
             return await asyncio.shield(writing)

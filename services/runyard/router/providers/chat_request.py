@@ -8,6 +8,7 @@ from runyard.router.providers.content import (
     OPENAI_REASONING_MODEL,
     PDF,
     data_url,
+    function_of,
     given,
     instructions_for,
     openai_schema,
@@ -32,14 +33,10 @@ def chat_body(model: str, request: GenerateRequest) -> Json:
         messages += _messages(model, message)
     # Ollama ignores the newer name, and OpenAI's reasoning models refuse the older.
     cap = "max_completion_tokens" if OPENAI_REASONING_MODEL.match(model) else "max_tokens"
-    functions = [
-        given(name=tool.name, description=tool.description, parameters=orjson.Fragment(tool.input_schema_json))
-        for tool in request.tools
-    ]
     return given(
         model=model,
         messages=messages,
-        tools=[{"type": "function", "function": function} for function in functions],
+        tools=[{"type": "function", "function": function_of(tool)} for tool in request.tools],
         response_format=schema and {"type": "json_schema", "json_schema": schema},
         temperature=openai_temperature(model, request.settings),
         reasoning_effort=request.settings.effort,

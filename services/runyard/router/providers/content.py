@@ -1,16 +1,17 @@
 """What the request builders have in common."""
 
 import base64
+import json
 import re
 
 import orjson
 
 from runyard.router.providers.wire import Json
-from runyard.v1.message_pb2 import Attachment, ModelSettings, ToolResult
+from runyard.v1.message_pb2 import Attachment, ModelSettings, ToolDefinition, ToolResult
 from runyard.v1.router_pb2 import GenerateRequest
 
 PDF = "application/pdf"
-OPENAI_REASONING_MODEL = re.compile(r"gpt-([5-9]|\d\d\b(?<!35))|o\d")
+OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 
 
 def base64_of(attachment: Attachment) -> str:
@@ -30,6 +31,10 @@ def result_text(result: ToolResult) -> str:
     return f"Error: {result.result}" if result.is_error else result.result
 
 
+def function_of(tool: ToolDefinition, schema_field: str = "parameters") -> Json:
+    return given(name=tool.name, description=tool.description) | {schema_field: orjson.Fragment(tool.input_schema_json)}
+
+
 def openai_temperature(model: str, settings: ModelSettings) -> float | None:
     """OpenAI's reasoning models refuse one."""
     return (
@@ -39,7 +44,7 @@ def openai_temperature(model: str, settings: ModelSettings) -> float | None:
 
 def openai_schema(request: GenerateRequest) -> Json | None:
     """OpenAI takes only an object's schema. Strict mode would make optional fields required."""
-    if not request.output_schema_json or orjson.loads(request.output_schema_json).get("type") != "object":
+    if not request.output_schema_json or json.loads(request.output_schema_json).get("type") != "object":
         return None
     return {"name": "answer", "schema": orjson.Fragment(request.output_schema_json), "strict": False}
 

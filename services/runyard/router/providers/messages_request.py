@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from anthropic import transform_schema
 
-from runyard.router.providers.content import PDF, base64_of, given, instructions_for
+from runyard.router.providers.content import PDF, base64_of, function_of, given, instructions_for
 from runyard.router.providers.wire import Json
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Part
 from runyard.v1.router_pb2 import GenerateRequest
@@ -32,10 +32,7 @@ def messages_body(model: str, request: GenerateRequest) -> Json:
             {"role": role, "content": [_block(part) for message in messages for part in message.parts]}
             for role, messages in sides
         ],
-        tools=[
-            given(name=tool.name, description=tool.description, input_schema=orjson.Fragment(tool.input_schema_json))
-            for tool in request.tools
-        ],
+        tools=[function_of(tool, "input_schema") for tool in request.tools],
         output_config=given(
             effort=request.settings.effort, format=schema and {"type": "json_schema", "schema": schema}
         ),

@@ -34,11 +34,15 @@ class OpenAiClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._sdk = openai_client(endpoint)
+        self._base_url = str(self._sdk.base_url).rstrip("/")
 
     async def stream(self, path: str, body: Json, parser: StreamParser) -> Completion:
         content = orjson.dumps(body | dict(self.endpoint.options))
         try:
-            response = await self._sdk.post(path, content=content, cast_to=httpx2.Response, stream=True)
+            # Given a relative address, the SDK parses and joins it anew each time.
+            response = await self._sdk.post(
+                self._base_url + path, content=content, cast_to=httpx2.Response, stream=True
+            )
         except openai.APIStatusError as error:
             raise classify(error.status_code, error.body, error.response.headers) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:

@@ -7,6 +7,7 @@ import orjson
 from runyard.router.providers.content import (
     PDF,
     data_url,
+    function_of,
     given,
     instructions_for,
     openai_schema,
@@ -22,15 +23,11 @@ from runyard.v1.router_pb2 import GenerateRequest
 
 def responses_body(model: str, request: GenerateRequest) -> Json:
     schema, settings = openai_schema(request), request.settings
-    functions = [
-        given(name=tool.name, description=tool.description, parameters=orjson.Fragment(tool.input_schema_json))
-        for tool in request.tools
-    ]
     return given(
         model=model,
         instructions=instructions_for(request, schema is not None),
         input=[item for message in request.messages for item in _items(message)],
-        tools=[{"type": "function", **function, "strict": False} for function in functions],
+        tools=[{"type": "function", **function_of(tool), "strict": False} for tool in request.tools],
         text=schema and {"format": {"type": "json_schema", **schema}},
         temperature=openai_temperature(model, settings),
         reasoning=given(effort=settings.effort),

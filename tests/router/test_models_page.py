@@ -1,0 +1,39 @@
+"""The snippets and tables in docs/models.md."""
+
+import re
+
+from runyard.ext import Fault
+from runyard.kit.settings import load_settings
+from runyard.router.endpoints import VENDORS
+from tests.router.calls import generate, statuses
+from tests.support.servers import ROOT
+
+PAGE = (ROOT / "docs" / "models.md").read_text()
+
+
+def snippet(language):
+    (block,) = re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+    return block
+
+
+async def test_the_configuration(start_mesh, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACME_KEY", "secret")
+    (tmp_path / "runyard.yaml").write_text(snippet("yaml"))
+    mesh = await start_mesh("router", **load_settings(tmp_path / "runyard.yaml").model_dump(exclude_unset=True))
+
+    assert [(model.name, model.priced, model.context_window) for model in await statuses(mesh, "default")] == [
+        ("acme/big", True, 128_000),
+        ("ollama/llama3.2", True, 8192),
+        ("aws/us.anthropic.claude-opus-4-8", True, 1_000_000),
+    ]
+
+
+async def test_the_extension(start_mesh):
+    exec(snippet("python"), names := {})
+    mesh = await start_mesh("router", extensions=[names["extension"]])
+    assert (await generate(mesh, "shouter/quiet", "shouter/loud")).text == "HI!"
+
+
+def test_the_tables_name_every_default_model_and_fault():
+    for name in [f"{name}/{vendor.default_model}" for name, vendor in VENDORS.items()] + [f.value for f in Fault]:
+        assert f"`{name}`" in PAGE
