@@ -71,11 +71,15 @@ def filling(question: str, tool: str, parameters: Sequence[str]) -> Chat:
     return _chat("Write the tool's arguments as JSON.", ARGUMENTS, call)
 
 
+def _references(message: Message) -> list[str]:
+    return [part.text for part in message.parts if part.text.startswith("<reference ")]
+
+
 def _content(message: Message) -> str:
-    texts = [part.text for part in message.parts if part.text]
-    if message.speaker == SPEAKER_USER and len(texts) > 1:
-        texts[-1] = f"Question: {texts[-1]}"
-    return "\n\n".join(texts)
+    references = _references(message)
+    text = "\n\n".join(part.text for part in message.parts if part.text and part.text not in references)
+    # A small model answers from what it read last, so the best passage goes next to the question.
+    return "\n\n".join([*reversed(references), f"Question: {text}"]) if references else text
 
 
 def native(request: GenerateRequest) -> Chat:
@@ -116,7 +120,7 @@ def answering(request: GenerateRequest) -> Chat:
 def examples_for(last: Message) -> Sequence[tuple[str, str]]:
     if last.speaker == SPEAKER_TOOL:
         return FAILURES if all(part.tool_result.is_error for part in last.parts) else ANSWERS
-    return READINGS if len(last.parts) > 1 else ()
+    return READINGS if _references(last) else ()
 
 
 def _outcome(result: ToolResult, arguments: str) -> str:
