@@ -108,6 +108,11 @@ def test_chunks_follow_headings():
     ]
 
 
+def test_front_matter_is_no_heading():
+    [chunk] = read("a.md", b"---\ntitle: Rates\n---\n# Rates\nLow")
+    assert (chunk.heading, chunk.start) == ("Rates", 0)
+
+
 def test_html_keeps_tables_and_whole_phrases():
     page = """<nav>Home</nav><script>track()</script><h2>Rates</h2><p>A <b>very</b>
         <a href="x">low</a> snake_case * 2</p><table><tr><td>Zone<td>Cost<tr><td>EU<td>4 &euro;</table>"""

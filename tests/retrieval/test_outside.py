@@ -57,12 +57,13 @@ async def test_the_local_index_stands_in_for_ragie_and_says_so(served, ragie):
     answering(ragie, {}, status=500)
     with refused("UNAVAILABLE", "Ragie", "no local copy"):
         await search(served, "afar")
+    assert "left out" in (await served.retrieval.Search(pb.SearchRequest(query="afar"))).notices[0]
     await ingest(served, "near.txt", "afar")
     assert "answered 500" in await fallback()
     answering(ragie, {"scored_chunks": [{"text": 1}]})
     assert "cannot be read" in await fallback()
     assert "redact_pii" in await fallback(redact_pii=True)
-    assert len(ragie.received) == 3
+    assert len(ragie.received) == 4
 
 
 async def test_a_source_fills_a_collection_and_prunes_only_its_own(start):

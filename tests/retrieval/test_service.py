@@ -112,6 +112,14 @@ async def test_min_similarity_drops_what_is_unrelated(ada):
     assert await found(ada, "daily tea", min_similarity=0.5) == ["tea.txt"]
 
 
+async def test_reranking_reads_the_passages(ada):
+    await ingest(ada, "echo.txt", "How many people live in tents? Berlin poets ask.")
+    await ingest(ada, "answer.txt", "Berlin has a population of 3,520,031 registered inhabitants.")
+    question = "How many people live in Berlin?"
+    assert await found(ada, question, limit=1) == ["echo.txt"]
+    assert await found(ada, question, limit=1, rerank=True) == ["answer.txt"]
+
+
 async def test_words_are_found_inside_unspaced_and_inflected_text(ada):
     texts = {"zh.txt": "我们的退款政策是三十天", "ko.txt": "보험금을 지급한다", "en.txt": "Refunding takes time"}
     for name, text in texts.items():

@@ -1,5 +1,6 @@
 """The ways in which documents come to be indexed: an upload, a source, or a rebuild."""
 
+import asyncio
 import hashlib
 import json
 import logging
@@ -30,7 +31,7 @@ from runyard.v1.retrieval_pb2 import DocumentHeader, IngestDocumentResponse, Ing
 
 log = logging.getLogger(__name__)
 
-REINDEX_PAGE = 200
+REINDEX_AT_ONCE = 8
 
 
 async def whole(data: bytes) -> AsyncIterator[bytes]:
@@ -103,24 +104,29 @@ class Ingest:
         listed = select(documents, *owner).where(documents.c.collection_id == collections.c.id, scope)
         total = (await self._database.fetch(select(func.count()).select_from(listed.subquery())))[0][0]
         await self._database.transact(lambda connection: audit(connection, caller, "index.rebuild", caller.tenant))
-        key, last, done, index = (documents.c.collection_id, documents.c.name), ("", ""), 0, ""
-        while rows := await self._database.fetch(listed.where(tuple_(*key) > last).order_by(*key).limit(REINDEX_PAGE)):
-            for row in rows:
-                with suppress(Superseded):
-                    index = (await self._rebuild(row)).index_name
+        key, last, done = (documents.c.collection_id, documents.c.name), ("", ""), 0
+        page = listed.order_by(*key).limit(REINDEX_AT_ONCE)
+        while rows := await self._database.fetch(page.where(tuple_(*key) > last)):
+            for row, error in zip(rows, await asyncio.gather(*map(self._rebuild, rows)), strict=True):
                 last, done = (row.collection_id, row.name), done + 1
-                yield IngestProgress(document=f"{row.collection}/{row.name}", done=done, total=max(done, total))
+                yield IngestProgress(
+                    document=f"{row.collection}/{row.name}", done=done, total=max(done, total), error=error
+                )
         await self._revisions.sweep()
-        if index:
-            await self._vectors.drop_unused(but=index)
+        await self._vectors.drop_unused()
 
-    async def _rebuild(self, row: Record) -> Record:
+    async def _rebuild(self, row: Record) -> Error | None:
         stored = select(chunks.c.hit).where(chunks.c.revision == row.revision).order_by(chunks.c.id)
         passages = [Hit.FromString(chunk.hit) for chunk in await self._database.fetch(stored)]
         header = DocumentHeader(name=row.name, metadata=json.loads(row.metadata_json), redact_pii=row.redact_pii)
         facts = {column.name: row._mapping[column] for column in documents.c}
         place = Place(row.tenant, row.user_id, row.collection)
-        return await self._revisions.write(place, header, passages, facts, partial(_require_unchanged, row))
+        try:
+            with suppress(Superseded):
+                await self._revisions.write(place, header, passages, facts, partial(_require_unchanged, row))
+        except InvalidArgument as error:
+            return Error(reason=error.reason, message=error.message)
+        return None
 
 
 def _require_unchanged(expected: Record, _: Connection, found: Record | None) -> None:

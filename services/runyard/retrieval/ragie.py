@@ -5,7 +5,6 @@ import hashlib
 import re
 from typing import TYPE_CHECKING, Any
 
-from runyard.kit.errors import Unavailable
 from runyard.kit.settings import retrieval
 from runyard.kit.text import clean, parse_json
 from runyard.v1.message_pb2 import Hit
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
 
 
 class RagieFailed(Exception):
-    def without_fallback(self, collection: str) -> Unavailable:
-        return Unavailable("RAGIE_FAILED", f"Ragie did not serve {collection!r} ({self}), and it has no local copy")
+    """Its message is the cause."""
 
 
 def partition_of(tenant: str) -> str:
@@ -73,6 +71,6 @@ def _hit(collection: str, chunk: dict[str, Any]) -> Hit:
         document=clean(chunk["document_name"]),
         text=clean(chunk["text"]),
         score=chunk["score"],
-        page=(chunk.get("metadata") or {}).get("start_page"),
+        page=(chunk.get("metadata") or {}).get("start_page") or 0,
         metadata={clean(key): clean(str(value)) for key, value in (chunk.get("document_metadata") or {}).items()},
     )

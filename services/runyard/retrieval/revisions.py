@@ -143,7 +143,10 @@ class Revisions:
 
         await self._database.transact(store)
         terms, tags = await asyncio.to_thread(list, map(keywords.passage_terms, texts)), tags_of(header.metadata)
-        points = [Point(id, place.id, revision, tags, *both) for id, *both in zip(batch, vectors, terms, strict=True)]
+        points = [
+            Point(id, place.id, revision, tags, vector, weights)
+            for id, vector, weights in zip(batch, vectors, terms, strict=True)
+        ]
         await (await self._vectors.store()).add(index, points)
         return index
 

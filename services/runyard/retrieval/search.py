@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import BindParameter, bindparam, exists, false, or_, select, true
 
-from runyard.kit.errors import FailedPrecondition, InvalidArgument
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
@@ -97,9 +97,13 @@ class Search:
                 local = [collection for collection in local if collection.name != name]
             except RagieFailed as error:
                 self._fallbacks.add(1)
-                if not any(collection.name == name for collection in local):
-                    raise error.without_fallback(name) from None
-                response.notices.append(f"Ragie did not serve {name!r} ({error}), so the local index was searched")
+                missed = f"Ragie did not serve {name!r} ({error})"
+                if any(collection.name == name for collection in local):
+                    response.notices.append(f"{missed}, so the local index was searched")
+                elif names:
+                    raise Unavailable("RAGIE_FAILED", f"{missed}, and it has no local copy") from None
+                else:
+                    response.notices.append(f"{missed}, so it was left out")
         if filled := [collection for collection in local if collection.filled]:
             rankings.append(await self._search_index(request, caller, filled))
         # Ragie's scores cannot be compared with ours, so the rankings take turns.

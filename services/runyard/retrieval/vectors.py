@@ -26,6 +26,8 @@ class Vectors:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._store: VectorStore | None = None
+        # The index of the model that the router last used.
+        self._latest = ""
         self._opening, self._creating = asyncio.Lock(), asyncio.Lock()
 
     async def store(self) -> VectorStore:
@@ -56,7 +58,8 @@ class Vectors:
         request = EmbedRequest(texts=texts, query=query, redact_pii=redact_pii)
         response = await peers.call(caller, peers.router.Embed, request)
         vectors = [list(embedding.values) for embedding in response.embeddings]
-        return await self._index_for(response.model, len(vectors[0])), vectors
+        self._latest = await self._index_for(response.model, len(vectors[0]))
+        return self._latest, vectors
 
     async def _index_for(self, model: str, dimensions: int) -> str:
         """An index that has gone gets a new name, which tells its documents from those indexed since."""
@@ -70,21 +73,21 @@ class Vectors:
                     continue
                 name = f"runyard_vectors_{secrets.token_hex(6)}"
                 await store.create(name, dimensions)
-                claim = upsert(vector_indexes).values(model=model, name=name).returning(vector_indexes.c.name)
+                claim = upsert(vector_indexes).values(model=model, name=name)
                 unclaimed = vector_indexes.c.name == (known.name if known else "")
                 claim = claim.on_conflict_do_update(index_elements=["model"], set_={"name": name}, where=unclaimed)
-                if await database.execute(claim):
+                if await database.execute(claim.returning(vector_indexes.c.name)):
                     return name
                 await store.drop(name)
 
-    async def drop_unused(self, but: str) -> None:
+    async def drop_unused(self) -> None:
         """Drops the indexes of earlier models, once they hold nothing."""
-        name = vector_indexes.c.name
-        unused = [~exists().where(table.c.index_name == name) for table in (documents, loose_revisions)]
-        for row in await self._node.database.execute(
-            vector_indexes.delete().where(name != but, *unused).returning(name)
-        ):
-            await (await self.store()).drop(row.name)
+        if self._latest:
+            name = vector_indexes.c.name
+            unused = [~exists().where(table.c.index_name == name) for table in (documents, loose_revisions)]
+            forget = vector_indexes.delete().where(name != self._latest, *unused).returning(name)
+            for row in await self._node.database.execute(forget):
+                await (await self.store()).drop(row.name)
 
     async def close(self) -> None:
         if self._store:

@@ -1,9 +1,10 @@
 """Settings for documents, embeddings and search."""
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from runyard.kit.settings.base import Section
 from runyard.kit.settings.core import GIB
+from runyard.kit.settings.router import HeaderValue
 
 
 class Embedding(Section):
@@ -34,7 +35,7 @@ class Parsing(Section):
 
 
 class Ragie(Section):
-    api_key: SecretStr
+    api_key: HeaderValue
     """The Ragie key."""
     base_url: str = Field(default="https://api.ragie.ai", pattern="^https?://")
     """Where Ragie is."""
@@ -47,7 +48,7 @@ class Ragie(Section):
 class RetrievalSettings(Section):
     qdrant_url: str | None = Field(default=None, pattern="^https?://")
     """A Qdrant server. By default, pgvector on PostgreSQL, or else Qdrant Edge in `data_dir`."""
-    qdrant_api_key: SecretStr | None = None
+    qdrant_api_key: HeaderValue | None = None
     """That server's key."""
     embedding: Embedding = Embedding()
     reranking: Reranking = Reranking()

@@ -1,13 +1,14 @@
 """Plain text and Markdown."""
 
 import io
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
 import chardet
 from markdown_it import MarkdownIt
 
-from runyard.retrieval.chunks import Section
+from runyard.retrieval.chunks import MAX_HEADING, Section
 from runyard.retrieval.formats import File, Unreadable
 
 # Unicode, and what Windows saves as "ANSI" around the world. Rarer ones would only be wrong guesses.
@@ -18,6 +19,7 @@ ENCODINGS = [
 ]
 # Headings are blocks, so inline markup need not be parsed.
 BLOCKS = MarkdownIt("commonmark").disable("inline")
+FRONT_MATTER = re.compile(r"---\n\w+:.*?\n---\n", re.DOTALL)
 
 
 def decode(file: File) -> str:
@@ -44,12 +46,15 @@ def sections_of(markdown: str) -> Iterator[Section]:
     """Each section starts with its own heading. A heading with nothing under it joins the next section."""
     lines = markdown.split("\n")
     titles: dict[int, str] = {}
-    start = body = 0
-    for token, content in pairwise(BLOCKS.parse(markdown)):
+    # Front matter would pass for an underlined heading.
+    start, body = 0, found[0].count("\n") if (found := FRONT_MATTER.match(markdown)) else 0
+    for token, content in pairwise(BLOCKS.parse("\n" * body + "\n".join(lines[body:]))):
         if token.type == "heading_open" and token.level == 0 and token.map:
             if any(line.strip() for line in lines[body : token.map[0]]):
                 yield Section("\n".join(lines[start : token.map[0]]), " > ".join(titles.values()))
                 start = token.map[0]
             depth, body = int(token.tag[1]), token.map[1]
-            titles = {above: title for above, title in titles.items() if above < depth} | {depth: content.content}
+            titles = {above: title for above, title in titles.items() if above < depth} | {
+                depth: content.content[:MAX_HEADING]
+            }
     yield Section("\n".join(lines[start:]), " > ".join(titles.values()))

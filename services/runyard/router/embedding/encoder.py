@@ -25,9 +25,10 @@ class Encoder:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1
             self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+            self._tokenizer.no_padding()
+            self._tokenizer.no_truncation()
+            self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+            self.embed("")  # A model of another kind fails here, under its name.
         # Other weights under the same name are another model.
         with weights.open("rb") as file:
             self.fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:12]
@@ -43,4 +44,4 @@ class Encoder:
         ids = np.array([tokens], np.int64)
         tensors = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states: np.ndarray = self._session.run(None, {name: tensors[name] for name in self._inputs})[0]
-        return np.asarray(states[0].mean(axis=0))
+        return np.asarray(states[0, :, :].mean(axis=0))

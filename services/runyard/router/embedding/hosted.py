@@ -139,7 +139,7 @@ class OpenAiModel(HostedModel):
 
     async def _request(self, texts: Sequence[str]) -> tuple[list[Any], int]:
         # Not every compatible server knows base64, which the SDK would ask for.
-        body = {"model": self._model, "input": texts, "encoding_format": "float"}
+        body: dict[str, Any] = {"model": self._model, "input": texts, "encoding_format": "float"}
         body |= {"dimensions": self._dimensions} if self._dimensions else {}
         reply = await self._client.post("/embeddings", body=body, cast_to=object)
         ordered = sorted(reply["data"], key=lambda item: item.get("index") or 0)
