@@ -9,6 +9,7 @@ from runyard.router.providers.local_worker import model_folder
 from runyard.v1.message_pb2 import SPEAKER_USER, Message, Part, Reference
 from runyard.v1.router_pb2 import STOP_REASON_LENGTH, GenerateRequest
 from tests.support.mesh import refused
+from tests.support.provider import HttpServer
 from tests.support.runs import of_kind, shown_text
 
 
@@ -22,8 +23,22 @@ async def complete(mesh, request):
     return [response async for response in mesh.router.Generate(request)][-1].completion
 
 
+class EmptyHub(HttpServer):
+    async def respond(self, request, writer):
+        self.send(writer, 404, {"error": "Repository not found"}, headers={"x-error-code": "RepoNotFound"})
+
+
+@pytest.fixture
+async def hub(monkeypatch):
+    """Stands in for the hub, once the default model is cached."""
+    model_folder(LOCAL_MODEL)
+    async with EmptyHub() as empty:
+        monkeypatch.setenv("HF_ENDPOINT", empty.url)
+        yield empty
+
+
 @pytest.mark.timeout(600)
-async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh):
+async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh, hub):
     mesh = await start_mesh()
     events = await mesh.events("Use the calculator to work out 1234 * 5678.", options={"tools": ["calculator"]})
     assert [finished.result for finished in of_kind(events, "tool_finished")] == ["7006652"]
@@ -33,7 +48,7 @@ async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh):
     while not (await story.read()).text:
         pass
     story.cancel()
-    read = await complete(mesh, asking("What colour is the door?", "The roof is flat.", "The door is purple."))
+    read = await complete(mesh, asking("What colour is the door?", "The door is purple.", "The roof is red."))
     assert "purple" in read.message.parts[0].text
 
     cut = await complete(mesh, asking("Write a very long story.", most=3))
@@ -41,6 +56,7 @@ async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh):
     schema = {"properties": {"cold": {"type": "boolean"}}, "required": ["cold"], "additionalProperties": False}
     shaped = await complete(mesh, asking("Is ice cold?", output_schema_json=json.dumps({"type": "object", **schema})))
     assert list(json.loads(shaped.message.parts[0].text)) == ["cold"]
+    assert not hub.received
 
 
 @pytest.mark.timeout(600)
@@ -55,7 +71,9 @@ async def test_a_folder_works_and_a_template_that_takes_tools_is_given_them(star
         await complete(mesh, asking("hi", models=[f"local/{folder}"], tools=[tool]))
 
 
-async def test_a_folder_with_no_model_is_refused_by_name(start_mesh, tmp_path):
+async def test_a_model_that_is_not_there_is_refused_by_name(start_mesh, hub, tmp_path):
     mesh = await start_mesh("router")
-    with refused("FAILED_PRECONDITION", "cannot load the local model", tmp_path.name):
-        await complete(mesh, asking("hi", models=[f"local/{tmp_path}"]))
+    causes = {tmp_path: "tokenizer_config.json", tmp_path / "gone": "no such folder", "acme/unknown": "Not Found"}
+    for model, cause in causes.items():
+        with refused("FAILED_PRECONDITION", f"cannot load the local model '{model}'", cause):
+            await complete(mesh, asking("hi", models=[f"local/{model}"]))

@@ -27,7 +27,7 @@ def _without_loops(request: GenerateRequest) -> dict[str, Any]:
     return {"dry_multiplier": 0.8, "dry_allowed_length": allowed, "dry_sequence_breakers": list(string.digits)}
 
 
-def _held_to(schema: dict[str, Any]) -> dict[str, str]:
+def _held_to(schema: dict[str, Any]) -> dict[str, Any]:
     # Without fixed separators a small model can write whitespace for ever.
     layout = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
     return {"grammar_type": "json_schema", "grammar": json.dumps({**schema, "x-guidance": layout})}
@@ -110,4 +110,5 @@ class LocalClient:
             await process.close()
 
 
-LOCAL = Provider("local", LocalClient, free=True, context_window=8192)
+# Leading a model to a call takes up to three more prompts, each with its examples.
+LOCAL = Provider("local", LocalClient, free=True, context_window=8192, tool_preamble_tokens=800)
