@@ -108,6 +108,10 @@ def test_chunks_follow_headings():
     ]
 
 
+def test_accents_are_the_same_however_they_are_composed():
+    assert read("a.md", "# Cafe\u0301".encode()) == read("a.md", "# Caf\u00e9".encode())
+
+
 def test_front_matter_is_no_heading():
     [chunk] = read("a.md", b"---\ntitle: Rates\n---\n# Rates\nLow")
     assert (chunk.heading, chunk.start) == ("Rates", 0)

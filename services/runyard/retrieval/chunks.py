@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+from unicodedata import normalize
 
 from runyard.v1.message_pb2 import Hit
 
@@ -29,13 +30,12 @@ def chunks_of(sections: Iterable[Section]) -> Iterator[Hit]:
     """Spans count in the extracted text, which is the sections with a blank line between them."""
     offset = 0
     for text, heading, page in sections:
-        if text := text.strip():
+        heading = normalize("NFC", heading[:MAX_HEADING])
+        if text := normalize("NFC", text).strip():
             for start, end in _spans(text):
                 if passage := text[start:end].strip():
                     first = offset + text.index(passage[0], start)
-                    yield Hit(
-                        text=passage, heading=heading[:MAX_HEADING], page=page, start=first, end=first + len(passage)
-                    )
+                    yield Hit(text=passage, heading=heading, page=page, start=first, end=first + len(passage))
             offset += len(text) + 2
 
 

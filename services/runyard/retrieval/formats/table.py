@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 
 import clevercsv
 
@@ -14,11 +15,12 @@ SAMPLE_CHARACTERS = 16_000
 # Excel's own line, above the data.
 SEPARATOR_HINT = re.compile(r"\A\"?sep=.\"?\n")
 
+csv.field_size_limit(sys.maxsize)
+
 
 def read_csv(file: File) -> list[Section]:
     text = SEPARATOR_HINT.sub("", decode(file))
     dialect = clevercsv.Detector().detect(text[:SAMPLE_CHARACTERS], delimiters=[",", ";", "\t", "|"])
-    csv.field_size_limit(len(text))
     records = csv.reader(io.StringIO(text), delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True)
     lines, header = [], ""
     for record in records:
