@@ -1,7 +1,9 @@
 """Prices, allowances, quotas and usage totals."""
 
 import asyncio
+from contextlib import suppress
 
+import grpc
 import pytest
 
 from runyard.router import quotas
@@ -20,6 +22,7 @@ from tests.router.calls import generate, request_for, user
 from tests.support.mesh import eventually, refused
 from tests.support.processes import Server
 from tests.support.provider import Turn
+from tests.support.servers import Postgres
 
 AUTH = {"admin_key": "k" * 32, "mesh_secret": "s" * 32}
 # At the scripted provider's prices, such a call holds just over a cent.
@@ -140,7 +143,8 @@ async def test_parallel_calls_cannot_overrun_a_call_quota(start_mesh, stores, pr
     assert standing == {"daily_model_calls_per_user": 2, "daily_model_calls_per_tenant": 5}
 
 
-async def test_parallel_calls_cannot_overrun_a_spend_quota(start_mesh, stores, provider):
+async def test_parallel_calls_cannot_overrun_a_spend_quota(start_mesh, stores, provider, monkeypatch):
+    monkeypatch.setattr(quotas, "WAIT_SECONDS", 60)
     meshes = await replicas(start_mesh, stores, **provider.settings, quotas={"daily_cost_usd_per_tenant": 0.035})
     provider.script = lambda body: Turn("ok", output_tokens=body["max_tokens"], finish="length")
 
@@ -215,3 +219,38 @@ async def test_totals_are_scoped_paged_and_erased(start_mesh, stores, provider):
         await admin.router.EraseUsage(EraseUsageRequest(user=name))
     assert await rows(admin) == [("", "b", 1, 10), ("", "a", 3, 30)]
     assert await rows(mesh.peer("ann", tenant="t")) == [("ann", "a", 1, 10)]
+
+
+async def test_a_long_call_keeps_its_hold(start_mesh, stores, provider):
+    limits = {"daily_cost_usd_per_user": 1}
+    mesh = await start_mesh("router", **provider.settings, **stores, quotas=limits, lease_seconds=0.1)
+    provider.script = [Turn("x", hold=asyncio.Event())]
+    stream = await open_stream(mesh, **CENT)
+    await asyncio.sleep(0.3)  # Past the hold's first expiry. Only a renewal can bring it back.
+
+    async def held():
+        return (await usage_of(mesh)).quotas[0].used > 0.01
+
+    assert await eventually(held)
+    stream.cancel()
+
+
+async def test_an_answer_outlives_a_database_outage_and_is_charged_after_it(start_mesh, provider):
+    with Postgres() as postgres:
+        limits = {"daily_model_calls_per_user": 5}
+        mesh = await start_mesh(
+            "router", **provider.settings, database_url=postgres.new_database(), auth=AUTH, quotas=limits
+        )
+        provider.script = [Turn("ok", hold=(release := asyncio.Event()))]
+        stream = await open_stream(mesh.peer())
+        await asyncio.to_thread(postgres.stop)
+        release.set()
+        assert (await stream.read()).completion.usage.output_tokens == 5
+        await asyncio.to_thread(postgres.start)
+
+        async def totals():
+            with suppress(grpc.aio.AioRpcError):
+                return (await usage_of(mesh.peer())).totals
+
+        assert [(total.calls, total.usage.output_tokens) for total in await eventually(totals)] == [(1, 5)]
+        await mesh.stop()
