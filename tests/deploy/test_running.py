@@ -7,14 +7,13 @@ import subprocess
 from contextlib import AsyncExitStack, closing, suppress
 from types import SimpleNamespace
 
-import grpc
 import httpx2
 import pytest
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from runyard.mesh import SERVICES
 from tests.deploy.certificates import write_certificates
 from tests.deploy.chart import ACCEPT_NEW_SECRET, PRODUCTION, SIGN_WITH_NEW_SECRET, Release
+from tests.deploy.collector import Collector
 from tests.deploy.pods import Node
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.endpoint import ToolEndpoint
@@ -26,49 +25,24 @@ pytestmark = pytest.mark.timeout(400)
 CALLERS = 4
 
 
-class Collector(trace_service_pb2_grpc.TraceServiceServicer):
-    def __init__(self):
-        self.spans = {}
-
-    async def Export(self, request, context):
-        for batch in request.resource_spans:
-            [name] = [each.value.string_value for each in batch.resource.attributes if each.key == "service.name"]
-            for span in (span for scope in batch.scope_spans for span in scope.spans):
-                self.spans[span.span_id] = name.removeprefix("runyard-"), span
-        return trace_service_pb2.ExportTraceServiceResponse()
-
-    def edges(self, trace_id=None):
-        spans = [(service, span) for service, span in self.spans.values() if trace_id in (None, span.trace_id.hex())]
-        pairs = {(self.spans.get(span.parent_span_id, [service])[0], service) for service, span in spans}
-        return {(source, target) for source, target in pairs if source != target}
-
-
 @pytest.fixture(scope="module")
 async def site(postgres, redis, tmp_path_factory):
     async with AsyncExitStack() as stack:
         model, embeddings, shop = [
             await stack.enter_async_context(each()) for each in (ScriptedProvider, ScriptedEmbeddings, ToolEndpoint)
         ]
-        collector, server = Collector(), grpc.aio.server()
-        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(collector, server)
-        collector_port = server.add_insecure_port("127.0.0.1:0")
-        await server.start()
-        stack.push_async_callback(server.stop, None)
+        collector = await stack.enter_async_context(Collector())
         config = model.settings | embeddings.settings(providers=model.settings["providers"])
         config["providers"] = {name: entry | {"api_key": "${MODEL_KEY}"} for name, entry in config["providers"].items()}
         config["tools"] = {"http": [shop.tool("refund", approval="none")]}
         redis.flush()
-        tracing = {
-            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{collector_port}",
-            "OTEL_BSP_SCHEDULE_DELAY": "200",
-        }
         values = {
             "config": config,
             "tls": {"allowPlaintext": True},
             "secrets": {
                 "values": {"DATABASE_URL": postgres.new_database(), "REDIS_URL": redis.url, "MODEL_KEY": "key"}
             },
-            "defaults": {"env": tracing},
+            "defaults": {"env": collector.env},
         }
         # The second set of pods is the second step of rotating the mesh secret.
         releases = Release(values, ACCEPT_NEW_SECRET), Release(values, SIGN_WITH_NEW_SECRET)
@@ -103,6 +77,7 @@ async def ask(site, request_id, **context):
         url = f"http://{site.pods['gateway'].http}/api/v1/orchestrate"
         with suppress(httpx2.TransportError):
             response = await site.http.post(url, json=request, headers={"idempotency-key": request_id})
+            assert response.json().get("status") != "waiting", "a write's outcome is unknown"
             if response.status_code not in (202, 503):
                 assert response.is_success, response.text
                 return response.json()

@@ -8,7 +8,7 @@ from tests.support.provider import ScriptedProvider
 from tests.support.runs import apply
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 async def shared(tmp_path_factory):
     async with ScriptedProvider() as model, ScriptedEmbeddings() as embeddings, ToolEndpoint() as endpoint:
         spare = model.settings["providers"]["mock"]

@@ -9,7 +9,7 @@ from runyard.v1 import memory_pb2, retrieval_pb2, run_pb2
 from tests.gateway.wire import ask, client
 from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
-from tests.support.runs import cancel, decide, finished
+from tests.support.runs import all_events, cancel, decide, finished, kind
 
 PATH = "/api/v1/orchestrate"
 SHOP = {"allowedAgents": ["shop"]}
@@ -114,6 +114,14 @@ async def test_a_run_that_meets_a_limit_is_an_error_with_its_ids(http, model, ad
     failure = conforms(response.json(), "Failure")
     assert (response.status_code, failure["reason"].endswith("_LIMIT")) == (422, True)
     assert (await finished(ada, run_pb2.Run(id=failure["runId"]))).conversation_id == failure["conversationId"]
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+async def test_one_steps_tool_calls_go_in_turn_unless_asked(http, model, ada, parallel):
+    model.by_turn(Turn(calls=[("calculator", {"expression": each}) for each in "12"]), "Done.")
+    answer = (await http.post(PATH, json=ask(execution={"parallelToolExecution": parallel}))).json()
+    kinds = [kind(event) for event in await all_events(ada, run_pb2.Run(id=answer["runId"]))]
+    assert [each for each in kinds if each.startswith("tool_")][1] == ("tool_started" if parallel else "tool_finished")
 
 
 async def test_a_providers_refusal_is_a_bad_gateway(http, model):

@@ -85,6 +85,21 @@ async def test_a_stopping_gateway_ends_its_streams_visibly(start_mesh, mesh, mod
     await finished(mesh, run)
 
 
+async def test_a_stopping_gateway_still_answers_a_request_that_ends_soon(start_mesh, mesh, model):
+    finish = asyncio.Event()
+    model.by_turn(Turn("Hello.", hold=finish))
+    gateway = await start_mesh("gateway", peers={"orchestrator": mesh.process.grpc_address}, drain_seconds=120)
+    async with client(gateway, mesh.key) as http:
+        asking = asyncio.create_task(http.post("/api/v1/orchestrate", json=ask(context=None)))
+        await eventually(lambda: model.received)
+        async with http.stream("GET", f"/api/v1/runs/{(await create(mesh)).id}/events") as events:
+            stopping = asyncio.create_task(gateway.stop())
+            await events.aread()
+        finish.set()
+        assert (await asking).json()["message"]["content"] == "Hello."
+    await stopping
+
+
 async def test_a_request_outlasts_a_restart_of_the_services(start_mesh, provider):
     services = ("orchestrator", "router", "tool", "memory", "retrieval")
     provider.script = [Turn("Hel", hold=asyncio.Event()), "Hello."]

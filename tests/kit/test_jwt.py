@@ -98,6 +98,7 @@ async def test_a_malformed_token_is_refused(header):
 )
 async def test_published_keys_are_accepted_but_never_as_a_shared_secret(issuer, key, algorithm):
     issuer.publish(key, algorithm, "first")
+    issuer.keys.insert(0, {"kty": "oct", "k": "AAAA"})
     checker = verifier(issuer.settings)
     for kid in ("first", None):
         assert await who(checker, token(key, algorithm, kid)) == ("default", "ada", role_named("member"))

@@ -69,9 +69,10 @@ def _as_connect_error(context: Context) -> Iterator[None]:
         raise ConnectError(Code[error.code.name], status.message, map(_Detail, status.details)) from None
 
 
-def _carries_files(message: Descriptor) -> bool:
-    inner = [field.message_type for field in message.fields if field.message_type and field.is_repeated]
-    return any(field.type == FieldDescriptor.TYPE_BYTES for each in (message, *inner) for field in each.fields)
+def _carries_files(message: Any, above: tuple[Descriptor, ...] = ()) -> bool:
+    inner = {field.message_type for field in message.fields} - {None, message, *above}
+    has_bytes = any(field.type == FieldDescriptor.TYPE_BYTES for field in message.fields)
+    return has_bytes or any(_carries_files(each, (*above, message)) for each in inner)
 
 
 def _speaks_json(context: Context) -> bool:
@@ -110,7 +111,7 @@ class _Rpc(ConnectASGIApplication[None]):
             return Endpoint.client_stream(info(stream_type=StreamType.CLIENT_STREAM), self._client_stream)
         return Endpoint.unary(info(stream_type=StreamType.UNARY), self._unary)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:  # type: ignore[override]
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         family = "connect+" if self._method.server_streaming or self._method.client_streaming else ""
         bodies.check_content_type(request, f"application/{family}json", f"application/{family}proto")
@@ -124,7 +125,7 @@ class _Rpc(ConnectASGIApplication[None]):
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        await super().__call__(scope, replay, send)  # type: ignore[arg-type]
+        await super().__call__(scope, replay, send)
 
     async def _decode(self, request: bytes, context: Context) -> bytes:
         if not _speaks_json(context):

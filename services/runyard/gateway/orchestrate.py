@@ -102,7 +102,8 @@ class _Watch:
     async def _follow(self) -> None:
         request = WatchRunRequest(id=self.run.id, after_sequence=len(self.events)).SerializeToString()
         method = METHODS["OrchestratorService/WatchRun"]
-        async with aclosing(self._upstream.stream(method, request, self._headers, QUEUE_CHECK_SECONDS)) as replies:
+        replies = self._upstream.stream(method, request, self._headers, quiet_seconds=QUEUE_CHECK_SECONDS, patient=True)
+        async with aclosing(replies):
             async for reply in replies:
                 self._heard_at = time.monotonic()
                 event = pb.RunEvent.FromString(reply)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import grpc
@@ -67,12 +66,13 @@ class Upstream:
     def __init__(self, settings: Settings, channels: Channels, lifecycle: Lifecycle) -> None:
         self.settings = settings
         self._channels = channels
-        self._lifecycle = lifecycle
+        # Both are tasks, so that a stream can wait for either beside its next reply.
+        self.draining = lifecycle.spawn(lifecycle.draining.wait())
+        self.overdue = lifecycle.spawn(self._halfway_through_drain())
 
-    @cached_property
-    def draining(self) -> asyncio.Task[Any]:
-        """Done once the process starts to stop."""
-        return self._lifecycle.spawn(self._lifecycle.draining.wait())
+    async def _halfway_through_drain(self) -> None:
+        await self.draining
+        await asyncio.sleep(self.settings.drain_seconds / 2)
 
     def _start(self, method: MethodDescriptor, request: bytes | None, headers: Mapping[str, str]) -> Any:
         channel = self._channels.get(_HOSTS[method.containing_service.file])
@@ -107,21 +107,31 @@ class Upstream:
         return reply
 
     async def stream(
-        self, method: MethodDescriptor, request: bytes, headers: Mapping[str, str], quiet_seconds: float | None = None
+        self,
+        method: MethodDescriptor,
+        request: bytes,
+        headers: Mapping[str, str],
+        *,
+        quiet_seconds: float | None = None,
+        patient: bool = False,
     ) -> AsyncGenerator[bytes, None]:
-        """The replies, and an empty one whenever they have been quiet for a while. Use it with `aclosing`."""
+        """The replies, and an empty one whenever they have been quiet for a while. Use it with `aclosing`.
+
+        It breaks off when the process starts to stop, or somewhat later if `patient`.
+        """
         quiet_seconds = quiet_seconds or self.settings.http.keepalive_seconds
+        stop = self.overdue if patient else self.draining
         call = self._start(method, request, headers)
         reading = asyncio.create_task(call.read())
         try:
-            while not self.draining.done():
-                await asyncio.wait([reading, self.draining], timeout=quiet_seconds, return_when=asyncio.FIRST_COMPLETED)
+            while not stop.done():
+                await asyncio.wait([reading, stop], timeout=quiet_seconds, return_when=asyncio.FIRST_COMPLETED)
                 if reading.done():
                     if (reply := reading.result()) is grpc.aio.EOF:
                         return
                     reading = asyncio.create_task(call.read())
                     yield reply
-                elif not self.draining.done():
+                elif not stop.done():
                     yield b""
             raise Outage("SHUTTING_DOWN", "this gateway is stopping; connect again to carry on")
         except grpc.aio.AioRpcError as failure:

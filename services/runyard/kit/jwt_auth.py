@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import jwt
@@ -58,7 +59,12 @@ class _KeySet:
             await asyncio.shield(fetching)
         if time.monotonic() - self._fetched_at > STALE_SECONDS:
             raise Outage("ISSUER_UNAVAILABLE", "the issuer's keys cannot be fetched; the server's log has the cause")
-        return [jwt.PyJWK(key, algorithm) for key in matching() if key.get("alg", algorithm) == algorithm]
+        usable = []
+        for key in matching():
+            with suppress(jwt.PyJWTError):  # A key of another type.
+                if key.get("alg", algorithm) == algorithm:
+                    usable.append(jwt.PyJWK(key, algorithm))
+        return usable
 
     def _refresh(self) -> asyncio.Task[None] | None:
         if self._fetching is None and time.monotonic() - self._attempts[0] > FETCH_WINDOW_SECONDS:
