@@ -188,7 +188,9 @@ async def test_mutual_tls(connect, start_mesh, tmp_path):
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*self_signed.split(), *names, "-out", cert, "-keyout", key], check=True, capture_output=True)
     mesh = await start_mesh(tls={"cert_file": cert, "key_file": key, "ca_file": cert, "require_client_cert": True})
-    assert await connect(mesh.process.grpc_address, mesh.key, tls=Tls(cert, cert, key)).pending_approvals() == []
+    public, private = mesh.process.grpc_address, mesh.process.local_address
+    for address in (public, f"{public},{public}", private):
+        assert await connect(address, mesh.key, tls=Tls(cert, cert, key, [private])).pending_approvals() == []
     for tls in (Tls(cert), True, None):
         with pytest.raises(RunyardError, match="UNREACHABLE"):
             await connect(mesh.process.grpc_address, mesh.key, tls=tls, retry_seconds=0).pending_approvals()

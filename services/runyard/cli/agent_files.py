@@ -54,9 +54,10 @@ class AgentFiles:
         return [self._located(path, fault) for path, fault in faults.items()]
 
     def _located(self, path: str, fault: str) -> str:
-        known = [place for place in self._places if re.match(rf"{re.escape(place)}($|[.\[])", path)]
+        enclosing = [path[: step.start()] for step in re.finditer(r"[.\[]|$", path[:500])]
+        place = next((self._places[outer] for outer in reversed(enclosing) if outer in self._places), "")
         field = path.partition(".")[2].replace("_schema_json", "_schema")
-        return ": ".join(filter(None, [self._places[max(known, key=len)] if known else "", field, fault]))
+        return ": ".join(filter(None, [place, field, fault]))
 
     def _read(self, path: Path) -> None:
         self._file, self._values, self._text = path, 0, 0
@@ -72,7 +73,8 @@ class AgentFiles:
             for document in documents:
                 self._declare(document)
         except MarkedYAMLError as error:
-            self._faults.append(f"{path}:{error.problem_mark.line + 1}: {error.problem}")
+            hint = "; look for no-break spaces, as in text from a web page" if "\xa0".encode() in data else ""
+            self._faults.append(f"{path}:{error.problem_mark.line + 1}: not YAML: {error.problem}{hint}")
         except YAMLError as error:
             self._faults.append(f"{path}: {str(error).splitlines()[0]}; it must be YAML, saved as UTF-8")
         except RecursionError:
@@ -87,7 +89,8 @@ class AgentFiles:
             return
         key, kind = entries.pop("kind", (document, None))
         if kind is None or (name := str(kind.value).capitalize()) not in KINDS:
-            self._faults.append(f"{self._file}:{key.start_mark.line + 1}: kind: it must be Agent or Trigger")
+            given = f", not {kind.value[:40]!a}" if isinstance(kind, ScalarNode) else ""
+            self._faults.append(f"{self._file}:{key.start_mark.line + 1}: kind: it must be Agent or Trigger{given}")
             return
         declared = getattr(self.request, KINDS[name])
         path = f"{KINDS[name]}[{len(declared)}]"

@@ -5,7 +5,7 @@ import functools
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,8 @@ def connect(session: Session) -> Client:
     peers = settings.peers.model_dump(exclude_none=True)
     if server:
         peers.pop("orchestrator", None)
-        return _client(session, server, peers, _tls(settings), may_use_folder_key=is_loopback(server))
+        ours = is_loopback(server) and bool(_local_servers(settings))
+        return _client(session, server, peers, _tls(settings), may_use_folder_key=ours)
     if not _local_servers(settings):
         with suppress(FolderBusy):
             process = session.cleanup.enter_context(one_off_mesh(settings))
@@ -41,18 +42,17 @@ def connect(session: Session) -> Client:
     if not local:
         raise Mistake(f"the server on {settings.data_dir} has just stopped; try again")
     # A server's private loopback port needs no TLS, but services that run elsewhere may.
-    tls = None if peers.keys() - local.keys() and not settings.tls.allow_plaintext else False
-    return _client(session, next(iter(local.values())), peers | local, tls)
+    return _client(session, next(iter(local.values())), peers | local, _tls(settings, exempt=local.values()))
 
 
 def _local_servers(settings: Settings) -> dict[str, str]:
     return {name: address for name, address in advertised(settings.data_dir).items() if name != "gateway"}
 
 
-def _tls(settings: Settings) -> Tls | bool | None:
+def _tls(settings: Settings, exempt: Collection[str] = ()) -> Tls | bool | None:
     tls = settings.tls
     if tls.ca_file or tls.cert_file:
-        return Tls(tls.ca_file, tls.cert_file, tls.key_file)
+        return Tls(tls.ca_file, tls.cert_file, tls.key_file, exempt)
     return False if tls.allow_plaintext else None
 
 

@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 import runyard.mesh  # noqa: F401  It sets environment defaults that libraries read as they load.
-from runyard.cli.command import ConfigOption, JsonOption, Session, new_group
+from runyard.cli.command import ConfigOption, Exit, JsonOption, Session, new_group
 
 # Each command's module, and its line in the help.
 COMMANDS = {
     "run": ("talk", "Run an agent and stream its answer."),
     "chat": ("talk", "Talk with an agent, turn by turn."),
     "serve": ("serve", "Serve the mesh, or some of its services."),
-    "demo": ("demo", "Fill a separate data folder with examples and open the console."),
+    "demo": ("demo", "Open the console on example agents, documents and runs."),
     "apply": ("agents", "Publish the agents and triggers in YAML files."),
     "agents": ("agents", "Draft, publish, compare and test agents."),
     "triggers": ("agents", "List and delete schedules and webhooks."),
@@ -33,7 +33,7 @@ COMMANDS = {
     "usage": ("reports", "Show tokens and cost, and the quota left."),
     "audit": ("reports", "Search and export the audit log."),
     "keys": ("access", "Create, list and revoke API keys."),
-    "users": ("access", "Erase a user from every service."),
+    "users": ("access", "See who you are, and erase a user."),
     "doctor": ("doctor", "Check every store, peer, provider and tool."),
     "migrate": ("storage", "Bring the database's schema up to date."),
     "backup": ("storage", "Save the embedded data folder to one file."),
@@ -68,7 +68,10 @@ def main(arguments: list[str] | None = None) -> None:
     words = [word for last, word in zip(["", *arguments], arguments, strict=False) if last != "--config"]
     asked = next((word for word in words if not word.startswith("-") or word == "--help"), "")
     if asked in COMMANDS:
-        app.add_typer(importlib.import_module(f"runyard.cli.{COMMANDS[asked][0]}").commands)
+        try:
+            app.add_typer(importlib.import_module(f"runyard.cli.{COMMANDS[asked][0]}").commands)
+        except KeyboardInterrupt:
+            sys.exit(Exit.INTERRUPTED)
     else:
         for name, (_, summary) in COMMANDS.items():
             app.command(name, help=summary)(lambda: None)

@@ -1,6 +1,7 @@
 """`runyard runs` and `runyard approvals`."""
 
 import difflib
+import itertools
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ import typer
 
 from runyard.cli.command import LimitOption, Session, UserOption, command, new_group
 from runyard.cli.follow import Follower, card, describe, exit_code, source
-from runyard.cli.output import cell, every, heading, report, table, write_json, write_rows
+from runyard.cli.output import DEFAULT_ROWS, cell, every, heading, report, table, write_json, write_rows
 from runyard.cli.talk import see_through
 from runyard.cli.terminal import note, write
 from runyard.client.calls import DecisionName
@@ -154,11 +155,12 @@ def list_approvals(
     if decided_too or session.json:
         table(session, found, "id run_id kind tool decision decided_by create_time arguments_json", limit)
         return
-    cards = [f"{card(approval)}\n  run: {approval.run_id}, for {approval.user}" for approval in found][:limit]
+    shown = itertools.islice(found, limit or DEFAULT_ROWS)
+    cards = [f"{card(approval)}\n  run: {approval.run_id}, for {approval.user}" for approval in shown]
     if cards:
         write("\n\n".join(cards))
-    else:
-        note("Nothing waits for a person.")
+    if not cards or next(found, None):
+        note("More wait; use --limit or --json." if cards else "Nothing waits for a person.")
 
 
 def _deciding(decision: DecisionName, summary: str) -> Callable[..., None]:

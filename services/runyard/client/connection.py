@@ -3,7 +3,7 @@
 import functools
 import ipaddress
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,11 +48,13 @@ _OPTIONS = [
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM files. `ca_file` defaults to the public authorities; the other two are for mutual TLS."""
+    """PEM files. `ca_file` defaults to the public authorities; the next two are for mutual TLS."""
 
     ca_file: str | Path | None = None
     cert_file: str | Path | None = None
     key_file: str | Path | None = None
+    # Addresses to reach without TLS all the same.
+    exempt: Collection[str] = ()
 
     def credentials(self) -> grpc.ChannelCredentials:
         if bool(self.cert_file) != bool(self.key_file):
@@ -75,11 +77,14 @@ def open_channels(module: Any, server: str | None, peers: Mapping[str, str], tls
     @functools.cache
     def channel(address: str) -> Any:
         local = all(map(is_loopback, address.replace(" ", "").split(",")))
-        options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not local))]
-        if "," in address:
-            address = ("ipv6:" if address.startswith("[") else "ipv4:") + address.replace(" ", "")
+        options: list[tuple[str, object]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(not local))]
         # A key leaves this machine unencrypted only on request.
-        if tls is False or (tls is None and local):
+        plaintext = address in tls.exempt if isinstance(tls, Tls) else local if tls is None else not tls
+        if "," in address:
+            # Otherwise the certificate is checked against the whole list.
+            options.append(("grpc.ssl_target_name_override", address.partition(",")[0].strip()))
+            address = ("ipv6:" if address.startswith("[") else "ipv4:") + address.replace(" ", "")
+        if plaintext:
             return module.insecure_channel(address, options)
         return module.secure_channel(address, (tls if isinstance(tls, Tls) else Tls()).credentials(), options)
 
