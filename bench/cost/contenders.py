@@ -6,13 +6,17 @@ import json
 import os
 import subprocess
 import sys
+import time
+import uuid
 from contextlib import asynccontextmanager, contextmanager
 
+import aiohttp
 import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from bench.cost.environments import PEERS, python_for
 from bench.cost.rig import Contender, runyard, spawned
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, free_port, wait_for_port
 
 NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",
@@ -60,6 +64,58 @@ def bare(rig):
     return library(rig, sys.executable, "bare")
 
 
+def langgraph(rig):
+    env = {"DATABASE_URL": rig.postgres.new_database()}
+    return library(rig, python_for("langgraph"), "langgraph_loop", [rig.postgres.pid], env)
+
+
+@asynccontextmanager
+async def web_server(rig, python, app, stream, stores, env):
+    port, env = free_port(), env | {"DATABASE_URL": rig.postgres.new_database()}
+    started = time.perf_counter()
+    with peer_process(rig, python, "uvicorn", app, "--port", str(port), "--no-access-log", env=env) as process:
+        await asyncio.to_thread(wait_for_port, port, process, 180)
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", raise_for_status=True) as http:
+            (await http.get("/health")).release()
+            yield Contender([process.pid], stores, time.perf_counter() - started, functools.partial(stream, http))
+
+
+async def server_events(request):
+    async with request as response:
+        async for line in response.content:
+            field, _, value = line.decode().partition(":")
+            if field == "event":
+                name = value.strip()
+            elif field == "data":
+                yield name, json.loads(value)
+
+
+def agno(rig, durable=False):
+    async def stream(http, text):
+        form = {"message": text, "stream": "true", "background": json.dumps(durable), "session_id": str(uuid.uuid4())}
+        async for name, data in server_events(http.post("/agents/bench/runs", data=form)):
+            if name == "RunContent":
+                yield data.get("content")
+
+    env = {"DURABLE": "yes" if durable else ""}
+    return web_server(rig, python_for("agno"), "bench.cost.peers.agno_app:app", stream, [rig.postgres.pid], env)
+
+
+def aegra(rig):
+    async def stream(http, text):
+        thread = (await (await http.post("/threads", json={})).json())["thread_id"]
+        run = {"assistant_id": "bench", "stream_mode": ["messages-tuple"]}
+        run["input"] = {"messages": [{"role": "user", "content": text}]}
+        async for name, data in server_events(http.post(f"/threads/{thread}/runs/stream", json=run)):
+            if name == "messages" and data[0]["type"] == "AIMessageChunk":
+                yield data[0]["content"]
+
+    rig.redis.flush()
+    env = {"AEGRA_CONFIG": str(PEERS / "aegra.json"), "REDIS_BROKER_ENABLED": "true", "REDIS_URL": rig.redis.url}
+    stores = [rig.postgres.pid, rig.redis.process.pid]
+    return web_server(rig, python_for("aegra"), "aegra_api.main:app", stream, stores, env)
+
+
 class SpanSink(trace_service_pb2_grpc.TraceServiceServicer):
     exports = 0
 
@@ -89,4 +145,8 @@ CONTENDERS = {
     "runyard": ("Runyard, embedded", runyard),
     "runyard-traced": ("Runyard, embedded, traced", runyard_traced),
     "runyard-cluster": ("Runyard, cluster", functools.partial(runyard, cluster=True)),
+    "agno": ("Agno", agno),
+    "agno-durable": ("Agno, durable queue", functools.partial(agno, durable=True)),
+    "aegra": ("Aegra with Redis", aegra),
+    "langgraph": ("LangGraph, as a library", langgraph),
 }

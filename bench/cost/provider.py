@@ -2,6 +2,7 @@
 
 A run's input says how to answer it (see `load.prompt`). A wrong tool result gets a wrong answer.
 `GET /held` counts the answers that are held after their first chunk, and `POST /release` lets them go on.
+`POST /refund` is a tool that adds, as the calculator does, for runs that need a write.
 """
 
 import asyncio
@@ -47,30 +48,32 @@ def call_chunks(tool, number):
 
 
 def answer(messages):
-    """The script of this run, and the chunks of its next turn."""
+    """The chunks of the run's next turn, the pause after each, and whether to hold after the first."""
     start = max(index for index, message in enumerate(messages) if message["role"] == "user")
-    text = messages[start]["content"]
-    # Anything else is a request to summarise a long conversation.
-    script = json.loads(text) if text.startswith('{"calls"') else {"calls": 0, "pace": 0, "chunks": 20, "held": False}
+    content = messages[start]["content"]
+    found = re.search(r'{"calls".*}$', content if isinstance(content, str) else content[-1]["text"])
+    if not found:  # A request to summarise a long conversation.
+        return text_chunks(20), 0, False
+    script = json.loads(found[0])
     results = [message["content"] for message in messages[start:] if message["role"] == "tool"]
     if any(str(number + 1000) not in str(result) for number, result in enumerate(results)):
-        return script, text_chunks(1, f"wrong tool results: {results}")
+        return text_chunks(1, f"wrong tool results: {results}"), 0, False
     if len(results) < script["calls"]:
-        return script, call_chunks(script["tool"], len(results))
-    return script, text_chunks(script["chunks"])
+        return call_chunks(script["tool"], len(results)), script["pace"], False
+    return text_chunks(script["chunks"]), script["pace"], script["held"]
 
 
-async def stream(writer, script, chunks):
+async def stream(writer, chunks, pace, hold):
     writer.write(STREAM)
     for index, data in enumerate(chunks):
         if writer.is_closing():
             return
         writer.write(data)
-        if script["held"] and index == 0:
+        if hold and index == 0:
             held.add(released := asyncio.Event())
             await released.wait()
-        if script["pace"] and index < len(chunks) - 1:
-            await asyncio.sleep(script["pace"])
+        if pace and index < len(chunks) - 1:
+            await asyncio.sleep(pace)
 
 
 def other_reply(path, body):

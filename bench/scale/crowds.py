@@ -1,0 +1,152 @@
+"""Many runs at once: active, arriving too fast, and waiting."""
+
+import asyncio
+import time
+from collections import Counter
+from statistics import median, quantiles
+
+import aiohttp
+import grpc
+
+from bench.cost.load import CHUNKS, CONCURRENCY, PACE_SECONDS, TOKEN, checked_run, prompt
+from bench.cost.rig import cpu_ms, rss_mib
+from bench.scale.common import TOOLS_RUN, multiply_rows, waiting_run
+from runyard.orchestrator.tables import approvals, run_log, runs
+from runyard.v1 import run_pb2
+from tests.support.runs import create, decide, finished, state
+
+MOST_KIB_EACH, GATHERING_SECONDS = 200, 180
+LEAST_GOODPUT, QUICK_SECONDS = 0.8, 1
+
+
+async def concurrent(lab):
+    """1,000 paced tools runs at once on one replica."""
+    count, text = lab.sized(1000), prompt(calls=3, pace=PACE_SECONDS, held=True)
+    async with lab.mesh() as mesh, aiohttp.ClientSession(lab.rig.provider) as provider:
+        before = peak = rss_mib(mesh.pids)
+        started, together = time.monotonic(), 0
+        tasks = [asyncio.create_task(checked_run(mesh.stream, text)) for _ in range(count)]
+        # The provider holds each answer after its first token, until every run that has not failed is that far.
+        while together + sum(task.done() for task in tasks) < count and time.monotonic() < started + GATHERING_SECONDS:
+            await asyncio.sleep(0.2)
+            together = int(await (await provider.get("/held")).text())
+        while not all(task.done() for task in tasks):
+            peak = max(peak, rss_mib(mesh.pids))
+            (await provider.post("/release")).release()
+            await asyncio.sleep(0.2)
+    failures = [task.exception() for task in tasks if task.exception()]
+    each = (peak - before) * 1024 / count
+    lab.say(
+        f"{together:,} of {count:,} were mid-answer together; all ended in {time.monotonic() - started:.0f} s",
+        together == count,
+    )
+    lab.say(f"{len(failures)} failed" + (f", the first with {failures[0]!r}" if failures else ""), not failures)
+    lab.say(
+        f"RSS went from {before:.0f} MiB to {peak:.0f}: {each:.0f} KiB each, of {MOST_KIB_EACH}", each <= MOST_KIB_EACH
+    )
+
+
+class Arrivals:
+    """Tools runs, each created and then watched, so that the wait to be accepted is seen apart."""
+
+    def __init__(self, mesh):
+        self._mesh = mesh
+        self.fates, self.replies, self.successes, self.failures = Counter(), [], [], 0
+
+    async def one(self):
+        user, started = self._mesh.next_user(), time.monotonic()
+        try:
+            run = await create(user, TOOLS_RUN, agent="bench")
+        except grpc.aio.AioRpcError as error:
+            self.fates[f"refused with {error.code().name}"] += 1
+            self.failures += error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED
+            return
+        finally:
+            self.replies.append(time.monotonic() - started)
+        self.fates["queued" if run.state == run_pb2.RUN_STATE_QUEUED else "started at once"] += 1
+        if (await finished(user, run)).output.strip() == (TOKEN * CHUNKS).strip():
+            self.successes.append(time.monotonic())
+        else:
+            self.failures += 1
+
+    def goodput(self, start, end):
+        return sum(start <= moment < end for moment in self.successes) / (end - start)
+
+
+async def _peak(mesh, callers, seconds):
+    arrivals, start = Arrivals(mesh), time.monotonic()
+
+    async def caller():
+        while time.monotonic() < start + seconds:
+            await arrivals.one()
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    return arrivals.goodput(start, time.monotonic())
+
+
+async def overload(lab):
+    """Twice the load that it can serve."""
+    seconds = lab.sized(30)
+    async with lab.mesh() as mesh:
+        peak = max([await _peak(mesh, lab.sized(callers), lab.sized(4)) for callers in (CONCURRENCY, 50)])
+        arrivals, start = Arrivals(mesh), time.monotonic()
+        async with asyncio.TaskGroup() as group:
+            # An open loop: each arrives at its time, however the others fare.
+            for number in range(max(2, round(2 * peak * seconds))):
+                await asyncio.sleep(start + number / (2 * peak) - time.monotonic())
+                group.create_task(arrivals.one())
+        drained = time.monotonic() - start - seconds
+    goodput = arrivals.goodput(start, start + seconds)
+    late = arrivals.goodput(start + seconds / 2, start + seconds)
+    slowest = quantiles(arrivals.replies, n=100, method="inclusive")[-1]
+    lab.say(f"Its peak is {peak:.1f} runs a second, so {2 * peak:.1f} arrived each second for {seconds} s")
+    lab.say(
+        f"Goodput was {goodput / peak:.0%} of the peak ({late / peak:.0%} in the second half); "
+        f"at least {LEAST_GOODPUT:.0%}",
+        goodput / peak >= LEAST_GOODPUT,
+    )
+    lab.say(", ".join(f"{count} {fate}" for fate, count in arrivals.fates.items()) + f"; {drained:.0f} s to drain")
+    lab.say(
+        f"Accepted or refused in {median(arrivals.replies):.2f} s at the median, and {slowest:.2f} s at the 99th "
+        f"percentile; at most {QUICK_SECONDS} s",
+        slowest <= QUICK_SECONDS,
+    )
+    lab.say(f"{arrivals.failures} failed", not arrivals.failures)
+
+
+async def _at_rest(lab, mesh):
+    """The percentage of one core that it uses, its RSS, and its tasks less any that come and go."""
+    await asyncio.sleep(1)
+    pids, seconds = [*mesh.pids, *mesh.stores], lab.sized(8)
+    before = cpu_ms(pids)
+    await asyncio.sleep(seconds)
+    cpu = (cpu_ms(pids) - before) / seconds / 10
+    return cpu, rss_mib(mesh.pids), min([await lab.tasks(mesh) for _ in range(5)])
+
+
+async def waiting(lab):
+    """10,000 runs that wait for approval."""
+    each, times = lab.sized(50), 20
+    unfinished = "SELECT id FROM runs WHERE ended_at IS NULL"
+    async with lab.mesh() as mesh:
+
+        async def leave_waiting(user):
+            return [await waiting_run(user) for _ in range(each)]
+
+        cpu_before, rss_before, tasks_before = await _at_rest(lab, mesh)
+        made = await asyncio.gather(*map(leave_waiting, mesh.users))
+        await multiply_rows(
+            mesh, times, {run_log: f"run_id IN ({unfinished})", approvals: "TRUE", runs: "ended_at IS NULL"}
+        )
+        cpu, rss, tasks = await _at_rest(lab, mesh)
+        run, approval = made[0][0]
+        await decide(mesh.users[0], approval)
+        ending = state(await finished(mesh.users[0], run))
+    real = each * len(made)
+    lab.say(f"{real * times:,} waiting runs: {real:,} real ones, and copies of their rows")
+    lab.say(
+        f"Idle CPU: {cpu_before:.2f}% of a core with none, then {cpu:.2f}%; at most 0.5 more", cpu - cpu_before <= 0.5
+    )
+    lab.say(f"Tasks: {tasks_before} with none, then {tasks}", tasks <= tasks_before)
+    lab.say(f"RSS: {rss_before:.0f} MiB with none, then {rss:.0f}; at most 1.1x", rss <= 1.1 * rss_before)
+    lab.say("One of them, once approved, ran to its end", ending == "SUCCEEDED")
