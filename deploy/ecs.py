@@ -13,7 +13,8 @@ from typing import Any
 
 from chart_schema import settings_schema
 from jsonschema import Draft7Validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from runyard.kit.errors import suggest
 from runyard.kit.settings import VARIABLE
@@ -106,9 +107,10 @@ def read_config(path: Path) -> Json:
         config = YAML(typ="safe", pure=True).load(path.read_bytes()) or {}
     except OSError as error:
         sys.exit(f"{path}: {error.strerror}")
-    except YAMLError as error:
-        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        sys.exit(f"{path}{line}: it must be YAML, saved as UTF-8")
+    except MarkedYAMLError as error:
+        sys.exit(f"{path}:{error.problem_mark.line + 1}: {str(error.problem).partition(' with value')[0]}")
+    except YAMLError:
+        sys.exit(f"{path}: it must be YAML, saved as UTF-8")
     if not isinstance(config, dict):
         sys.exit(f"{path}: expected keys and values")
     if problems := sorted(problems_of(config)):

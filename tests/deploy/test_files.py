@@ -126,3 +126,4 @@ def test_ecs_refuses_a_written_secret_without_repeating_it(ecs, tmp_path):
     assert "providers.acme.api_key is a secret" in refusal
     assert "did you mean 'max_steps'" in refusal
     assert ("sk-written-out" in refusal, (tmp_path / "ecs").exists()) == (False, False)
+    assert "runyard.yaml:2: found character '\\t'" in ecs("tls:\n\tallow_plaintext: true").stderr
