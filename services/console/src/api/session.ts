@@ -4,7 +4,7 @@ import { AdminService, type WhoAmIResponse } from "@proto/admin_pb";
 import { replace } from "@/lib/route";
 import { store } from "@/lib/store";
 import { signInProblem } from "./queries";
-import { call, explain, setCredential } from "./transport";
+import { call, credential, explain, setCredential } from "./transport";
 
 export const Me = createContext<WhoAmIResponse>(null!);
 export const useMe = () => use(Me);
@@ -14,8 +14,8 @@ export const redeeming = store(false);
 
 /** Trades the code in a sign-in link for a key. The code leaves the address and the history first. */
 async function redeemLink() {
-  const code = new URLSearchParams(location.hash.slice(1)).get("code");
-  if (!code || !location.hash.startsWith("#code=")) return;
+  const code = /^#code=(.+)/.exec(location.hash)?.[1];
+  if (!code) return;
   replace("#/");
   redeeming.set(true);
   try {
@@ -28,6 +28,11 @@ async function redeemLink() {
 
 void redeemLink();
 addEventListener("hashchange", redeemLink);
+
+// Signing out in one tab signs out the others that share its key.
+addEventListener("storage", ({ oldValue, newValue }) => {
+  if (oldValue && oldValue === credential.get() && !newValue) credential.set(null);
+});
 
 export async function signIn(pasted: string, remember: boolean) {
   const secret = pasted.trim().replace(/^Bearer\s+/i, "");

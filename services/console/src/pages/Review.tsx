@@ -1,10 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
 import { History, ShieldCheck } from "lucide-react";
+import { useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import type { Approval } from "@proto/run_pb";
 import { allPages, POLL, usePages } from "@/api/queries";
 import { useParam } from "@/lib/route";
-import { useState } from "react";
+
 import { ApprovalCard, isUnknownOutcome } from "@/run/ApprovalCard";
 import { Button } from "@/ui/buttons";
 import { Badge, Page, Tabs } from "@/ui/layout";
@@ -38,7 +39,12 @@ async function readQueue() {
 }
 
 function Queue() {
-  const query = useQuery({ queryKey: ["queue"], queryFn: readQueue, ...POLL });
+  const query = useQuery({
+    queryKey: ["queue"],
+    queryFn: readQueue,
+    // A longer queue is read less often.
+    refetchInterval: ({ state }) => POLL.refetchInterval + 20 * (state.data?.length ?? 0),
+  });
   return (
     <Loaded
       query={query}

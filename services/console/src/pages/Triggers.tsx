@@ -72,14 +72,8 @@ function TriggerFields({ trigger }: { trigger?: Trigger }) {
   );
 }
 
-function Source({ trigger: { name, source } }: { trigger: Trigger }) {
-  const { tenant } = useMe();
-  if (source.case !== "schedule")
-    return (
-      <code>
-        POST /api/v1/triggers/{encodeURIComponent(tenant)}/{name}
-      </code>
-    );
+function Source({ trigger: { source } }: { trigger: Trigger }) {
+  if (source.case !== "schedule") return "Webhook";
   return (
     <>
       <code>{source.value.cron}</code> {source.value.timezone || "UTC"}
@@ -94,6 +88,7 @@ export function Triggers() {
     (page) => page.triggers.map((row) => ({ ...row, trigger: row.trigger! })),
     POLL,
   );
+  const { tenant } = useMe();
   const [secret, setSecret] = useState("");
 
   async function save(field: (name: string) => string) {
@@ -152,6 +147,11 @@ export function Triggers() {
                   <>
                     <p className="strong">{trigger.name}</p>
                     <p className="muted small clamp">{trigger.input}</p>
+                    {trigger.source.case === "webhook" && (
+                      <code>
+                        POST /api/v1/triggers/{encodeURIComponent(tenant)}/{trigger.name}
+                      </code>
+                    )}
                     <p className="error small">{lastProblem}</p>
                   </>
                 ),

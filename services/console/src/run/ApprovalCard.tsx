@@ -51,7 +51,8 @@ function Decide({ approval }: { approval: Approval }) {
       tone={tone}
       busy={decide.isPending && decide.variables === decision}
       disabled={decide.isPending || decide.isSuccess}
-      onClick={() => decide.mutate(decision)}
+      // The second click of a double click may land on the next card, which has moved up.
+      onClick={(event) => event.detail < 2 && decide.mutate(decision)}
     >
       {text}
     </Button>

@@ -99,8 +99,13 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
       return { ...log, progress: kind.value };
     case "runWaiting":
       return { ...log, waiting: true };
-    case "runResumed":
-      return { ...(kind.value.takeover ? put("takeover", { end: time }, `${event.sequence}`) : log), waiting: false };
+    case "runResumed": {
+      const text = `The run's process ${kind.value.handedOver ? "shut down" : "died or froze"}, and the run went on from its log.`;
+      return {
+        ...(kind.value.takeover ? put("takeover", { text, end: time }, `${event.sequence}`) : log),
+        waiting: false,
+      };
+    }
     case "runFinished":
       return { ...log, waiting: false, finished: kind.value.run };
     default:

@@ -1,24 +1,23 @@
-import { diffWordsWithSpace } from "diff";
+import { diffArrays } from "diff";
 import { memo, type ReactNode } from "react";
+
+/** Each word with the space before it, so that a number is one word and a changed phrase is one mark. */
+const words = (text: string) => text.split(/(?=\s)/);
 
 const Words = memo(({ before, after }: { before: string; after: string }) => {
   // Texts too far apart to align quickly are shown as replaced whole.
-  const changes = diffWordsWithSpace(before, after, { timeout: 200 }) ?? [
-    { value: before, removed: true, added: false },
-    { value: after, removed: false, added: true },
+  const changes = diffArrays(words(before), words(after), { timeout: 200 }) ?? [
+    { value: [before], removed: true, added: false },
+    { value: [after], removed: false, added: true },
   ];
+  const side = (Mark: "del" | "ins", own: "removed" | "added", other: "removed" | "added") =>
+    changes.map((change, index) =>
+      change[own] ? <Mark key={index}>{change.value.join("")}</Mark> : !change[other] && change.value.join(""),
+    );
   return (
     <>
-      <td>
-        {changes.map(({ value, added, removed }, index) =>
-          removed ? <del key={index}>{value}</del> : !added && value,
-        )}
-      </td>
-      <td>
-        {changes.map(({ value, added, removed }, index) =>
-          added ? <ins key={index}>{value}</ins> : !removed && value,
-        )}
-      </td>
+      <td>{side("del", "removed", "added")}</td>
+      <td>{side("ins", "added", "removed")}</td>
     </>
   );
 });

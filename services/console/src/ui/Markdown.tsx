@@ -1,77 +1,78 @@
-import type { Root } from "mdast";
-import { findAndReplace } from "mdast-util-find-and-replace";
-import { createContext, memo, use, useState, type ReactNode } from "react";
-import ReactMarkdown, { type Components } from "react-markdown";
-import remarkGfm from "remark-gfm";
-import type { Hit } from "@proto/message_pb";
-import { Dialog } from "./dialogs";
-import { Passage } from "./Passage";
+// Builds elements from the parser's tokens, so no text from a model is ever parsed as HTML.
+import MarkdownIt, { type Token } from "markdown-it";
+import { createElement, Fragment, memo, useDeferredValue, useMemo, type ReactNode } from "react";
+import { Cited } from "./Citations";
 
-/** The passages that `[1]` and so on refer to. */
-export const Citations = createContext<readonly Hit[]>([]);
-
-export const CITATION = /\[(\d{1,4}(?:, ?\d{1,4})*)\]/g;
-
-const remarkCitations = () => (tree: Root) => {
-  const cite = (value: string) => ({ type: "text" as const, value, data: { hName: "cite" } });
-  findAndReplace(tree, [CITATION, (_: string, numbers: string) => numbers.split(/, ?/).map(cite)], {
-    ignore: ["link", "linkReference"],
-  });
-};
-
-function Citation({ children }: { children?: ReactNode }) {
-  const [open, setOpen] = useState(false);
-  const hit = use(Citations)[Number(children) - 1];
-  if (!hit) return `[${children}]`;
-  return (
-    <>
-      <button className="citation" aria-label={`Source ${children}: ${hit.document}`} onClick={() => setOpen(true)}>
-        {children}
-      </button>
-      {open && (
-        <Dialog title={`Source ${children}`} onClose={() => setOpen(false)}>
-          <Passage hit={hit} />
-        </Dialog>
-      )}
-    </>
-  );
-}
+const parser = new MarkdownIt({ html: false, linkify: true });
+// The parser bounds the nesting of blocks, but not of emphasis.
+const MAX_DEPTH = 50;
 
 /** Only web and mail addresses become links. */
-function Link({ href = "", children }: { href?: string; children?: ReactNode }) {
-  if (!/^(https?:\/\/|mailto:)/i.test(href)) return children;
+function link(address: unknown, content: ReactNode) {
+  if (typeof address !== "string" || !/^(https?:\/\/|mailto:)/i.test(address)) return content;
   return (
-    <a href={href} title={href} target="_blank" rel="noopener noreferrer">
-      {children}
+    <a href={address} title={address} target="_blank" rel="noopener noreferrer">
+      {content}
     </a>
   );
 }
 
-const COMPONENTS: Components = {
-  a: Link,
-  cite: Citation,
-  // Fetching an image would hand its address, and any data in it, to another host.
-  img: ({ src, alt }) => <Link href={src}>[image: {alt || "not loaded"}]</Link>,
-  input: ({ checked }) => (checked ? "☑" : "☐"),
-  pre: ({ children }) => <pre className="code">{children}</pre>,
-  table: ({ children }) => <table tabIndex={0}>{children}</table>,
-  h1: "h3",
-  h2: "h3",
-};
+function leaf(token: Token): ReactNode {
+  switch (token.type) {
+    case "inline":
+      return render(token.children ?? []);
+    case "text":
+      return <Cited text={token.content} />;
+    case "code_inline":
+      return <code>{token.content}</code>;
+    case "code_block":
+    case "fence":
+      return <pre className="code">{token.content}</pre>;
+    case "image":
+      // Fetching it would hand its address, and any data in that, to another host.
+      return link(token.attrGet("src"), `[image: ${token.content || "not loaded"}]`);
+    default:
+      return token.tag ? createElement(token.tag) : token.content;
+  }
+}
 
-// The parser recurses on nesting and slows down on very long text, so such text is shown as it is.
-const isUnwieldy = (text: string) =>
-  text.length > 200_000 || /^[ \t]*(?:(?:>|[-*+] |\d+[.)] ) *){50}|\[{200}|[*_]{200}/m.test(text);
+function element(opening: Token, content: ReactNode): ReactNode {
+  if (opening.hidden) return content;
+  switch (opening.tag) {
+    case "a":
+      return link(opening.attrGet("href"), content);
+    case "h1":
+    case "h2":
+      return <h3>{content}</h3>;
+    case "ol":
+      return <ol start={Number(opening.attrGet("start") ?? 1)}>{content}</ol>;
+    case "table":
+      return <table tabIndex={0}>{content}</table>;
+    default:
+      return createElement(opening.tag, { "data-style": opening.attrGet("style") }, content);
+  }
+}
 
-/** Raw HTML in the text is shown as text. */
-export const Markdown = memo(({ text }: { text: string }) => (
-  <div className="markdown">
-    {isUnwieldy(text) ? (
-      <p>{text}</p>
-    ) : (
-      <ReactMarkdown remarkPlugins={[remarkGfm, remarkCitations]} components={COMPONENTS}>
-        {text}
-      </ReactMarkdown>
-    )}
-  </div>
-));
+const keyed = (nodes: ReactNode[]) => nodes.map((node, index) => <Fragment key={index}>{node}</Fragment>);
+
+function render(tokens: Token[]) {
+  const top: ReactNode[] = [];
+  const open: { opening: Token; content: ReactNode[] }[] = [];
+  const add = (node: ReactNode) => (open.at(-1)?.content ?? top).push(node);
+  for (const token of tokens) {
+    if (token.nesting && token.level >= MAX_DEPTH) continue;
+    if (token.nesting > 0) open.push({ opening: token, content: [] });
+    else if (token.nesting === 0) add(leaf(token));
+    else {
+      const { opening, content } = open.pop()!;
+      add(element(opening, keyed(content)));
+    }
+  }
+  return keyed(top);
+}
+
+export const Markdown = memo(({ text }: { text: string }) => {
+  // While a long answer streams, typing and scrolling come first.
+  const shown = useDeferredValue(text);
+  return <div className="markdown">{useMemo(() => render(parser.parse(shown, {})), [shown])}</div>;
+});

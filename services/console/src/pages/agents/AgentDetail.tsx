@@ -71,7 +71,7 @@ function Overview({ agent }: { agent: Agent }) {
           of={{
             Strategy: strategyOf(agent),
             Models: agent.model.join(", ") || "default",
-            Tools: agent.tools.join(", ") || "None",
+            Tools: agent.tools.join(", "),
             Collections: agent.context?.collections.join(", "),
             Access: agent.access || "member",
           }}

@@ -1,5 +1,6 @@
 // Each control changes its own field of the message and passes the rest on untouched.
 import { create } from "@bufbuild/protobuf";
+import { useState } from "react";
 import { ExampleSchema, type Agent } from "@proto/agent_pb";
 import type { Problem } from "@proto/agents_pb";
 import { ModelSettingsSchema, type ModelSettings } from "@proto/message_pb";
@@ -23,6 +24,42 @@ const STRATEGIES: Record<string, string> = {
   hierarchical: "A coordinator delegates to members until it is done.",
   graph: "Declared nodes, and edges with conditions.",
 };
+
+function StrategyField({
+  value,
+  onChange,
+  problem,
+}: {
+  value: string;
+  onChange: (strategy: string) => void;
+  problem?: string;
+}) {
+  const known = Object.keys(STRATEGIES);
+  const [typing, setTyping] = useState(false);
+  const strategy = value || "tool_loop";
+  if (typing || !known.includes(strategy)) {
+    return (
+      <TextField
+        label="Strategy"
+        autoFocus={typing}
+        suggest={known}
+        {...{ value, onChange, problem }}
+        onFocus={() => setTyping(true)}
+        onBlur={() => setTyping(false)}
+      />
+    );
+  }
+  return (
+    <Select
+      label="Strategy"
+      hint={STRATEGIES[strategy]}
+      problem={problem}
+      options={[...known, ["", "From an extension…"]]}
+      value={strategy}
+      onChange={(chosen) => (chosen ? onChange(chosen) : setTyping(true))}
+    />
+  );
+}
 
 interface Props {
   agent: Agent;
@@ -50,13 +87,7 @@ export function AgentFields({ agent, problems, onChange }: Props) {
         <TextArea label="Description" {...bind("description")} />
         <TextArea label="Instructions" className="tall" {...bind("instructions")} />
         <div className="columns">
-          <TextField
-            label="Strategy"
-            placeholder="tool_loop"
-            hint={STRATEGIES[strategy]}
-            suggest={Object.keys(STRATEGIES)}
-            {...bind("strategy")}
-          />
+          <StrategyField {...bind("strategy")} />
           <Select
             label="Who may run it"
             options={[
@@ -89,7 +120,7 @@ export function AgentFields({ agent, problems, onChange }: Props) {
       </Card>
       <Drawing agent={agent} />
       {shows(agent.graph?.nodes.length || agent.graph?.edges.length, "graph") && (
-        <GraphFields members={agent.members} tools={agent.tools} {...bind("graph")} />
+        <GraphFields members={agents} tools={agent.tools} {...bind("graph")} />
       )}
       <Card title="Model">
         <ListField

@@ -59,9 +59,8 @@ function AgentList() {
                   {agent && (
                     <p className="small muted last">
                       <code>{strategyOf(agent)}</code>{" "}
-                      {agent.members.length
-                        ? plural(agent.members.length, "member")
-                        : plural(agent.tools.length, "tool")}
+                      {agent.members.length > 0 && plural(agent.members.length, "member")}{" "}
+                      {agent.tools.length > 0 && plural(agent.tools.length, "tool")}
                     </p>
                   )}
                 </a>

@@ -50,7 +50,8 @@ function teamShape(agent: Agent): Shape {
   }
 }
 
-function arrange({ boxes, arrows }: Shape) {
+/** Unless told to `untangle` them, boxes stay in the order given. */
+function arrange({ boxes, arrows }: Shape, untangle: boolean) {
   const graph = new Graph({ multigraph: true });
   graph.setGraph({ rankdir: "LR", nodesep: 20, ranksep: 44, marginx: 8, marginy: 8 });
   boxes.forEach((_, index) => graph.setNode(`${index}`, { width: WIDTH, height: HEIGHT }));
@@ -62,7 +63,7 @@ function arrange({ boxes, arrows }: Shape) {
       `${index}`,
     );
   });
-  layout(graph);
+  layout(graph, { disableOptimalOrderHeuristic: !untangle });
   return {
     ...(graph.graph() as { width: number; height: number }),
     boxes: boxes.map((box, index) => ({ ...box, ...(graph.node(`${index}`) as Point) })),
@@ -85,7 +86,7 @@ function curve(points: Point[]) {
 export function Drawing({ agent }: { agent: Agent }) {
   const isGraph = strategyOf(agent) === "graph";
   const shape = isGraph ? graphShape(agent) : teamShape(agent);
-  const drawn = useMemo(() => shape.boxes.length && arrange(shape), [JSON.stringify(shape)]);
+  const drawn = useMemo(() => shape.boxes.length && arrange(shape, isGraph), [JSON.stringify(shape)]);
   if (!drawn) return null;
   const { width, height, boxes, arrows } = drawn;
   const spoken = arrows

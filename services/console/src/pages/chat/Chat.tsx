@@ -1,8 +1,9 @@
+import { Code } from "@connectrpc/connect";
 import { useQuery } from "@tanstack/react-query";
 import { PanelLeft, Pencil, Sparkles, Trash2 } from "lucide-react";
 import { useEffect, useMemo, useRef, useState, type ReactNode } from "react";
 import { MemoryService } from "@proto/memory_pb";
-import { Code } from "@connectrpc/connect";
+
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import type { Run } from "@proto/run_pb";
 import { allPages } from "@/api/queries";

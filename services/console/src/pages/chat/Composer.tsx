@@ -1,4 +1,4 @@
-import { create } from "@bufbuild/protobuf";
+import { create, equals } from "@bufbuild/protobuf";
 import { ArrowUp, Paperclip, SlidersHorizontal, Square } from "lucide-react";
 import { useMemo, useRef, useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
@@ -12,6 +12,8 @@ import { ContextFields, LimitFields } from "@/run/LimitFields";
 import { Button, IconButton } from "@/ui/buttons";
 import { Checkbox, Chip, ListField } from "@/ui/fields";
 import { Problem } from "@/ui/states";
+
+const NO_OPTIONS = create(RunOptionsSchema);
 
 function Options({ value, onChange }: { value: RunOptions; onChange: (options: RunOptions) => void }) {
   const set = (change: Partial<RunOptions>) => onChange({ ...value, ...change });
@@ -53,7 +55,7 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
   const agents = new Set([...useAgentNames(), agent]);
   const [input, setInput] = useState("");
   const [files, setFiles] = useState<File[]>([]);
-  const [options, setOptions] = useState(() => create(RunOptionsSchema));
+  const [options, setOptions] = useState(NO_OPTIONS);
   const [optionsOpen, setOptionsOpen] = useState(false);
   const picker = useRef<HTMLInputElement>(null);
   // Sending the same message again after a failure starts no second run.
@@ -91,6 +93,9 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
       {optionsOpen && <Options value={options} onChange={setOptions} />}
       <div className="composer-box">
         <div className="row">
+          {!equals(RunOptionsSchema, options, NO_OPTIONS) && (
+            <Chip text="Custom options" onRemove={() => setOptions(NO_OPTIONS)} />
+          )}
           {files.map((file, index) => (
             <Chip key={index} text={file.name} onRemove={() => setFiles(files.toSpliced(index, 1))} />
           ))}

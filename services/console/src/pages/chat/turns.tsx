@@ -13,9 +13,10 @@ import { pendingApprovals, tree, type Branch, type Step } from "@/run/log";
 import { Artifacts, Ending, isOver, PlanSteps, StreamNotices } from "@/run/parts";
 import { useRunLog } from "@/run/useRunLog";
 import { CopyButton } from "@/ui/buttons";
+import { CITATION, Citations } from "@/ui/Citations";
 import { Code } from "@/ui/Exact";
 import { Badge, Fold } from "@/ui/layout";
-import { CITATION, Citations, Markdown } from "@/ui/Markdown";
+import { Markdown } from "@/ui/Markdown";
 import { Sources } from "@/ui/Passage";
 
 interface ExchangeProps {
@@ -68,7 +69,7 @@ function Exchange({ runId, run, question, files, answer, children }: ExchangePro
 
 type Call = Pick<Step, "name" | "input" | "text" | "failed" | "remark">;
 
-function ToolCall({ name, input, text, failed, remark, busy }: Call & { busy?: boolean }) {
+function ToolCall({ call: { name, input, text, failed, remark }, busy }: { call: Call; busy?: boolean }) {
   return (
     <Fold
       summary={
@@ -87,10 +88,10 @@ function ToolCall({ name, input, text, failed, remark, busy }: Call & { busy?: b
 
 function Steps({ branches, over }: { branches: Branch[]; over: boolean }) {
   return branches.map(({ step, children }) => {
-    const { id, kind, approval, plan, key: _, ...call } = step;
+    const { id, kind, approval, plan } = step;
     const busy = !step.end && !over;
     if (kind === "model" && step.text && !step.aside) return <Markdown key={id} text={step.text} />;
-    if (kind === "tool") return <ToolCall key={id} {...call} busy={busy} />;
+    if (kind === "tool") return <ToolCall key={id} call={step} busy={busy} />;
     if (approval?.decision) {
       return (
         <Fold
@@ -172,7 +173,7 @@ export function PastTurn({ turn, summary }: { turn: Turn; summary?: Run }) {
   const textsOf = (speaker: Speaker) => partsOf(speaker).flatMap((part) => (part.case === "text" ? [part.value] : []));
   const answers = textsOf(Speaker.ASSISTANT);
   // Only the whole run holds the cited passages.
-  const cites = answers.some((text) => text.match(CITATION));
+  const cites = answers.some((text) => CITATION.test(text));
   const { data: whole } = useRpc(OrchestratorService.method.getRun, cites ? { id: turn.runId } : null, {
     staleTime: "static",
   });
@@ -194,15 +195,8 @@ export function PastTurn({ turn, summary }: { turn: Turn; summary?: Run }) {
               part.kind.case === "toolResult" ? [part.kind.value] : [],
             );
             const result = results?.find(({ callId }) => callId === kind.value.id);
-            return (
-              <ToolCall
-                key={index}
-                name={kind.value.tool}
-                input={kind.value.argumentsJson}
-                text={result?.result ?? ""}
-                failed={result?.isError}
-              />
-            );
+            const { tool: name, argumentsJson: input } = kind.value;
+            return <ToolCall key={index} call={{ name, input, text: result?.result ?? "", failed: result?.isError }} />;
           }),
       )}
     </Exchange>

@@ -17,7 +17,7 @@ export function Knowledge() {
     <Page
       title="Knowledge"
       about="The documents that agents search and cite, and what they remember."
-      actions={admin && <SearchBox label="Another user's" value={user} onChange={setUser} />}
+      actions={admin && <SearchBox label="Show another user" value={user} onChange={setUser} />}
     >
       <Tabs label="Knowledge" tabs={["collections", "search", "memories"]} value={tab} onChange={setTab} />
       <View user={user} />

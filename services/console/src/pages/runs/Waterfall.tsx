@@ -1,6 +1,6 @@
 import * as icons from "lucide-react";
 import { useNow } from "@/lib/browser";
-import { count, elapsed, money, tokens, words } from "@/lib/format";
+import { count, elapsed, money, sum, tokens, words } from "@/lib/format";
 import { ApprovalCard } from "@/run/ApprovalCard";
 import { tree, type Branch, type RunLog, type Step } from "@/run/log";
 import { PlanSteps } from "@/run/parts";
@@ -27,7 +27,7 @@ function title({ kind, name }: Step) {
 function Detail({ step }: { step: Step }) {
   if (step.approval) return <ApprovalCard approval={step.approval} />;
   if (step.plan) return <PlanSteps plan={step.plan} />;
-  if (step.kind === "takeover") return <p>The run's process died, froze or shut down, and it went on from its log.</p>;
+  if (step.kind === "takeover") return <p>{step.text}</p>;
   const { usage } = step;
   return (
     <>
@@ -55,22 +55,22 @@ function rows(branches: Branch[], depth = 0): { step: Step; depth: number }[] {
  * gaps in which only approvals are open are drawn no longer than a third of the rest.
  */
 function scale(steps: Step[], end: number) {
-  const times = [...new Set([...steps.flatMap((step) => [step.start, step.end ?? end]), end])].sort((a, b) => a - b);
-  const gaps = times.map((time, index) => {
-    const from = times[index - 1] ?? time;
-    const open = steps.filter((step) => step.start <= from && (step.end ?? end) >= time && step.kind !== "member");
-    return {
-      length: time - from,
-      waiting: open.some((step) => step.approval) && !open.some((step) => step.kind === "model"),
-    };
+  const edges = steps
+    .flatMap(({ kind, start, end: stop = end }) => [
+      { kind, time: start, change: 1 },
+      { kind, time: stop, change: -1 },
+    ])
+    .sort((a, b) => a.time - b.time);
+  const open = { approval: 0, model: 0 };
+  const gaps = edges.map(({ kind, time, change }, index) => {
+    const gap = { time, length: time - (edges[index - 1]?.time ?? time), waiting: open.approval > 0 && !open.model };
+    if (kind === "approval" || kind === "model") open[kind] += change;
+    return gap;
   });
-  const working = gaps.reduce((total, gap) => total + (gap.waiting ? 0 : gap.length), 1);
+  const longestWait = (sum(gaps, (gap) => (gap.waiting ? 0 : gap.length)) + 1) / 3;
   let position = 0;
   const positions = new Map(
-    gaps.map((gap, index) => [
-      times[index],
-      (position += gap.waiting ? Math.min(gap.length, working / 3) : gap.length),
-    ]),
+    gaps.map(({ time, length, waiting }) => [time, (position += waiting ? Math.min(length, longestWait) : length)]),
   );
   return (time: number) => positions.get(time)! / (position || 1);
 }
@@ -95,7 +95,8 @@ export function Waterfall({ log }: { log: RunLog }) {
               <span className={step.end || log.finished ? "bar" : "bar pulse"} style={span} />
             </span>
             <span className="muted small">
-              {step.remark ?? (step.failed ? "Failed" : step.usage && `${count(tokens(step.usage))} tokens`)}
+              {step.remark ??
+                (step.failed ? "Failed" : tokens(step.usage) > 0 && `${count(tokens(step.usage))} tokens`)}
             </span>
             <span className="small">{until > step.start && elapsed(until - step.start)}</span>
           </>
