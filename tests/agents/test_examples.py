@@ -8,9 +8,9 @@ import pytest
 from runyard.cli.agent_files import AgentFiles
 from runyard.cli.main import main
 from runyard.v1.tool_pb2 import ListTasksRequest
-from tests.agents.pages import ROOT, blocks
 from tests.strategies.rig import running_rig
 from tests.strategies.scenarios import SUM, make_plan, step
+from tests.support.pages import ROOT, blocks
 from tests.support.provider import call
 
 # An input, the model's turns and the output, for every agent that no other one names.

@@ -9,10 +9,10 @@ from runyard.ext import Agent, Extension, Strategy, Trigger, strategy
 from runyard.kit.errors import StartupError
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.retrieval_pb2 import SearchRequest, SyncSourceRequest
-from tests.agents.pages import ROOT, blocks
 from tests.support import processes
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.mesh import refused
+from tests.support.pages import ROOT, blocks
 from tests.support.provider import call
 from tests.support.servers import free_port
 

@@ -110,7 +110,7 @@ async def test_an_archived_agent_neither_runs_nor_changes(admin):
 async def test_duplicate_makes_a_draft_even_of_a_built_in_agent(admin):
     copy = await admin.agents.DuplicateAgent(pb.DuplicateAgentRequest(name="assistant", new_name="mine"))
     assert copy.draft.name == "mine" and "calculator" in copy.draft.tools
-    for name, code in [("mine", "ALREADY_EXISTS"), ("a b", "INVALID_ARGUMENT"), ("adaptive", "INVALID_ARGUMENT")]:
+    for name, code in [("mine", "ALREADY_EXISTS"), ("a b", "INVALID_ARGUMENT")]:
         with refused(code):
             await admin.agents.DuplicateAgent(pb.DuplicateAgentRequest(name="assistant", new_name=name))
 
@@ -204,7 +204,6 @@ def flow(*edges, **second):
 
 
 FAULTS = [
-    ({"name": "assistant"}, "name", "built in"),
     ({"tools": ["refund"]}, "tools[0]", "refund"),
     ({"tools": ["calculator"] * 2}, "tools[1]", "twice"),
     ({"model": ["default", "nowhere/model"]}, "model[1]", "nowhere"),

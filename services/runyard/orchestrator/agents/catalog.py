@@ -10,13 +10,11 @@ from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, sugg
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.orchestrator.agents.checks import Problems, own_problems, refuse
-from runyard.orchestrator.agents.roster import Roster, copy_of, name_of
+from runyard.orchestrator.agents.roster import BUILT_IN, Roster, copy_of, name_of
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.directory import Directory
 from runyard.orchestrator.strategies import BUILTIN, builtin_tools
 from runyard.v1.agent_pb2 import Agent
-
-_BUILT_IN = {agent.name for agent in BUILTIN.agents}
 
 
 def require_access(caller: Caller, name: str, admin_only: bool) -> None:
@@ -31,6 +29,8 @@ class Catalog:
         extensions = [BUILTIN, *node.extensions]
         self.strategies = collect("strategy", extensions, lambda extension: extension.strategies)
         self.installed = collect("agent", extensions, lambda extension: extension.agents)
+        # A tenant may publish its own agent under a built-in name, but not under an extension's.
+        self.reserved = {name: agent for name, agent in self.installed.items() if name not in BUILT_IN}
 
     async def pin(self, caller: Caller, reference: str) -> tuple[str, dict[str, Agent]]:
         """The root's key, and a copy of every agent that a run may use, by the reference that names it."""
@@ -47,8 +47,8 @@ class Catalog:
         roster.check(root)
         for agent in team.values():
             require_access(caller, agent.name, agent.access == "admin")
-            agent.strategy = agent.strategy or "tool_loop"
             await self.equip(caller, agent)
+            agent.strategy = agent.strategy or "tool_loop"
             for node in agent.graph.nodes:
                 if node.member and node.member not in agent.members:
                     agent.members.append(node.member)
@@ -58,11 +58,11 @@ class Catalog:
         return root, team
 
     def roster(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Roster:
-        return Roster(tenant, {**self.installed, **(unpublished or {})}, wanted, self._max_depth)
+        return Roster(tenant, {**self.reserved, **(unpublished or {})}, wanted, self._max_depth)
 
     async def equip(self, caller: Caller, agent: Agent) -> None:
         """A built-in agent has whichever of the built-in tools are set up."""
-        if agent.name in _BUILT_IN:
+        if agent == BUILT_IN.get(agent.name):
             agent.tools.extend(builtin_tools(agent, await self._directory.tools(caller)))
 
     async def draft(self, caller: Caller, name: str) -> Agent:
@@ -79,7 +79,7 @@ class Catalog:
             query = query.where(agents.c.version > 0, ~agents.c.admin_only)
         newest = {row.name: row.version for row in await self._database.fetch(query)}
         name = name_of(reference)
-        if name in self.installed:
+        if name in self.installed and name not in newest:
             hint = f"; {name!r} is installed, and has no versions"
         elif name in newest:
             hint = f"; its newest version is {newest[name]}" if newest[name] else "; it is a draft, not yet published"
@@ -100,8 +100,8 @@ class Catalog:
         ]
 
     def name_problems(self, name: str) -> Problems:
-        if name in self.installed:
-            yield "name", f"{name!r} is built in or comes from an extension; choose another name"
+        if name in self.reserved:
+            yield "name", f"{name!r} comes from an extension; choose another name"
 
     async def peer_problems(self, caller: Caller, agent: Agent) -> Problems:
         """Tools and models that the tool service and the router do not know."""

@@ -13,7 +13,7 @@ from runyard.kit.rpc.handlers import violations_of
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.checks import Problems, own_problems
 from runyard.orchestrator.agents.editing import take_turn
-from runyard.orchestrator.agents.roster import Roster
+from runyard.orchestrator.agents.roster import BUILT_IN, Roster
 from runyard.orchestrator.agents.tables import agents, triggers
 from runyard.orchestrator.agents.triggers import delete_trigger, set_trigger, trigger_problems
 from runyard.v1.agent_pb2 import Agent, Trigger
@@ -60,7 +60,7 @@ async def install(node: Node, catalog: Catalog) -> None:
 
 def _installed(catalog: Catalog, name: str) -> Roster:
     """What an extension adds serves every tenant, so it can lean on no tenant's agents."""
-    return catalog.roster(ROOT.tenant, [name])
+    return catalog.roster(ROOT.tenant, [name], BUILT_IN)
 
 
 def _stop_at(extension: Extension, item: Agent | Trigger, problems: Problems) -> None:

@@ -10,8 +10,10 @@ from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.sql import Database, Record
 from runyard.kit.text import column_text
 from runyard.orchestrator.agents.tables import agent_versions, agents
+from runyard.orchestrator.strategies import BUILTIN
 from runyard.v1.agent_pb2 import Agent
 
+BUILT_IN = {agent.name: agent for agent in BUILTIN.agents}
 _VERSION = re.compile(r"[^@]*@([1-9][0-9]{0,8})")
 
 _FIND = (
@@ -55,7 +57,10 @@ def copy_of(agent: Agent) -> Agent:
 
 
 class Roster:
-    """Loads one level of a team with each query. An agent that is `given` stands in for the stored one."""
+    """Loads one level of a team with each query.
+
+    An agent that is `given` stands in for the stored one. A built-in one serves where none is published.
+    """
 
     def __init__(self, tenant: str, given: Mapping[str, Agent], wanted: Iterable[str], max_depth: int) -> None:
         self.agents: dict[str, Agent] = {}
@@ -98,12 +103,16 @@ class Roster:
             agent = Agent.FromString(row.definition)
             if row.admin_only:
                 agent.access = "admin"
+            if row.archived and agent.name in BUILT_IN:
+                continue
             if row.archived:
                 self._archived.add(agent.name)
             aliases = {f"{agent.name}@{agent.version}", agent.name if agent.version == row.newest else ""}
             for reference in aliases & wanted:
                 self.agents[reference] = copy_of(agent)
                 self._want(member for _, member in references(agent))
+        for name in (wanted & BUILT_IN.keys()) - self.agents.keys():
+            self.agents[name] = copy_of(BUILT_IN[name])
 
     def problems(self, agent: Agent) -> Iterator[tuple[str, str]]:
         """A new cycle must pass through the agent that is being published, so a walk from there finds it."""

@@ -95,7 +95,7 @@ class AgentServicer:
         names: Any = union(select(agents.c.name).where(*shown), *(select(cast(n, Text)) for n in entries)).subquery()
         page, token = await fetch_page(self._database, select(names), [names.c.name], request)
         stored = await self._database.fetch(ENTRIES.where(*shown, agents.c.name.in_(row.name for row in page)))
-        entries = {row.name: entry_from(row, caller) for row in stored} | entries
+        entries |= {row.name: entry_from(row, caller) for row in stored}
         listed = [entries[row.name] for row in page if row.name in entries]
         return pb.ListAgentsResponse(agents=listed, next_page_token=token)
 
@@ -127,7 +127,7 @@ class AgentServicer:
         return await self._publish(caller, agent, lambda editor: editor.publish(agent, notes, "agent.roll_back")[0])
 
     async def ArchiveAgent(self, request: pb.ArchiveAgentRequest, caller: Caller) -> pb.AgentEntry:
-        if request.name in self._catalog.installed:
+        if (await self._entry(caller, request.name)).builtin:
             raise FailedPrecondition("AGENT_BUILT_IN", f"{request.name!r} is built in or comes from an extension")
         return await self._edit(caller, lambda editor: editor.archive(request.name, not request.restore))
 
@@ -186,16 +186,16 @@ class AgentServicer:
         return await self._edit(caller, publish)
 
     async def _entry(self, caller: Caller, name: str) -> pb.AgentEntry:
-        if agent := self._catalog.installed.get(name):
-            require_access(caller, name, agent.access == "admin")
-            entry = pb.AgentEntry(name=name, published=agent, builtin=True)
-            await self._catalog.equip(caller, entry.published)
-            return entry
         row = await self._database.fetch_one(ENTRIES.where(named(caller.tenant, name)))
-        if row is None or not (row.version or caller.is_admin):
+        if row and (row.version or caller.is_admin) and name not in self._catalog.reserved:
+            require_access(caller, name, row.admin_only)
+            return entry_from(row, caller)
+        if (agent := self._catalog.installed.get(name)) is None:
             raise await self._catalog.not_found(caller, name)
-        require_access(caller, name, row.admin_only)
-        return entry_from(row, caller)
+        require_access(caller, name, agent.access == "admin")
+        entry = pb.AgentEntry(name=name, published=agent, builtin=True)
+        await self._catalog.equip(caller, entry.published)
+        return entry
 
     async def _definition(self, caller: Caller, reference: str) -> Agent:
         """A bare name means the newest version, or the draft of an agent that has none."""
