@@ -5,7 +5,7 @@ import subprocess
 
 from ruamel.yaml import YAML
 
-from tests.agents.pages import blocks
+from tests.support.pages import blocks
 from tests.support.servers import ROOT, tool
 
 CHART = ROOT / "helm" / "runyard"

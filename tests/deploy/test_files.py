@@ -16,9 +16,9 @@ from ruamel.yaml import YAML
 
 from runyard.kit.settings import load_settings
 from runyard.mesh import SERVICES
-from tests.agents.pages import blocks
 from tests.deploy.chart import PRODUCTION
 from tests.support.mesh import eventually
+from tests.support.pages import blocks
 from tests.support.servers import ROOT, free_port, tool, wait_for_port
 
 DEPLOY = ROOT / "deploy"

@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.agents.pages import blocks
 from tests.deploy.certificates import write_certificates
 from tests.support.mesh import eventually
+from tests.support.pages import blocks
 from tests.support.servers import ROOT, free_port, tool
 
 JOBS, PODS = "/apis/batch/v1/namespaces/default/jobs", "/api/v1/namespaces/default/pods"

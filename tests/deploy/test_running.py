@@ -13,8 +13,8 @@ import pytest
 from runyard.mesh import SERVICES
 from tests.deploy.certificates import write_certificates
 from tests.deploy.chart import ACCEPT_NEW_SECRET, PRODUCTION, SIGN_WITH_NEW_SECRET, Release
-from tests.deploy.collector import Collector
 from tests.deploy.pods import Node
+from tests.support.collector import Collector
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.endpoint import ToolEndpoint
 from tests.support.mesh import eventually

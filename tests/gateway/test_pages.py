@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.pages import blocks
 from tests.gateway.wire import ask
+from tests.support.pages import blocks
 from tests.support.servers import ROOT, tool
 
 

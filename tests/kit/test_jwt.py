@@ -17,8 +17,8 @@ from runyard.kit.errors import Outage, Unauthenticated
 from runyard.kit.jwt_auth import JwtVerifier
 from runyard.kit.settings.auth import JwtIssuer
 from runyard.v1.admin_pb2 import CreateApiKeyRequest, WhoAmIRequest
-from tests.agents.pages import blocks
 from tests.support.mesh import Stubs, eventually, refused, role_named
+from tests.support.pages import blocks
 from tests.support.provider import HttpServer, Turn
 from tests.support.runs import create, get, watch
 

@@ -7,9 +7,9 @@ from ruamel.yaml import YAML
 
 from runyard.kit.errors import StartupError
 from runyard.v1.tool_pb2 import ListToolsRequest
-from tests.agents.pages import blocks
 from tests.deploy.certificates import write_certificates
 from tests.support.mesh import Stubs, refused
+from tests.support.pages import blocks
 from tests.support.servers import free_port
 
 LIST_TOOLS = "/runyard.v1.ToolService/ListTools"

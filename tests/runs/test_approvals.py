@@ -97,9 +97,12 @@ async def test_parallel_calls_are_decided_in_any_order(start_shop, provider, end
     endpoint.script = lambda request: f"did {request.json['n']}"
     run = await create(mesh, agent="shop")
     cards = sorted(await pending(mesh, run, 3), key=lambda card: card.arguments_json)
-    await decide(mesh, cards[2])
+    await decide(mesh, cards[2], request_id="r")
     await eventually(lambda: endpoint.received)
     await reaches(mesh, run, "WAITING")
+    exported = await mesh.orchestrator.ExportRun(api.ExportRunRequest(id=run.id))
+    await decide(mesh, cards[2], request_id="r")
+    assert await mesh.orchestrator.ExportRun(api.ExportRunRequest(id=run.id)) == exported
     await asyncio.gather(decide(mesh, cards[1], "ALREADY_DONE", note="by hand"), decide(mesh, cards[0]))
     await finished(mesh, run)
     assert [message["content"] for message in provider.requests[1]["messages"][-3:]] == ["did 0", "by hand", "did 2"]
@@ -138,6 +141,8 @@ async def test_a_reviewers_tool_is_never_approved_by_whoever_started_the_run(sta
         assert not (await stranger.orchestrator.ListApprovals(api.ListApprovalsRequest())).approvals
         with refused("NOT_FOUND"):
             await decide(stranger, card)
+        with refused("NOT_FOUND"):
+            await stranger.orchestrator.ListApprovals(api.ListApprovalsRequest(run_id=card.run_id))
     assert (await decide(rae, card)).decided_by == "rae"
 
 

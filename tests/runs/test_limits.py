@@ -7,7 +7,7 @@ import pytest
 from runyard.kit.errors import from_rpc
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
-from tests.support.runs import create, decide, finished, get, pending, reaches, state
+from tests.support.runs import apply, create, decide, finished, get, pending, reaches, state
 
 
 @pytest.mark.parametrize(
@@ -80,10 +80,10 @@ async def test_one_tenants_backlog_starves_nobody(start_shop, provider, stores):
     other, gates = await mesh.user("olga", tenant="other"), {}
     provider.script = lambda body: Turn("ok", hold=gates.setdefault(body["messages"][-1]["content"], asyncio.Event()))
     backlog = [await create(mesh, f"backlog {number}") for number in range(6)]
-    late = await create(other, "late")
-    assert [state(run) for run in (*backlog, late)] == ["RUNNING"] * 2 + ["QUEUED"] * 5
-    await eventually(lambda: len(gates) == 2)
-    gates["backlog 0"].set()
+    first, late = await create(other, "first"), await create(other, "late")
+    assert [state(run) for run in (*backlog, first, late)] == ["RUNNING"] * 2 + ["QUEUED"] * 4 + ["RUNNING", "QUEUED"]
+    await eventually(lambda: len(gates) == 3)
+    gates["first"].set()
     await reaches(other, late, "RUNNING")
     assert state(await get(mesh, backlog[2])) == "QUEUED"
     provider.script = lambda _: "ok"
@@ -97,3 +97,10 @@ async def test_a_tenants_cap_leaves_room_for_others(start_shop, provider):
     provider.script = lambda _: Turn("ok", hold=asyncio.Event())
     runs = [await create(mesh), await create(mesh), await create(await mesh.user("olga", tenant="other"))]
     assert [state(run) for run in runs] == ["RUNNING", "QUEUED", "RUNNING"]
+
+
+async def test_delegations_are_bounded_across_the_run(start_shop, provider):
+    mesh = await start_shop({"limits": {"member_calls": 3}})
+    await apply(mesh, name="relay", strategy="sequential", members=["shop"], max_rounds=50)
+    provider.script = lambda _: "ok"
+    assert ((await mesh.run(agent="relay")).error.reason, len(provider.requests)) == ("MEMBER_LIMIT", 3)

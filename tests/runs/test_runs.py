@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runyard.v1 import memory_pb2
+from runyard.v1 import agents_pb2, memory_pb2
 from runyard.v1 import orchestrator_pb2 as api
 from tests.support.endpoint import Reply
 from tests.support.mesh import eventually, refused
@@ -178,7 +178,7 @@ async def test_a_watcher_may_leave_join_in_mid_answer_and_rejoin_at_any_cursor(s
     leaver = watch(mesh, run)
     await until(leaver, "text_delta")
     leaver.cancel()
-    joiner, too_far = watch(mesh, run), watch(mesh, run, after=2**62)
+    too_far, joiner = watch(mesh, run, after=2**62), watch(mesh, run)
     assert shown_text(await until(joiner, "text_delta")) == "so far 😀"
     release.set()
     last = (await until(joiner, "run_finished"))[-1]
@@ -253,3 +253,13 @@ async def test_retention_deletes_old_runs_only_when_set(start_shop, provider, st
         return [run.id for run in (await mesh.orchestrator.ListRuns(api.ListRunsRequest())).runs] == [running.id]
 
     await eventually(only_the_running_one_is_left)
+
+
+async def test_a_tenants_own_agent_takes_a_built_in_name_until_it_is_archived(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = lambda _: "ok"
+    await apply(mesh, name="assistant", instructions="Our own.")
+    versions = [(await stubs.run()).agent_version for stubs in (mesh, await mesh.user("olga", tenant="other"))]
+    await mesh.agents.ArchiveAgent(agents_pb2.ArchiveAgentRequest(name="assistant"))
+    assert [*versions, (await mesh.run()).agent_version] == [1, 0, 0]
+    assert ["tools" in body for body in provider.requests] == [False, True, True]

@@ -19,7 +19,6 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -44,7 +43,9 @@ class AgentServiceStub:
     ArchiveAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ArchiveAgentRequest, _agents_pb2.AgentEntry]
     DuplicateAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DuplicateAgentRequest, _agents_pb2.AgentEntry]
     """Copies an agent into a new agent's draft."""
-    ListAgentVersions: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]
+    ListAgentVersions: _grpc.UnaryUnaryMultiCallable[
+        _agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse
+    ]
     RollBackAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]
     """Publishes an earlier version again, as the newest."""
     DiffAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]
@@ -69,7 +70,9 @@ class AgentServiceAsyncStub(AgentServiceStub):
     ArchiveAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.ArchiveAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
     DuplicateAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.DuplicateAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
     """Copies an agent into a new agent's draft."""
-    ListAgentVersions: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]  # type: ignore[assignment]
+    ListAgentVersions: _aio.UnaryUnaryMultiCallable[
+        _agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse
+    ]  # type: ignore[assignment]
     RollBackAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]  # type: ignore[assignment]
     """Publishes an earlier version again, as the newest."""
     DiffAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]  # type: ignore[assignment]
@@ -95,49 +98,42 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.ListAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ListAgentsResponse, _abc.Awaitable[_agents_pb2.ListAgentsResponse]]: ...
-
     @_abc_1.abstractmethod
     def GetAgent(
         self,
         request: _agents_pb2.GetAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
-
     @_abc_1.abstractmethod
     def SaveDraft(
         self,
         request: _agents_pb2.SaveDraftRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
-
     @_abc_1.abstractmethod
     def DeleteDraft(
         self,
         request: _agents_pb2.DeleteDraftRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DeleteDraftResponse, _abc.Awaitable[_agents_pb2.DeleteDraftResponse]]: ...
-
     @_abc_1.abstractmethod
     def ValidateAgent(
         self,
         request: _agents_pb2.ValidateAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ValidateAgentResponse, _abc.Awaitable[_agents_pb2.ValidateAgentResponse]]: ...
-
     @_abc_1.abstractmethod
     def PublishAgent(
         self,
         request: _agents_pb2.PublishAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentVersion, _abc.Awaitable[_agents_pb2.AgentVersion]]: ...
-
     @_abc_1.abstractmethod
     def ArchiveAgent(
         self,
         request: _agents_pb2.ArchiveAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
-
     @_abc_1.abstractmethod
     def DuplicateAgent(
         self,
@@ -151,8 +147,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _agents_pb2.ListAgentVersionsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_agents_pb2.ListAgentVersionsResponse, _abc.Awaitable[_agents_pb2.ListAgentVersionsResponse]]: ...
-
+    ) -> _typing.Union[
+        _agents_pb2.ListAgentVersionsResponse, _abc.Awaitable[_agents_pb2.ListAgentVersionsResponse]
+    ]: ...
     @_abc_1.abstractmethod
     def RollBackAgent(
         self,
@@ -167,21 +164,18 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.DiffAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DiffAgentsResponse, _abc.Awaitable[_agents_pb2.DiffAgentsResponse]]: ...
-
     @_abc_1.abstractmethod
     def ListTriggers(
         self,
         request: _agents_pb2.ListTriggersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ListTriggersResponse, _abc.Awaitable[_agents_pb2.ListTriggersResponse]]: ...
-
     @_abc_1.abstractmethod
     def DeleteTrigger(
         self,
         request: _agents_pb2.DeleteTriggerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DeleteTriggerResponse, _abc.Awaitable[_agents_pb2.DeleteTriggerResponse]]: ...
-
     @_abc_1.abstractmethod
     def FireTrigger(
         self,
@@ -190,4 +184,6 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agents_pb2.FireTriggerResponse, _abc.Awaitable[_agents_pb2.FireTriggerResponse]]:
         """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
 
-def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_AgentServiceServicer_to_server(
+    servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
+) -> None: ...

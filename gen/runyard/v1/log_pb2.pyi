@@ -96,7 +96,26 @@ class RunSpec(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal[
+        "actor",
+        b"actor",
+        "agents",
+        b"agents",
+        "limits",
+        b"limits",
+        "recording",
+        b"recording",
+        "request",
+        b"request",
+        "role",
+        b"role",
+        "root",
+        b"root",
+        "tools",
+        b"tools",
+        "traceparent",
+        b"traceparent",
+    ]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -138,12 +157,15 @@ class LogEntry(_message.Message):
     ASKED_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
     FINAL_FIELD_NUMBER: _builtins.int
+    ENDS_CALL_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The key prefix of the agent that took the step. Empty for the root."""
     asked: _builtins.str
     """What the strategy asked of this step, such as "model" or "tool refund"."""
     final: _builtins.bool
     """With a failed model attempt: no other attempt follows."""
+    ends_call: _builtins.bool
+    """In a model step: the Generate call is over, and all that it spent is recorded."""
     @_builtins.property
     def event(self) -> _run_pb2.RunEvent: ...
     @_builtins.property
@@ -163,10 +185,26 @@ class LogEntry(_message.Message):
         asked: _builtins.str = ...,
         call: _message_pb2.ToolCall | None = ...,
         final: _builtins.bool = ...,
+        ends_call: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "event", b"event", "final", b"final", "messages", b"messages", "scope", b"scope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal[
+        "asked",
+        b"asked",
+        "call",
+        b"call",
+        "ends_call",
+        b"ends_call",
+        "event",
+        b"event",
+        "final",
+        b"final",
+        "messages",
+        b"messages",
+        "scope",
+        b"scope",
+    ]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

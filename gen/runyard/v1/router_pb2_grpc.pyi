@@ -20,7 +20,6 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -96,14 +95,12 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _router_pb2.EmbedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.EmbedResponse, _abc.Awaitable[_router_pb2.EmbedResponse]]: ...
-
     @_abc_1.abstractmethod
     def Rerank(
         self,
         request: _router_pb2.RerankRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.RerankResponse, _abc.Awaitable[_router_pb2.RerankResponse]]: ...
-
     @_abc_1.abstractmethod
     def ListModels(
         self,
@@ -128,4 +125,6 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_router_pb2.EraseUsageResponse, _abc.Awaitable[_router_pb2.EraseUsageResponse]]:
         """Moves a user's usage to an anonymous row, so that the tenant's totals stay right."""
 
-def add_ModelRouterServiceServicer_to_server(servicer: ModelRouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_ModelRouterServiceServicer_to_server(
+    servicer: ModelRouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
+) -> None: ...

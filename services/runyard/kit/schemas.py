@@ -27,11 +27,12 @@ def compile_schema(schema_json: str) -> "Validator":
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise ValueError(f"not valid JSON Schema at {error.json_path}: {error.message[:MAX_PROBLEM_LENGTH]}") from None
-    _check_references(schema)
+    _check_references(schema, kind)
     return kind(schema, registry=referencing.Registry())
 
 
-def _check_references(schema: dict[str, Any]) -> None:
+def _check_references(schema: dict[str, Any], kind: "type[Validator]") -> None:
+    from jsonschema import SchemaError
     from referencing import Registry, Resource, exceptions
     from referencing.jsonschema import DRAFT202012
 
@@ -39,11 +40,14 @@ def _check_references(schema: dict[str, Any]) -> None:
     pending = [(root, Registry[Any]().resolver_with_root(root))]
     while pending:
         resource, resolver = pending.pop()
-        if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+        keywords = resource.contents if isinstance(resource.contents, dict) else {}
+        for reference in filter(None, map(keywords.get, ("$ref", "$dynamicRef"))):
             try:
-                resolver.lookup(reference)
-            except exceptions.Unresolvable:
-                raise ValueError(f"$ref {reference!r} does not point into this schema") from None
+                target = resolver.lookup(reference).contents
+                if target is not schema:
+                    kind.check_schema(target)
+            except (exceptions.Unresolvable, SchemaError, TypeError, ValueError):
+                raise ValueError(f"$ref {reference!r} does not point to a schema within this one") from None
         pending += [(child, resolver.in_subresource(child)) for child in resource.subresources()]
 
 

@@ -25,10 +25,13 @@ def bind(address: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
+        listener = socket.create_server((host.strip("[]"), int(port)), family=family, backlog=2048)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0].lower()
         raise StartupError(f"cannot listen on {address} (http.listen): {cause}") from None
+    # Connections inherit this. Without it, each reply can stall for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def application(registry: CollectorRegistry, is_ready: Callable[[], bool], gateway: ASGIApp | None) -> ASGIApp:

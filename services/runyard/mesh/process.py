@@ -148,7 +148,8 @@ async def run_process(
         stack.push_async_callback(channels.close)
 
         if grpc_services:
-            process.root_key, tokens = _, process.tokens = _secrets(settings)
+            process.root_key, tokens = _secrets(settings)
+            process.tokens = tokens
             database = status.database = await stack.enter_async_context(open_database(settings))
             bus = _open_bus(settings)
             stack.push_async_callback(bus.close)

@@ -63,12 +63,10 @@ async def decide(database: Database, request: DecideApprovalRequest, caller: Cal
         if row is None:
             raise NotFound("APPROVAL_NOT_FOUND", f"no approval {request.id!r}")
         _check_approver(row, caller)
-        # This locks the run, so from here on its decisions and its cancellation come one at a time.
-        leases.signal(connection, row.run_id)
-        cancelled = select(runs.c.cancelled_by).where(runs.c.id == row.run_id).scalar_subquery().is_not(None)
-        row = connection.execute(
-            select(approvals, cancelled.label("cancelled")).where(this).with_for_update(of=approvals)
-        ).one()
+        # With the run locked, its decisions and its cancellation come one at a time.
+        run = select(runs.c.cancelled_by).where(runs.c.id == row.run_id).with_for_update(key_share=True)
+        cancelled = connection.scalar(run) is not None
+        row = connection.execute(select(approvals).where(this).with_for_update()).one()
         if row.decision is not None:
             repeated = (row.request_id, row.decided_by, row.decision) == (
                 request.request_id,
@@ -81,7 +79,7 @@ async def decide(database: Database, request: DecideApprovalRequest, caller: Cal
             raise FailedPrecondition(
                 "ALREADY_DECIDED", f"this approval is already decided: {Decision.Name(row.decision)} {by}"
             )
-        if row.cancelled:
+        if cancelled:
             raise FailedPrecondition("RUN_CANCELLED", "the run has been cancelled")
         if row.expires_at is not None and row.expires_at <= time.time():
             raise FailedPrecondition("APPROVAL_EXPIRED", "this approval has expired, so its call is skipped")
@@ -90,6 +88,7 @@ async def decide(database: Database, request: DecideApprovalRequest, caller: Cal
         approval = _approval(
             connection.execute(update(approvals).where(this).values(values).returning(approvals)).one()
         )
+        leases.signal(connection, row.run_id)
         decision = Decision.Name(request.decision)
         audit(connection, caller, "approval.decide", row.id, run=row.run_id, tool=approval.tool, decision=decision)
         return approval

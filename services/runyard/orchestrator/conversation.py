@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection, Executable, bindparam, delete, select
 
-from runyard.kit.errors import Outage, RunyardError
+from runyard.kit.errors import InvalidArgument, Outage, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently
@@ -95,10 +95,10 @@ async def _send(node: Node, row: Record, request: AppendTurnRequest) -> None:
         await node.peers.call(
             Caller(row.tenant, row.user_id, ROLE_MEMBER, row.user_id), node.peers.memory.AppendTurn, request
         )
-    except Outage:
-        raise
+    except (InvalidArgument, ResourceExhausted) as error:
+        log.error("a run's turn can never be stored: %s", error.message, extra={"run": request.turn.run_id})
     except RunyardError as error:
-        log.error("a run's turn was refused: %s", error.message, extra={"run": request.turn.run_id})
+        raise Outage("PEER_UNAVAILABLE", error.message) from error
 
 
 async def _deliver(node: Node, owed: Executable, parameters: dict[str, str] | None = None) -> None:

@@ -21,13 +21,12 @@ from runyard.orchestrator.durable.log import RunLog, read_spec
 from runyard.orchestrator.metrics import Metrics
 from runyard.orchestrator.steps import asking, model, tool
 from runyard.orchestrator.steps.scope import Scope
-from runyard.orchestrator.steps.state import LiveRun, Step
+from runyard.orchestrator.steps.state import LiveRun
 from runyard.orchestrator.summary import active_seconds, brief_columns, summarise
 from runyard.orchestrator.tables import runs
 from runyard.orchestrator.watching import Hub
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.log_pb2 import LogEntry, RunSpec
-from runyard.v1.message_pb2 import Error
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +57,7 @@ class Execution:
         self._node, self._strategies, self._metrics, self.run = node, strategies, metrics, run
         self._attention = asyncio.Event()
         self._signals_seen, self._signalled = 0, spec is None
-        self._idle = False
+        self._idle = self._leaving = self._performed = False
         self._ready_next: str | None = None
         self._feed = hub.open_feed(run.id, resumed=spec is None)
         self.task = node.lifecycle.spawn(self._execute(spec))
@@ -70,6 +69,11 @@ class Execution:
         if signals != self._signals_seen:
             self._signalled = True
             self._attention.set()
+
+    def leave(self) -> None:
+        """Drops the calls in flight, so that the run can be handed over."""
+        self._leaving = True
+        self._attention.set()
 
     async def _execute(self, spec: RunSpec | None) -> str | None:
         if spec is None:
@@ -91,10 +95,6 @@ class Execution:
     def _append(self, rider: Any = None, **event: Any) -> None:
         self._log.append(LogEntry(event=pb.RunEvent(agent=self.run.agent, **event)), rider)
 
-    def _steps(self, asked: str) -> list[Step]:
-        firsts = (entries[0] for entries in self._log.steps.values())
-        return [Step.of(self._log, entry) for entry in firsts if entry.asked.partition(" ")[0] == asked]
-
     async def _begin(self, live: LiveRun) -> None:
         entries, spec = self._log.entries, live.spec
         interrupted = bool(entries) and not entries[-1].event.HasField("run_waiting")
@@ -105,9 +105,8 @@ class Execution:
         if resumed:
             handed_over = interrupted and not self.run.orphaned
             self._append(run_resumed=pb.RunResumed(takeover=handed_over or self.run.orphaned, handed_over=handed_over))
-            lost = Error(reason="OWNER_LOST", message="the replica that made this call stopped")
-            for step in self._steps("model"):
-                model.close_open_call(step, lost, charge=True)
+            for step in live.steps("model"):
+                model.close_lost_call(step)
             # Stored before anything can crash again, so that it counts.
             await self._log.flush()
         if self.run.orphaned:
@@ -124,10 +123,10 @@ class Execution:
     def _fruitless_takeovers(self) -> int:
         takeovers = 0
         for entry in self._log.entries:
-            resumed = entry.event.run_resumed
-            takeovers = (
-                0 if entry.event.WhichOneof("kind") in PROGRESS else takeovers + resumed.takeover - resumed.handed_over
-            )
+            if entry.event.WhichOneof("kind") in PROGRESS:
+                takeovers = 0
+            elif entry.event.run_resumed.takeover and not entry.event.run_resumed.handed_over:
+                takeovers += 1
         return takeovers
 
     async def _read_signals(self, live: LiveRun, closing: bool = False) -> None:
@@ -149,7 +148,7 @@ class Execution:
 
     async def _supervise(self, live: LiveRun) -> str | None:
         """The strategy's output, or None if the run must end otherwise, wait for people or go to another replica."""
-        spec = live.spec
+        spec, self._performed = live.spec, True
         limit = spec.limits.timeout.ToMicroseconds() / 1e6
         timer = asyncio.get_running_loop().call_later(
             limit - active_seconds(self._log.entries),
@@ -161,7 +160,7 @@ class Execution:
         )
         strategy.add_done_callback(lambda _: self._attention.set())
         try:
-            while not (live.ending or strategy.done()):
+            while not (live.ending or strategy.done() or self._leaving):
                 if self._signalled:
                     await self._read_signals(live)
                 elif live.idle or (self._node.lifecycle.draining.is_set() and not live.calls_in_flight):
@@ -170,7 +169,7 @@ class Execution:
                 else:
                     self._attention.clear()
                     await self._attention.wait()
-            return None if live.ending else strategy.result()
+            return strategy.result() if strategy.done() and not live.ending else None
         except RunFailed as failure:
             live.end(pb.RUN_STATE_FAILED, clean(failure.reason), clean(failure.message))
             return None
@@ -200,12 +199,9 @@ class Execution:
         """Closes every open step. The ending is stored first, so that no later owner carries the run on."""
         if not any(True for _ in self._log.events("run_ending")):
             self._append(run_ending=ending)
-        for step in self._steps("model"):
-            self._feed.end_text(step.key)
-            model.close_open_call(step, ending.error, charge=False)
         await self._log.flush()
         await self._read_signals(live, closing=True)
-        await asyncio.gather(*(tool.close_open_call(live, step) for step in self._steps("tool")))
+        await asyncio.gather(*(tool.close_open_call(live, step) for step in live.steps("tool")))
 
     async def _finish(self, live: LiveRun, output: str | None) -> None:
         node, row, ending = self._node, self.run, live.ending
@@ -216,7 +212,7 @@ class Execution:
         ended = time.time()
         run.MergeFrom(pb.Run(output=output or "", error=ending.error if ending else None, end_time=timestamp(ended)))
         # A run that was cancelled in the queue never had its turn.
-        took_turn = self._log.steps or run.state != pb.RUN_STATE_CANCELLED
+        took_turn = self._performed or self._log.steps or run.state != pb.RUN_STATE_CANCELLED
         keep_turn = await conversation.append_turn(node, row, live.spec, self._log.entries, run) if took_turn else None
         columns = brief_columns(run) | {
             "state": run.state,

@@ -39,9 +39,9 @@ class RunQueries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def find(self, caller: Caller, run_id: str) -> Record:
+    async def find(self, caller: Caller, run_id: str, *, for_review: bool = False) -> Record:
         row = await self._database.fetch_one(_BY_ID, {"run": run_id, "of_tenant": caller.tenant})
-        if row is None or not (caller.is_admin or row.user_id == caller.user):
+        if row is None or not (row.user_id == caller.user or (caller.reviews if for_review else caller.is_admin)):
             raise NotFound("RUN_NOT_FOUND", f"no run {run_id!r}")
         return row
 

@@ -71,8 +71,8 @@ class OrchestratorServicer:
         return await self._queries.stats(caller, request)
 
     async def ListApprovals(self, request: api.ListApprovalsRequest, caller: Caller) -> api.ListApprovalsResponse:
-        if request.run_id and not caller.reviews:
-            await self._queries.find(caller, request.run_id)
+        if request.run_id:
+            await self._queries.find(caller, request.run_id, for_review=True)
         return await approvals.list_approvals(self._database, request, caller)
 
     async def DecideApproval(self, request: api.DecideApprovalRequest, caller: Caller) -> pb.Approval:

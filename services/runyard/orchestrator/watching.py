@@ -22,6 +22,7 @@ from runyard.v1.run_pb2 import RUN_STATE_RUNNING, RunEvent, TextDelta
 
 ASK_TOPIC = "watchers"
 POLL_SECONDS = 1.0
+POLL_BATCH = 1000
 SHARE_SECONDS = 4.0
 # A watcher that falls further behind reads from the log instead.
 MAX_INBOX = 256
@@ -89,8 +90,9 @@ class _Watcher:
 
     def accept(self, event: RunEvent, after: int) -> Iterator[RunEvent]:
         if not event.sequence:
-            # Text from before the cursor may belong to an attempt that has since been discarded.
-            if after == self.cursor and event.text_delta.offset <= self._shown.get(event.step, 0):
+            if after < self.cursor:
+                return  # Its attempt may have been discarded since.
+            if event.text_delta.offset <= self._shown.get(event.step, 0):
                 yield from self._new_text(event, event.text_delta.text, event.text_delta.offset)
             else:
                 self.lacks_text = True
@@ -100,6 +102,9 @@ class _Watcher:
             self._shown.pop(event.step, None)
             self.cursor = event.sequence
             yield event
+        elif event.sequence == self.cursor:
+            # The owner has caught up with this watcher, which may have dropped text meanwhile.
+            self.lacks_text = True
 
     def _new_text(self, event: RunEvent, text: str, offset: int) -> Iterator[RunEvent]:
         shown = self._shown.get(event.step, 0)
@@ -150,9 +155,10 @@ class Hub:
                 self.bus.publish(ASK_TOPIC, run_id.encode())
 
     async def _poll(self) -> None:
-        """Covers lost messages and changes of owner, with one query for all watched runs."""
-        if elsewhere := list(self._watchers.keys() - self._feeds.keys()):
-            for run in await self._node.database.fetch(_PROGRESS, {"ids": elsewhere}):
+        """Covers lost messages and changes of owner, for all watched runs together."""
+        elsewhere = list(self._watchers.keys() - self._feeds.keys())
+        for start in range(0, len(elsewhere), POLL_BATCH):
+            for run in await self._node.database.fetch(_PROGRESS, {"ids": elsewhere[start : start + POLL_BATCH]}):
                 # A finished run's watchers go to the log even if their cursor is past its end.
                 self.deliver(run.id, run.sequence if run.ended_at is None else 2**63, ())
                 await self._ask_owner(run.id, run.state == RUN_STATE_RUNNING)

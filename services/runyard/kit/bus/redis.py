@@ -46,7 +46,7 @@ class RedisBus(Bus):
         self._fallback = LocalBus()
         self._resting_until = 0.0
         self._listeners: dict[bytes, Listener] = {}
-        self._subscription: Any = None
+        self._subscription = self._redis.pubsub(ignore_subscribe_messages=True)
         self._subscribing = asyncio.Lock()
         self._outbox: deque[tuple[str, bytes]] = deque(maxlen=MAX_QUEUED)
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -97,28 +97,32 @@ class RedisBus(Bus):
             await self._try(pipeline.execute)
 
     async def listen(self, topic: str, listener: Listener) -> None:
-        self._listeners[(PREFIX + topic).encode()] = listener
-        await self._try(self._subscribe)
+        channel = (PREFIX + topic).encode()
+        known, self._listeners[channel] = channel in self._listeners, listener
+        if not known:
+            await self._try(lambda: self._subscribe(channel))
         self._keep_running(self._receive)
 
     def ignore(self, topic: str) -> None:
         self._listeners.pop((PREFIX + topic).encode(), None)
 
-    async def _subscribe(self) -> bool:
-        """Brings the subscription in line with the listeners."""
+    async def _subscribe(self, *channels: bytes) -> None:
         async with self._subscribing:
-            if self._subscription is None:
-                self._subscription = self._redis.pubsub(ignore_subscribe_messages=True)
-            active = self._subscription.channels.keys() - self._subscription.pending_unsubscribe_channels
-            if missing := self._listeners.keys() - active:
-                await self._subscription.subscribe(*missing)
-            if spare := active - self._listeners.keys():
+            await self._subscription.subscribe(*channels)
+
+    async def _reconcile(self) -> None:
+        """Drops what nobody listens to any more, and adds what an outage left out."""
+        active = self._subscription.channels.keys() - self._subscription.pending_unsubscribe_channels
+        if spare := active - self._listeners.keys():
+            async with self._subscribing:
                 await self._subscription.unsubscribe(*spare)
-            return bool(self._subscription.subscribed)
+        if missing := self._listeners.keys() - active:
+            await self._subscribe(*missing)
 
     async def _receive(self) -> None:
         async def read() -> bool:
-            if not await self._subscribe():
+            await self._reconcile()
+            if not self._subscription.subscribed:
                 return False
             until = time.monotonic() + 1
             while time.monotonic() < until:
@@ -148,6 +152,5 @@ class RedisBus(Bus):
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         with suppress(*FAILURES):
-            if self._subscription is not None:
-                await self._subscription.aclose()
+            await self._subscription.aclose()
             await self._redis.aclose()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
-from runyard.kit.errors import FailedPrecondition, from_rpc
+from runyard.kit.errors import FailedPrecondition, Outage, RunyardError, from_rpc
 from runyard.kit.identity import Caller
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.rpc.transport import LOCAL_OPTIONS, peer_channel
@@ -48,6 +48,12 @@ class Channels:
             await channel.close()
 
 
+def _error_of(failure: grpc.aio.AioRpcError) -> RunyardError:
+    error = from_rpc(failure)
+    # A token can expire while a process is frozen, and in a rotation one replica may lag. Both pass.
+    return Outage("PEER_UNAVAILABLE", error.message) if error.reason == "BAD_MESH_TOKEN" else error
+
+
 class Peers:
     """Usage: `await peers.call(caller, peers.tool.CallTool, request)`. Failures are raised as RunyardError."""
 
@@ -80,7 +86,7 @@ class Peers:
         try:
             return await method(request, metadata=self._metadata(caller))
         except grpc.aio.AioRpcError as failure:
-            raise from_rpc(failure) from None
+            raise _error_of(failure) from None
 
     async def stream(
         self, caller: Caller, method: "UnaryStreamMultiCallable[Request, Response]", request: Request
@@ -91,6 +97,6 @@ class Peers:
             async for response in call:
                 yield response
         except grpc.aio.AioRpcError as failure:
-            raise from_rpc(failure) from None
+            raise _error_of(failure) from None
         finally:
             call.cancel()

@@ -80,9 +80,13 @@ def server_credentials(tls: Tls) -> grpc.ServerCredentials | None:
 
 
 def peer_channel(target: str, tls: Tls) -> grpc.aio.Channel:
-    if "," in target and not target.startswith(("ipv4:", "ipv6:")):
-        target = ("ipv6:" if target.startswith("[") else "ipv4:") + target.replace(" ", "")
+    options = list(PEER_OPTIONS)
+    if "," in target:
+        addresses = target.removeprefix("ipv4:").removeprefix("ipv6:").replace(" ", "")
+        target = ("ipv6:" if addresses.startswith("[") else "ipv4:") + addresses
+        # Otherwise a certificate is checked against the whole list.
+        options.append(("grpc.ssl_target_name_override", addresses.partition(",")[0]))
     if not (tls.cert_file or tls.ca_file):
-        return grpc.aio.insecure_channel(target, PEER_OPTIONS)
+        return grpc.aio.insecure_channel(target, options)
     credentials = grpc.ssl_channel_credentials(_read(tls.ca_file), _read(tls.key_file), _read(tls.cert_file))
-    return grpc.aio.secure_channel(target, credentials, PEER_OPTIONS)
+    return grpc.aio.secure_channel(target, credentials, options)

@@ -22,6 +22,10 @@ DEFAULT_FILE = Path("runyard.yaml")
 MAX_FILE_VALUES = 200_000
 VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
+# Inside YAML's own {...}, a variable's braces would be syntax, so they are masked while the file is parsed.
+BRACED, MASKED = re.compile(rb"\$\{(\w+(?::-[^}\n]*)?)\}"), "$\ue000\\1\ue001".encode()
+UNMASK = {0xE000: "{", 0xE001: "}"}
+
 
 class Settings(RetrievalSettings, ToolSettings, RouterSettings, AuthSettings, CoreSettings):
     pass
@@ -48,7 +52,7 @@ def load_settings(path: Path | None = None) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        values = YAML(typ="safe", pure=True).load(path.read_bytes())
+        values = YAML(typ="safe", pure=True).load(BRACED.sub(MASKED, path.read_bytes()))
         if not isinstance(values, dict | None):
             raise StartupError(f"{path}: expected keys and values, such as `data_dir: .runyard`")
         return dict(_expanded(values or {}, path))
@@ -81,10 +85,10 @@ def _expanded(values: Any, path: Path) -> Any:
         if next(budget, None) is None:
             raise StartupError(f"{path}: more than {MAX_FILE_VALUES} values")
         if isinstance(value, dict):
-            return {key: expand(item) for key, item in value.items()}
+            return {expand(key): expand(item) for key, item in value.items()}
         if isinstance(value, list):
             return [expand(item) for item in value]
-        return VARIABLE.sub(variable, value) if isinstance(value, str) else value
+        return VARIABLE.sub(variable, value.translate(UNMASK)) if isinstance(value, str) else value
 
     return expand(values)
 

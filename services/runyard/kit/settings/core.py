@@ -58,11 +58,13 @@ class Tls(Section):
 
 class Limits(Section):
     max_steps: PositiveInt = 10
-    """Model calls by one agent in a run, unless the agent sets its own."""
+    """Model calls by an agent each time that it is called, unless it sets its own."""
     max_tool_calls: PositiveInt = 50
     """Tool calls in a run, unless the agent sets its own."""
     member_depth: PositiveInt = 10
     """How deep teams may nest."""
+    member_calls: PositiveInt = 200
+    """Calls to members in a run."""
     run_seconds: PositiveFloat = 600
     """A run's time, not counting waits, unless the agent sets its own."""
     tool_seconds: PositiveFloat = 60
@@ -84,7 +86,8 @@ class Limits(Section):
     history_window: PositiveInt = 50
     """Messages of the conversation that a run sees, unless the agent sets its own."""
     active_runs: PositiveInt = 1000
-    """Runs that one replica works on at once. More are queued, and free room goes to the least served tenant."""
+    """Runs that one replica works on at once. More are queued, and free room goes to the least served tenant.
+    A tenant with none may always start one."""
     active_runs_per_tenant: PositiveInt = 1000
     """How many of those one tenant may hold."""
     runs_per_second_per_user: PositiveInt = 200

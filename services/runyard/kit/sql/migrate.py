@@ -15,12 +15,12 @@ POSTGRES_LOCK = int.from_bytes(b"runyard")
 
 async def migrate(database: Database) -> None:
     try:
-        await database.transact(_upgrade)
+        await database.transact(upgrade)
     except Outage as error:
         raise StartupError(error.message) from None
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection) -> None:
     # SQLite's write transaction is already a lock.
     if connection.dialect.name == "postgresql":
         connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Update, bindparam, case, exists, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Double, Select, Update, bindparam, case, exists, or_, select, update
 
 from runyard.kit.node import Node
 from runyard.kit.sql import Record, now
@@ -24,32 +24,25 @@ LEASE_END = now() + bindparam("lease", type_=Double())
 _THIS_RUN = runs.c.id == bindparam("run")
 
 
+def _unlocked(chosen: Select[Any]) -> ColumnElement[bool]:
+    """Passes over rows that others hold, so that one frozen replica delays no other run."""
+    # Materialised, or PostgreSQL may run the subquery again and pass its limit.
+    locked = chosen.with_for_update(skip_locked=True, key_share=True).cte("locked").prefix_with("MATERIALIZED")
+    return runs.c.id.in_(select(locked.c.id))
+
+
 def _claim(which: ColumnElement[bool]) -> Update:
     chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
-    # Materialised, or PostgreSQL may run the subquery again and pass the limit.
-    locked = chosen.with_for_update(skip_locked=True, key_share=True).cte("locked").prefix_with("MATERIALIZED")
-    return (
-        update(runs)
-        .where(runs.c.id.in_(select(locked.c.id)))
-        .values(
-            owner=bindparam("me"),
-            epoch=runs.c.epoch + 1,
-            due_at=LEASE_END,
-            orphaned=runs.c.state == RUN_STATE_RUNNING,
-            state=RUN_STATE_RUNNING,
-        )
-        .returning(runs)
-    )
+    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END}
+    taken = update(runs).values(**lease, state=RUN_STATE_RUNNING, orphaned=runs.c.state == RUN_STATE_RUNNING)
+    return taken.where(_unlocked(chosen)).returning(runs)
 
 
 _CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(runs.c.tenant == bindparam("of_tenant"))
-_TENANTS_WITH_WORK = select(runs.c.tenant).where(runs.c.due_at <= now()).distinct()
-_RENEW = (
-    update(runs)
-    .where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
-    .values(due_at=LEASE_END)
-    .returning(runs.c.id, runs.c.signals)
-)
+_DUE = select(runs.c.tenant).where(runs.c.due_at <= now()).distinct().subquery()
+_TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(runs.c.tenant == _DUE.c.tenant, CLAIMABLE)))
+_HELD = select(runs.c.id).where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
+_RENEW = update(runs).where(_unlocked(_HELD)).values(due_at=LEASE_END).returning(runs.c.id, runs.c.signals)
 _RELEASE = update(runs).where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"))
 _UNSIGNALLED = runs.c.signals == bindparam("seen")
 _PARK = _RELEASE.values(
@@ -113,5 +106,5 @@ def retire(connection: Connection, run: Record, **columns: Any) -> None:
 
 
 def signal(connection: Connection, run_id: str, **columns: Any) -> bool:
-    """Tells a run that it has a decision or a cancellation to read, and locks it. False if it has finished."""
+    """Tells a run that it has a decision or a cancellation to read. False if it has finished."""
     return connection.scalar(_SIGNAL, {"run": run_id, **columns}) is not None

@@ -1,6 +1,7 @@
 """Decides which runs this replica works on, keeps their leases, and hands them over when it stops."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +28,8 @@ class Work(Protocol):
 
     def notify(self, signals: int | None = None) -> None: ...
 
+    def leave(self) -> None: ...
+
 
 class Scheduler:
     def __init__(self, node: Node, begin: Callable[[Record, RunSpec | None], Work]) -> None:
@@ -37,7 +40,8 @@ class Scheduler:
         self.held: dict[str, Work] = {}
         self._load: Counter[str] = Counter()
         self._asked_about: set[str] = set()
-        self._backlog = False
+        self._backlog = self._contended = False
+        self._swept_at = time.monotonic()
         self._sweep_now = asyncio.Event()
         node.lifecycle.on_ready.append(self._start)
 
@@ -52,21 +56,28 @@ class Scheduler:
         if not node.one_off:
             node.lifecycle.every(0, self._take_from_queue)
 
-    def _room(self, tenant: str | None = None) -> int:
-        if self._node.lifecycle.draining.is_set():
-            return 0
-        room = self._limits.active_runs - self._load.total()
-        return room if tenant is None else min(room, self._limits.active_runs_per_tenant - self._load[tenant])
+    def _room(self) -> int:
+        return self._limits.active_runs - self._load.total()
 
     @contextmanager
-    def reserve(self, tenant: str, most: int = 1) -> Iterator[int]:
-        """Holds room while a claim is on its way, and gives how much."""
-        reserved = max(0, min(most, self._room(tenant)))
+    def reserve(self, tenant: str, share: int | None = None) -> Iterator[int]:
+        """Holds room while a claim is on its way, and gives how much: for one run, or for a sweep's `share`."""
+        if share is None:
+            # Once the replica has been full, only the sweep gives out room, or newcomers would jump the queue.
+            share = 0 if self._contended else 1
+        reserved = min(share, self._room(), self._limits.active_runs_per_tenant - self._load[tenant])
+        # Others' long runs must not shut a tenant out.
+        reserved = 0 if self._node.lifecycle.draining.is_set() else max(reserved, 0 if self._load[tenant] else 1)
         self._load[tenant] += reserved
         try:
             yield reserved
         finally:
-            self._load -= Counter({tenant: reserved})
+            self._unload(tenant, reserved)
+
+    def _unload(self, tenant: str, count: int) -> None:
+        self._load[tenant] -= count
+        if not self._load[tenant]:
+            del self._load[tenant]
 
     def work_on(self, run: Record, spec: RunSpec | None = None) -> None:
         if self._node.lifecycle.draining.is_set():
@@ -79,7 +90,7 @@ class Scheduler:
         work.task.add_done_callback(lambda _: self._done(work))
 
     def _done(self, work: Work) -> None:
-        self._load -= Counter({work.run.tenant: 1})
+        self._unload(work.run.tenant, 1)
         if self.held.get(work.run.id) is work:
             del self.held[work.run.id]
         if self._backlog:
@@ -101,7 +112,8 @@ class Scheduler:
             if room:
                 await self._claim(run_id)
                 return
-        self._backlog = True
+        self._backlog, self._contended = True, self._contended or self._room() <= 0
+        self._sweep_now.set()
         await self._node.bus.enqueue(run_id)
 
     async def _claim(self, run_id: str) -> None:
@@ -137,12 +149,22 @@ class Scheduler:
     async def _sweep(self) -> None:
         """Claims what is due: ready runs, ended leases and expired approvals."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._sweep_now.wait(), self._node.settings.lease_seconds / 6)
+            async with asyncio.timeout(self._node.settings.lease_seconds / 6):
+                await self._sweep_now.wait()
         self._sweep_now.clear()
+        lease = self._node.settings.lease_seconds
+        if time.monotonic() - self._swept_at > lease / 2:
+            # After an outage every lease looks ended, ours too. Living owners get the time to renew.
+            await self._renew()
+            if not self._node.alone:
+                await self.leases.tenants_with_work()
+                await asyncio.sleep(lease / 4)
         for run_id in self._asked_about - self.held.keys():
             await self._claim(run_id)
         if not self._node.one_off:
-            self._backlog = self._room() <= 0 or await self._claim_fairly()
+            self._backlog = await self._claim_fairly()
+        self._contended = self._backlog and self._room() <= 0
+        self._swept_at = time.monotonic()
 
     async def _claim_fairly(self) -> bool:
         """Shares the room out, least served tenant first. True if ready runs may be left over."""
@@ -154,7 +176,7 @@ class Scheduler:
             for run in claimed:
                 self.work_on(run)
             left_over |= len(claimed) == most
-            if claimed and len(claimed) == most:
+            if claimed and len(claimed) == most and self._room() > 0:
                 self._sweep_now.set()
         return left_over
 
@@ -165,6 +187,8 @@ class Scheduler:
         async def give_up(work: Work) -> None:
             work.notify()
             await asyncio.wait([work.task], timeout=grace)
+            work.leave()
+            await asyncio.wait([work.task], timeout=1)
             work.task.cancel()
             await asyncio.wait([work.task])
             await self._release(work.run)
@@ -173,5 +197,6 @@ class Scheduler:
 
     async def _release(self, run: Record) -> None:
         with suppress(Outage, TimeoutError):  # Then the lease ends by itself.
-            await asyncio.wait_for(self.leases.hand_over(run), self._node.settings.lease_seconds)
+            async with asyncio.timeout(self._node.settings.lease_seconds):
+                await self.leases.hand_over(run)
             await self._node.bus.enqueue(run.id)

@@ -13,13 +13,6 @@ def tokens_of(usage: Usage) -> int:
     return usage.input_tokens + usage.output_tokens
 
 
-def in_full(allowance: Allowance) -> Usage | None:
-    """What a call is charged when nobody saw how it ended."""
-    if not allowance.ListFields():
-        return None
-    return Usage(output_tokens=allowance.tokens, cost_usd=allowance.cost_usd, estimated=True)
-
-
 class Budget:
     def __init__(self, limits: Limits, spent: Usage) -> None:
         self._tokens = limits.max_total_tokens

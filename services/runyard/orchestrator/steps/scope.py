@@ -13,7 +13,7 @@ from runyard.orchestrator.pinning import check_input
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
 from runyard.orchestrator.steps.context import Assembly
-from runyard.orchestrator.steps.model import call_model
+from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.state import LiveRun, Step
 from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.strategies import perform
@@ -105,7 +105,8 @@ class Scope:
         )
 
     async def _summarise(self, key: str, instructions: str, prompt: Message) -> Reply:
-        return await call_model(self._run, await self._step(key, "model"), self._request(instructions, [prompt]), True)
+        step = await self._step(key, "model")
+        return await ModelStep(self._run, step, self._request(instructions, [prompt]), aside=True).reply()
 
     async def model(
         self,
@@ -125,13 +126,12 @@ class Scope:
         request.output_schema_json = output_schema_json
         if self._history and messages and messages[0] is self._history[0]:
             request.history_length = len(self._history)
-        return await call_model(self._run, await self._step(key, "model"), request, aside)
+        return await ModelStep(self._run, await self._step(key, "model"), request, aside).reply()
 
     async def tools(self, key: str, calls: Sequence[ToolCall], *, reason: str = "") -> list[ToolResult]:
         run, limit = self._run, self._run.spec.limits.max_tool_calls
         steps = [await self._step(f"{key}/tool/{index}", f"tool {call.tool}") for index, call in enumerate(calls)]
-        run.tool_steps.update(step.key for step in steps)
-        if len(run.tool_steps) > limit:
+        if run.count("tool", steps) > limit:
             await run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
         pending = [ToolStep(run, step, self.agent, call, reason) for step, call in zip(steps, calls, strict=True)]
         if run.options.serial_tools:
@@ -148,6 +148,11 @@ class Scope:
             raise RunFailed("UNKNOWN_MEMBER", f"{self.agent.name} has no member {name!r}")
         agent, input = self.members[name], clean(input)
         step = await self._run.open_step(self._prefix + key, self._prefix, name, f"member {name}")
+        limit = self._run.node.settings.limits.member_calls
+        if self._run.count("member", [step]) > limit:
+            await self._run.fail(
+                "MEMBER_LIMIT", f"the run would call members more than {limit} times (limits.member_calls)"
+            )
         if recorded := step.recorded("member_finished"):
             finished = recorded[0].event.member_finished
         else:

@@ -1,7 +1,7 @@
 """What all of a run's steps share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -73,10 +73,22 @@ class LiveRun:
         self.attention = attention
         self.ending: RunEnding | None = next(log.events("run_ending"), None)
         self.awaited: dict[str, asyncio.Future[Approval]] = {}
-        self.tool_steps = {key for key, entries in log.steps.items() if entries[0].asked.startswith("tool ")}
+        self._counted: dict[str, set[str]] = {
+            kind: {step.key for step in self.steps(kind)} for kind in ("tool", "member")
+        }
         self.calls_in_flight = 0
         self._branches = 1
         self._opened: set[str] = set()
+
+    def steps(self, kind: str) -> list[Step]:
+        """The recorded steps of one kind."""
+        firsts = (entries[0] for entries in self.log.steps.values())
+        return [Step.of(self.log, entry) for entry in firsts if entry.asked.partition(" ")[0] == kind]
+
+    def count(self, kind: str, steps: Iterable[Step]) -> int:
+        """How many steps of a kind the whole run has, with these."""
+        self._counted[kind].update(step.key for step in steps)
+        return len(self._counted[kind])
 
     def end(self, state: RunState.ValueType, reason: str, message: str) -> None:
         if self.ending is None:

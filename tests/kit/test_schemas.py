@@ -1,0 +1,50 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runyard.kit.schemas import compile_schema, schema_problems
+from runyard.kit.text import dump_json, parse_json
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "dict"},
+        {"$ref": "http://127.0.0.1:9/schema"},
+        {"$ref": "#/title", "title": "x"},
+        {"$ref": "#/title/x", "title": "x"},
+        {"properties": {"a": {"$dynamicRef": "#no"}}},
+        [],
+    ],
+)
+def test_a_schema_that_could_not_be_applied_is_refused(schema):
+    with pytest.raises(ValueError, match=r"(?i)schema"):
+        compile_schema(json.dumps(schema))
+
+
+def test_problems_are_short_and_name_their_place():
+    schema = json.dumps({"properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}})
+    problems = schema_problems(schema, {"a": "x" * 10**6})
+    assert (list(problems), len(problems["$.a"]) < 400, "integer" in problems["$.a"]) == (["$.a"], True, True)
+    assert "itself" in schema_problems('{"$ref": "#"}', 1)["$"]
+
+
+@pytest.mark.parametrize("text", ["NaN", "1e999", "[" * 65 + "]" * 65, "[" * 10**5, "9" * 5000, ""], ids=len)
+def test_json_past_its_limits_is_a_value_error(text):
+    with pytest.raises(ValueError, match=r"."):
+        parse_json(text)
+
+
+@given(
+    st.recursive(
+        st.integers() | st.text() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)
+    )
+)
+def test_json_round_trips_exactly(value):
+    assert parse_json(dump_json(value)) == value
+
+
+def test_a_lone_surrogate_becomes_text_that_protobuf_can_carry():
+    assert dump_json(parse_json('"\\ud800 \\ud83d\\ude00"')) == '"\ufffd 😀"'
