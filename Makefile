@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
-.PHONY: run test install tools gen lint format constraints
+
+.PHONY: run test test-live install tools gen lint chaos bench constraints
 
 run: install
 	@$(BIN)/python examples/first_run.py
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-live: install
+	LIVE_TESTS=1 $(BIN)/pytest tests/live
 
 install: .venv/.installed
 
@@ -18,9 +22,16 @@ install: .venv/.installed
 tools: install
 	scripts/install_tools.sh
 
-gen: install
+services/console/node_modules: services/console/package-lock.json
+	cd services/console && npm ci --no-audit --no-fund
+	touch $@
+
+gen: install services/console/node_modules
 	$(BIN)/buf format --write
 	$(BIN)/python scripts/generate_stubs.py
+	$(BIN)/python scripts/configuration_page.py
+	$(BIN)/python deploy/chart_schema.py
+	cd services/console && npm run lint && npm run build
 
 lint: install
 	$(BIN)/ruff check
@@ -28,7 +39,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
-	$(BIN)/buf format --diff --exit-code
+	$(BIN)/buf breaking --against tests/stored/api.binpb.gz
+
+chaos: tools
+	$(BIN)/python -m bench.chaos $(ARGS)
+
+bench: tools
+	$(BIN)/python -m bench.cost $(ARGS)
 
 # Pins whatever pyproject.toml has gained, and keeps the other pins.
 constraints:

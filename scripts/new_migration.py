@@ -1,0 +1,50 @@
+"""Writes the next migration, from the difference between the history so far and the tables in the code."""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+from alembic import autogenerate
+from alembic.migration import MigrationContext
+from sqlalchemy import Connection, create_engine
+
+from runyard.kit.sql import metadata, migrate
+
+SERVICES = Path(__file__).resolve().parent.parent / "services"
+TEMPLATE = '''"""{title}."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "{revision}"
+down_revision = {previous!r}
+
+
+def upgrade() -> None:
+    {operations}
+'''
+
+
+def differences(connection: Connection):
+    for path in SERVICES.glob("runyard/**/tables.py"):
+        importlib.import_module(".".join(path.relative_to(SERVICES).with_suffix("").parts))
+    return autogenerate.produce_migrations(MigrationContext.configure(connection), metadata).upgrade_ops
+
+
+def main(name: str) -> None:
+    with create_engine("sqlite://").begin() as connection:
+        if migrate.REVISIONS:
+            migrate.upgrade(connection)
+        code = autogenerate.render_python_code(differences(connection))
+    revision = f"{len(migrate.REVISIONS) + 1:04}"
+    path = migrate.MIGRATIONS / "versions" / f"{revision}_{name}.py"
+    operations = "\n".join(line for line in code.splitlines() if "# ###" not in line).strip()
+    title, previous = name.replace("_", " ").capitalize(), max(migrate.REVISIONS, default=None)
+    path.write_text(TEMPLATE.format(title=title, revision=revision, previous=previous, operations=operations))
+    subprocess.run([sys.executable, "-m", "ruff", "format", path], check=True)
+    print(f"Check {path}: it must keep all stored data, on SQLite and on PostgreSQL.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
