@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runyard.kit.errors import FailedPrecondition
@@ -17,21 +17,22 @@ def model_file(model: str, choices: Sequence[str]) -> Path:
     """The first of these files that the model has. The hub is asked only if none is cached."""
     folder = Path(model).expanduser()
     if folder.is_dir():
-        found = [folder / name for name in choices if (folder / name).exists()]
-    else:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
-
-        found = [Path(path) for name in choices if isinstance(path := try_to_load_from_cache(model, name), str)]
-        for name in () if found else choices:
-            try:
-                log.info("downloading a model file", extra={"model": model, "file": name})
-                return Path(hf_hub_download(model, name))
-            except RemoteEntryNotFoundError:
-                continue
-    if not found:
+        for name in choices:
+            if (folder / name).exists():
+                return folder / name
         raise FileNotFoundError(f"it has no {' or '.join(choices)}")
-    return found[0]
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for name in choices:
+        if isinstance(cached := try_to_load_from_cache(model, name), str):
+            return Path(cached)
+    log.info("downloading a model file", extra={"model": model})
+    for name in choices[:-1]:
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(model, name))
+    return Path(hf_hub_download(model, choices[-1]))
 
 
 @contextmanager
