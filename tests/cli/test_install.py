@@ -41,7 +41,9 @@ def python(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-async def test_an_install_runs_the_main_job(python, source, spawn, world, tmp_path):
+async def test_an_install_runs_the_main_job(python, source, spawn, world, tmp_path, monkeypatch):
+    # Otherwise every command compiles every library again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     install(python, wheel(ROOT, tmp_path) if source == "wheel" else f"runyard @ git+{ROOT.as_uri()}")
