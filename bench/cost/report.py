@@ -28,7 +28,7 @@ OTHER_FIGURES = {
 
 
 def table(heads, rows):
-    return "".join(f"| {' | '.join(row)} |\n" for row in (heads, ["---"] * len(heads), *rows))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (heads, ["---"] * len(heads), *rows)) if rows else ""
 
 
 def spread(values, digits):
@@ -52,7 +52,8 @@ def target_rows(results):
     for title, figure, name, rivals, most in TARGETS:
         ours, *theirs = (results.get(contender, {}).get(figure) for contender in (name, *rivals))
         if ours and all(theirs):
-            ratios = [own / min(others) for own, *others in zip(ours, *theirs, strict=True)]
+            # Noise can put a rival's added time below zero, and a negative ratio must not pass as met.
+            ratios = [own / max(min(others), 0.01) for own, *others in zip(ours, *theirs, strict=True)]
             yield [title, spread(ratios, 2), f"{most:g}", "met" if median(ratios) <= most else "**missed**"]
 
 
@@ -64,12 +65,13 @@ def markdown(results, workloads):
     parts = [
         "CPU for each run in ms, stores included. Each figure is the median of the rounds, with their range.\n",
         figure_table(results, {workload: (head, 1) for workload, head in heads.items()}),
-        "The part of that spent in PostgreSQL and Redis:\n",
-        figure_table(results, {f"{workload} stores": (head, 1) for workload, head in heads.items()}),
+        figure_table(
+            results, {f"{workload} stores": (f"{head}: the stores' part", 1) for workload, head in heads.items()}
+        ),
         figure_table(results, OTHER_FIGURES),
-        table(["Target", "Ratio", "At most", ""], target_rows(results)),
+        table(["Target", "Ratio", "At most", ""], list(target_rows(results))),
     ]
-    return "\n".join(parts)
+    return "\n".join(filter(None, parts))
 
 
 def plot(results, workloads, path):

@@ -117,7 +117,7 @@ async def overload(lab):
 async def _at_rest(lab, mesh):
     """The percentage of one core that it uses, its RSS, and its tasks less any that come and go."""
     await asyncio.sleep(1)
-    pids, seconds = [*mesh.pids, *mesh.stores], lab.sized(8)
+    pids, seconds = [*mesh.pids, *mesh.stores], lab.sized(12)
     before = cpu_ms(pids)
     await asyncio.sleep(seconds)
     cpu = (cpu_ms(pids) - before) / seconds / 10
