@@ -50,6 +50,8 @@ class Shop:
             await context.abort(grpc.StatusCode[order.order_id], "as asked")
         if order.order_id == "huge":
             order.order_id = "x" * order.cents
+        if order.order_id == "never":
+            order.due.seconds = 2**62
         return order
 
     def tool(self, name="order", **settings):
@@ -77,6 +79,7 @@ async def test_a_method_becomes_a_tool(start_mesh, shop, descriptor_set, reflect
         "gift": {"type": "boolean"},
         "counts": {"type": "object", "additionalProperties": {"type": "integer"}},
         "parts": {"type": "array", "items": {"type": "object", "description": "A nested Order"}},
+        "weight": {"type": "number"},
     }
     order = {"order_id": "7", "due": "2030-01-02T03:04:05Z", "gift": True, "counts": {"a": 1}}
     sent = {**order, "cents": 2**53 + 1, "customerId": "bob"}
@@ -84,7 +87,7 @@ async def test_a_method_becomes_a_tool(start_mesh, shop, descriptor_set, reflect
     assert json.loads(await result(traced(peer), "order", sent, call_id="key")) == expected
     assert (shop.calls[0]["x-key"], shop.calls[0]["idempotency-key"]) == ("secret", "key")
     assert TRACE in shop.calls[0]["traceparent"]
-    for bad in ({"due": "soon"}, {"cents": 2**70}, {"parts": [{"nope": 1}]}, {"nope": 1}):
+    for bad in ({"due": "soon"}, {"cents": 2**70}, {"weight": 10**400}, {"parts": [{"nope": 1}]}, {"nope": 1}):
         assert "Bad arguments" in await error(peer, "order", bad)
     assert len(shop.calls) == 1
 
@@ -97,7 +100,8 @@ async def test_what_each_failure_means(start_mesh, shop):
         assert (await call(peer, "order", {"order_id": code})).outcome_unknown
     assert "was cut" in await result(peer, "order", {"order_id": "huge", "cents": 9_000_000})
     assert "left out" in await result(peer, "order", {"order_id": "huge", "cents": 68_000_000})
-    assert len(shop.calls) == 5
+    assert f"seconds: {2**62}" in await result(peer, "order", {"order_id": "never"})
+    assert len(shop.calls) == 6
     await shop.server.stop(None)
     assert "Could not connect" in await error(peer, "order")
     assert not (await statuses(peer))["order"].healthy

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import json_format
+from google.protobuf import json_format, text_format
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc import ChannelConnectivity, StatusCode
 
@@ -43,6 +43,18 @@ REFUSALS = {
 }
 # RESOURCE_EXHAUSTED is in neither set: a server also says it when it has done the work and cannot send the reply.
 BREAKS = {StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED, StatusCode.UNAVAILABLE}
+# json_format lets the built-in ones through, as for a huge number or an Any of a type that it does not know.
+CANNOT_CONVERT = (json_format.Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def _result(reply: Message, pool: Any) -> object:
+    """The call has succeeded, so a reply that has no JSON form is given as text."""
+    try:
+        return json_format.MessageToDict(
+            reply, always_print_fields_with_no_presence=True, preserving_proto_field_name=True, descriptor_pool=pool
+        )
+    except CANNOT_CONVERT:
+        return text_format.MessageToString(reply, as_utf8=True)
 
 
 def _read(path: Path) -> bytes:
@@ -92,7 +104,7 @@ class GrpcRemote(Remote):
         try:
             async with self._connected(fresh=True) as channel, asyncio.timeout(CONNECT_SECONDS):
                 if not self._settings.descriptor_set:
-                    self._learn(await reflect(channel, self._service, self._metadata))
+                    await asyncio.to_thread(self._learn, await reflect(channel, self._service, self._metadata))
         except (grpc.aio.AioRpcError, TimeoutError, DecodeError) as error:
             cause = error.code().name if isinstance(error, grpc.aio.AioRpcError) else type(error).__name__
             raise ToolError(f"The server's reflection failed ({cause}); turn it on, or set descriptor_set.") from None
@@ -101,9 +113,10 @@ class GrpcRemote(Remote):
 
     async def _call(self, method: MethodDescriptor, arguments: dict[str, Any], call: Call) -> object:
         pool: Any = method.containing_service.file.pool
+        request = GetMessageClass(method.input_type)()
         try:
-            request = json_format.ParseDict(arguments, GetMessageClass(method.input_type)(), descriptor_pool=pool)
-        except json_format.ParseError as error:
+            await asyncio.to_thread(json_format.ParseDict, arguments, request, descriptor_pool=pool)
+        except CANNOT_CONVERT as error:
             raise ToolError(f"Bad arguments for {self.name}: {error}") from None
         metadata = tuple((self._metadata | call.headers()).items())
         # As over HTTP, a write never risks a connection that the server has just closed.
@@ -117,13 +130,7 @@ class GrpcRemote(Remote):
                     return f"[The result was left out: it is longer than {MAX_MESSAGE_BYTES} bytes.]"
                 kind = ToolError if code in REFUSALS else OutcomeUnknown if code in BREAKS else ServerFailure
                 raise kind(f"{code.name}: {details}") from None
-        return await asyncio.to_thread(
-            json_format.MessageToDict,
-            GetMessageClass(method.output_type).FromString(reply),
-            always_print_fields_with_no_presence=True,
-            preserving_proto_field_name=True,
-            descriptor_pool=pool,
-        )
+        return await asyncio.to_thread(_result, GetMessageClass(method.output_type).FromString(reply), pool)
 
     def _new_channel(self) -> grpc.aio.Channel:
         if self._credentials:
