@@ -59,10 +59,12 @@ def test_only_the_services_that_a_change_touches_roll(production):
     assert rolled(*(Release(TRIAL, {"secrets": {"values": {"GROQ_API_KEY": key}}}) for key in "ab")) == {"router"}
 
 
-def test_a_services_values_override_the_defaults_and_a_slow_tool_gets_its_time():
+def test_a_services_values_override_the_defaults_and_tools_get_their_time_and_their_port():
     slow = {"name": "slow", "url": "https://example.com", "timeout_seconds": 300}
     own = {"replicas": 4, "autoscaling": {"enabled": False}}
-    release = Release(TRIAL, {"config": {"tools": {"http": [slow]}}, "services": {"tool": own}})
+    orders = {"name": "orders", "target": "dns:///orders:9001", "method": "shop.Orders/Get"}
+    release = Release(TRIAL, {"config": {"tools": {"http": [slow], "grpc": [orders]}}, "services": {"tool": own}})
+    assert release.allows("tool", None, 9001)
     assert release.get("Deployment", "tool")["spec"]["replicas"] == 4
     assert ("HorizontalPodAutoscaler", "runyard-tool") not in release.objects
     assert release.pod("tool")["spec"]["terminationGracePeriodSeconds"] > 320

@@ -106,7 +106,7 @@
 {{- $trial := and $.Values.trial.postgresql.enabled $.Values.trial.redis.enabled -}}
 {{- if and (ne (last .) "gateway") (not $trial) }}{{ $ports = concat $ports $.Values.networkPolicy.storePorts }}{{ end -}}
 {{- $text := cat (omit $config "http" | toYaml) "\n" (include "runyard.secretValues" .) "\n" (toYaml (include "runyard.values" . | fromYaml).env) -}}
-{{- range regexFindAll `(\w+://|target: ['"]?)[^/?\s'"]+` $text -1 -}}
+{{- range regexFindAll `(\w+://|target: ['"]?(dns:///)?)[^/?\s'"]+` $text -1 -}}
   {{- $port := regexFind `:\d+$` . | trimPrefix ":" | default (get (dict "http" 80 "https" 443) (regexFind `^\w+` .)) -}}
   {{- if $port }}{{ $ports = append $ports $port }}{{ end -}}
 {{- end -}}
