@@ -3,8 +3,9 @@ import asyncio
 from playwright.async_api import expect
 
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.orchestrator_pb2 import ListRunsRequest
-from runyard.v1.run_pb2 import RUN_STATE_CANCELLED
+from runyard.v1.orchestrator_pb2 import DecideApprovalRequest, ListRunsRequest
+from runyard.v1.run_pb2 import DECISION_SKIP, RUN_STATE_CANCELLED
+from tests.strategies.scenarios import SCENARIOS
 from tests.support.provider import Turn, call
 from tests.support.servers import free_port
 
@@ -148,3 +149,23 @@ async def test_attachments_and_options_reach_the_model_and_a_refusal_keeps_the_m
     sent = yard.provider.requests[-1]
     assert "tools" not in sent
     assert [part["type"] for part in sent["messages"][-1]["content"]] == ["image_url", "text"]
+
+
+async def test_a_plan_is_shown_and_a_hidden_tab_catches_up(yard, console):
+    page, scenario = console.page, SCENARIOS["plan"]
+    await yard.publish(*scenario.agents)
+    yard.provider.script = scenario.script
+    approval = await yard.waiting_run(agent=scenario.agent, input="Work it out")
+    await console.visit(f"runs/{approval.run_id}")
+    await console.shows("Do pay. refund after", "Approval of refund")
+
+    set_hidden = """value => {
+        Object.defineProperty(document, "hidden", {value, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    async with page.expect_event("requestfailed", lambda request: request.url.endswith("/WatchRun")):
+        await page.evaluate(set_hidden, True)
+    await yard.mesh.orchestrator.DecideApproval(DecideApprovalRequest(id=approval.id, decision=DECISION_SKIP))
+    await page.evaluate(set_hidden, False)
+    await console.shows("Succeeded", scenario.output)
+    await expect(page.locator(".is-approval")).to_have_count(1)

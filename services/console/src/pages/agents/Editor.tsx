@@ -7,7 +7,7 @@ import { refresh, useAction, useRpc } from "@/api/queries";
 import { useMe } from "@/api/session";
 import { call } from "@/api/transport";
 import { useSettled } from "@/lib/browser";
-import { navigate } from "@/lib/route";
+import { href, navigate } from "@/lib/route";
 import { store } from "@/lib/store";
 import { Button } from "@/ui/buttons";
 import { Ask, FormDialog } from "@/ui/dialogs";
@@ -37,27 +37,30 @@ function useEdit(key: string) {
 
 export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) {
   const { name } = entry;
-  const [edit, setEdit] = useEdit(`${useMe().tenant}/${name}`);
+  const me = useMe();
+  const [edit, setEdit] = useEdit(href(me.tenant, me.user, name));
   const { agent, etag } = edit ?? { agent: stored, etag: entry.etag };
-  const [publishing, setPublishing] = useState(false);
+  // The etag of the draft on offer, so that only the draft that was on screen is published.
+  const [publishing, setPublishing] = useState("");
   const form = useRef<HTMLFormElement>(null);
   const validation = useRpc(validateAgent, { agent: useSettled(agent) });
   const problems = validation.data?.problems ?? [];
 
   const save = useAction(async () => {
-    await call(saveDraft, { agent, etag });
+    const saved = await call(saveDraft, { agent, etag });
     await refresh();
     setEdit();
+    return saved.etag;
   });
 
   async function publish(field: (name: string) => string) {
-    await call(publishAgent, { name, notes: field("notes"), etag });
+    await call(publishAgent, { name, notes: field("notes"), etag: publishing });
   }
 
   function startPublishing() {
     if (!form.current?.reportValidity()) return;
-    if (edit) save.mutate(undefined, { onSuccess: () => setPublishing(true) });
-    else setPublishing(true);
+    if (edit) save.mutate(undefined, { onSuccess: setPublishing });
+    else setPublishing(etag);
   }
 
   return (
@@ -126,7 +129,7 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
         </div>
       </div>
       {publishing && (
-        <FormDialog title={`Publish ${name}`} verb="Publish" act={publish} onClose={() => setPublishing(false)}>
+        <FormDialog title={`Publish ${name}`} verb="Publish" act={publish} onClose={() => setPublishing("")}>
           <p>New runs use this version at once. It can never be changed, only followed or rolled back.</p>
           <TextArea label="Release notes" name="notes" rows={3} />
         </FormDialog>
