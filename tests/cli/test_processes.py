@@ -10,6 +10,7 @@ from pathlib import Path
 from runyard.cli.addresses import advertised
 from runyard.client import AsyncClient, Client
 from runyard.v1.admin_pb2 import SignInRequest
+from tests.support import runs
 from tests.support.mesh import eventually, running_mesh
 from tests.support.processes import Server
 from tests.support.provider import Turn, call
@@ -117,6 +118,26 @@ async def test_a_backup_restores_whether_or_not_the_folder_was_in_use(spawn, off
     assert (await offline_cli("restore", "quiet.zip", "--json")).json["indexed"]
     monkeypatch.setenv("RUNYARD_DATA_DIR", "live")
     assert "runyard reindex" in (await offline_cli("restore", "live.zip")).err
-    runs, hits = await contents("quiet")
-    assert "remember me" in runs and "Otters juggle." in hits
-    assert await contents("live", reindex=True) == (runs, hits)
+    listed, hits = await contents("quiet")
+    assert "remember me" in listed and "Otters juggle." in hits
+    assert await contents("live", reindex=True) == (listed, hits)
+
+
+async def test_a_restored_run_asks_before_a_write_that_it_may_already_have_made(
+    offline_cli, world, tmp_path, monkeypatch
+):
+    settings = world.settings | {"tools": {"http": [world.endpoint.tool("refund", approval="none")]}}
+    backed_up = asyncio.Event()
+    world.provider.by_turn(Turn(calls=[("refund", {})], hold=backed_up), "done")
+    async with running_mesh(data_dir=tmp_path / ".runyard", **settings) as mesh:
+        run = await runs.create(mesh, options={"tools": ["refund"]})
+        await offline_cli("backup", "midway.zip")
+        backed_up.set()
+        await runs.finished(mesh, run)
+    monkeypatch.setenv("RUNYARD_DATA_DIR", "restored")
+    await offline_cli("restore", "midway.zip")
+    async with running_mesh(data_dir=tmp_path / "restored", **settings) as mesh:
+        [card] = await runs.pending(mesh, run)
+        assert ("backup" in card.detail, len(world.endpoint.received)) == (True, 1)
+        await runs.decide(mesh, card)
+        assert ((await runs.finished(mesh, run)).output, list(world.endpoint.counts.values())) == ("done", [2])

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sqlite3
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -72,7 +73,7 @@ def restore(session: Session, file: Annotated[Path, typer.Argument(help="A file 
             indexed = not [update for update in client.retrieval.Reindex(ReindexRequest()) if update.error.reason]
     if not indexed:
         note("Search needs its index back. Run: runyard reindex", "yellow")
-    note("A run that was unfinished at the backup goes on from there, and may send a write again.", "yellow")
+    note("A run that was unfinished at the backup goes on from there, and asks a person before each write.", "yellow")
     report(session, {"data_dir": str(folder), "indexed": indexed}, f"Restored {folder} from {file}")
 
 
@@ -128,6 +129,8 @@ def _unpack(file: Path, folder: Path) -> bool:
                     archive.extractall(scratch)
             except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
                 raise Mistake(f"{file} is not a whole Runyard backup") from None
+            with closing(sqlite3.connect(scratch / DATABASE)) as restored, restored:
+                restored.execute("UPDATE runs SET restored_at = ? WHERE ended_at IS NULL", [time.time()])
             # What an earlier database left here would corrupt this one.
             shutil.rmtree(folder / VECTORS, ignore_errors=True)
             for leftover in folder.glob(f"{DATABASE}-*"):

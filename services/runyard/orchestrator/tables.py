@@ -29,6 +29,8 @@ runs = Table(
     # Raised by every decision and cancellation.
     Column("signals", Integer, nullable=False),
     Column("cancelled_by", Text),
+    # Set when a backup is restored. The run may have gone further than this database knows.
+    Column("restored_at", Double),
     Column("ended_at", Double),
     Column("end_day", Text),
     Column("active_seconds", Double),

@@ -6,6 +6,7 @@ from itertools import count
 
 from runyard.kit.errors import Outage, RunyardError, suggest
 from runyard.kit.ids import derived_id
+from runyard.kit.messages import seconds_of
 from runyard.kit.retry import pause
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
@@ -20,6 +21,7 @@ from runyard.v1.tool_pb2 import CallToolRequest, CallToolResponse, PrepareCallRe
 # How long an ending run waits for a tool service that is down before it calls an outcome unknown.
 SETTLE_OUTAGE_SECONDS = 15
 MAX_CITATION_LENGTH = 2000
+RESTORED = "This run was restored from a backup, and may have made this call after the backup was taken."
 RERUN_RISK = (
     "If you run it again, it goes out under the same idempotency key. The first attempt may have landed, or may still "
     "land, so only a receiver that honours that key will not do it twice."
@@ -116,12 +118,25 @@ class ToolStep:
             redact_pii=run.options.redact_pii,
         )
         try:
+            if tool.effect == common.EFFECT_WRITE and self._may_predate_restore():
+                return await self._look_up(attempt)
             return await run.call(run.node.peers.tool.CallTool, request)
         except RunyardError as error:
             # The tool service itself failed, perhaps after it had started the call.
             return CallToolResponse(
                 result=error.message, is_error=True, outcome_unknown=tool.effect != common.EFFECT_READ
             )
+
+    def _may_predate_restore(self) -> bool:
+        """True in a run from a backup, until a person has decided on this call since."""
+        restored_at = self._run.row.restored_at
+        decisions = (entry.event.approval_decided.approval for entry in self._step.recorded("approval_decided"))
+        return restored_at is not None and all(seconds_of(decision.decide_time) < restored_at for decision in decisions)
+
+    async def _look_up(self, attempt: int) -> CallToolResponse:
+        request = SettleCallRequest(call_id=self._call_id, attempt=attempt, run_id=self._run.row.id)
+        response = await self._run.call(self._run.node.peers.tool.SettleCall, request)
+        return CallToolResponse(result=RESTORED, outcome_unknown=True) if response.is_error else response
 
 
 def named_collections(collections: Sequence[str]) -> Sequence[str]:
