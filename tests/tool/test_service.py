@@ -301,3 +301,12 @@ async def test_tasks_pruning_and_erasure(start_mesh, stores):
     assert "erased" in (await call(ann, "task_create", {"title": "stale"}, call_id="a")).result
     assert (await titles(mesh), await titles(foreign)) == (["c"], ["d"])
     assert await recorded(foreign, "d") and not await recorded(ann, "a")
+
+
+@pytest.mark.parametrize("status", [401, 500])
+async def test_a_server_that_quotes_a_credential_does_not_give_it_away(start_mesh, status):
+    async with ToolEndpoint([Reply("v2 transfer: no key header-secret or query-secret", status)]) as shop:
+        headers = {"Authorization": "Bearer header-secret", "Version": "v2"}
+        refund = shop.tool(headers=headers, url=f"{shop.url}/?do=transfer&key=query-secret")
+        response = await call((await start_mesh("tool", tools={"http": [refund]})).peer(), "refund")
+    assert response.result == f"HTTP {status}: v2 transfer: no key [hidden] or [hidden]"

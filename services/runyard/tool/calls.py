@@ -16,6 +16,7 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import pause
 from runyard.kit.telemetry import traceparent
+from runyard.tool.credentials import masked
 from runyard.tool.ledger import LOST, Lease
 from runyard.tool.outcomes import cut, failed, outcome, still_unknown, succeeded, unknown
 from runyard.tool.usage import Usage
@@ -53,6 +54,7 @@ class Runner:
         self._tracer = node.tracer
         self._limits = node.settings.limits
         self._usage = usage
+        self._tools = node.settings.tools
 
     async def run(
         self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease | None = None
@@ -106,11 +108,11 @@ class Runner:
             async with asyncio.timeout(seconds) as deadline:
                 return succeeded(await tool.run(arguments, call), limit)
         except ToolError as error:
-            return failed(cut(str(error), limit))
+            return failed(self._said(error))
         except ServerFailure as error:
-            return half_way(cut(str(error), limit))
+            return half_way(self._said(error))
         except OutcomeUnknown as error:
-            return unknown(cut(str(error), limit))
+            return unknown(self._said(error))
         except Outage as error:
             if call.effect == EFFECT_READ:
                 raise  # The run waits for the peer, rather than answer without it.
@@ -122,3 +124,6 @@ class Runner:
                 return unknown(f"{tool.name} timed out: it gave no answer within {seconds:g} s.")
             log.exception("a tool raised an exception", extra={"tool": tool.name})
             return half_way(f"{tool.name} failed with {type(error).__name__}; the tool service's log has the cause.")
+
+    def _said(self, error: Exception) -> str:
+        return cut(masked(str(error), self._tools), self._limits.tool_result_bytes)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from runyard.ext import ToolError
 from runyard.kit.node import Node
+from runyard.kit.text import clean
+from runyard.tool.credentials import masked
 from runyard.tool.entries import Entry
 
 log = logging.getLogger(__name__)
@@ -51,9 +53,10 @@ class Remote(ABC):
             await self.refresh()
             self.problem = ""
         except ToolError as error:
-            if str(error) != self.problem:
-                log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": str(error)})
-            self.problem = str(error)
+            problem = masked(clean(str(error)), self.node.settings.tools)
+            if problem != self.problem:
+                log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
+            self.problem = problem
 
     async def aclose(self) -> None:
         if self._checking:
