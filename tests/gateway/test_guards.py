@@ -30,6 +30,17 @@ ODD_VALUES = [
     "9" * 30 + "s",
 ]
 ODD_VALUES += [[], [None], [[]], ["\udfff"], [{}], {}, {"\ud800": "\0"}, {"": None}]
+ODD_NAMES = ["%00", "%ff", "%ed%a0%80", "x" * 5000, "a%2fb", "-1", "9" * 30, "%0d%0a", "default"]
+ODD_HEADERS = {
+    "connect-content-encoding": ["gzip", "identity", "none"],
+    "connect-protocol-version": ["1", "2", b"\xff"],
+    "connect-timeout-ms": ["-1", "0", "soon", "9" * 10, "9" * 5000],
+    "content-encoding": ["gzip", "identity", "none"],
+    **dict.fromkeys(
+        ["idempotency-key", "last-event-id", "runyard-user", "traceparent", "webhook-signature", "webhook-timestamp"],
+        (b"\xff", "", "-1", "%00", "9" * 5000),
+    ),
+}
 
 
 @pytest.mark.parametrize("path", ROUTES)
@@ -84,7 +95,7 @@ async def test_wrong_methods_types_and_headers(http):
             ({"traceparent": b"\xfe", "x-other": b"\xff"}, 200),
         ):
             assert (await http.post(path, json=body, headers=headers)).status_code == status
-    for name in ("%00", "%ff", "%ed%a0%80", "x" * 5000):
+    for name in ODD_NAMES:
         for path in (f"/api/v1/runs/{name}/events", f"/api/v1/conversations/{name}/analytics", f"/assets/{name}"):
             assert (await http.get(path)).status_code in (400, 404)
         assert (await http.post(f"/api/v1/triggers/{name}/{name}")).status_code in (400, 401, 404)
@@ -113,8 +124,29 @@ async def test_no_odd_value_gives_a_server_error(http):
                 assert response.status_code < 500, (path, ascii(body)[:300], response.text)
 
 
+async def test_no_odd_bytes_give_a_server_error_on_any_route(http):
+    chance, rpcs = random.Random(0), {path_of(each): each for each in METHODS.values()}
+    routes = {path: ["post"] for path in rpcs} | {"/{file}": ["get"], "/assets/{file}": ["get"]}
+    for path, operations in (routes | (await http.get("/api/v1/openapi.json")).json()["paths"]).items():
+        method = rpcs.get(path)
+        framed = method and (method.server_streaming or method.client_streaming)
+        for verb in [*operations] * (4 if method and not framed else 25):
+            body = chance.choice(
+                [chance.randbytes(chance.randint(1, 20)), json.dumps(chance.choice(ODD_VALUES)).encode()]
+            )
+            codec = chance.choice(["json", "proto"]) if method else "json"
+            headers = {"content-type": f"application/{'connect+' if framed else ''}{codec}"}
+            headers |= {name: chance.choice(values) for name, values in ODD_HEADERS.items() if chance.random() < 0.15}
+            address = re.sub(r"{\w+}", lambda _: chance.choice(ODD_NAMES), path)
+            address += f"?{chance.choice(['user', 'afterSequence'])}={chance.choice(ODD_NAMES)}"
+            body = bytes([chance.choice([0, 0, 1, 2, 255])]) + envelope(body)[1:] if framed else body
+            response = await http.request(verb, address, headers=headers, content=body)
+            faulty = response.status_code == 500 or re.search(rb'"code": ?"(internal|unknown)"', response.content)
+            assert not faulty, (address[:200], ascii(headers)[:500], body[:200], response.content)
+
+
 async def test_a_broken_stream_request_is_refused(http):
-    for body in (b"", b"\0\0", envelope(b"{"), envelope({}) * 2, b"\0\xff\xff\xff\xff", b"\x80\0\0\0\0"):
+    for body in (b"", b"\0\0", envelope(b"{"), envelope({}) * 2, b"\0\xff\xff\xff\xff", b"\x80\0\0\0\0", b"\1\0\0\0\0"):
         response = await http.post(path_of(METHODS["OrchestratorService/WatchRun"]), content=body, headers=STREAM)
         [end] = [message async for message in messages(response)]
         assert end["error"]["code"] in ("invalid_argument", "unimplemented", "resource_exhausted")

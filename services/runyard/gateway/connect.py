@@ -59,6 +59,17 @@ class _Detail(ErrorDetail):
         return self._readable
 
 
+class _BlameTheFrame:
+    """The library calls some bad frames its own fault. A service's errors differ in that they have details."""
+
+    async def on_start(self, context: Context) -> None:
+        pass
+
+    async def on_end(self, token: None, context: Context, error: Exception | None) -> None:
+        if isinstance(error, ConnectError) and error.code == Code.INTERNAL and not error.details:
+            raise ConnectError(Code.INVALID_ARGUMENT, error.message)
+
+
 @contextmanager
 def _as_connect_error(context: Context) -> Iterator[None]:
     try:
@@ -88,8 +99,13 @@ class _Rpc(ConnectASGIApplication[None]):
         self._limit: int = getattr(upstream.settings.http, self._setting)
         endpoint = self._endpoint()
         codecs: Any = [_Untouched("json"), _Untouched("proto")]
+        interceptors: Any = [_BlameTheFrame()]
         super().__init__(
-            service=None, endpoints=lambda _: {self.path: endpoint}, read_max_bytes=self._limit, codecs=codecs
+            service=None,
+            endpoints=lambda _: {self.path: endpoint},
+            read_max_bytes=self._limit,
+            codecs=codecs,
+            interceptors=interceptors,
         )
 
     @property
