@@ -14,7 +14,7 @@ from runyard.kit.errors import Outage
 from runyard.kit.ids import new_id
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import ContextOptions, Limits
-from runyard.v1.orchestrator_pb2 import GetRunRequest, ListApprovalsRequest, WatchRunRequest
+from runyard.v1.orchestrator_pb2 import ListApprovalsRequest, ListRunsRequest, WatchRunRequest
 
 AGENT = "adaptive"
 # How long a request waits for an orchestrator to come back.
@@ -127,11 +127,9 @@ class _Watch:
 
     async def _holding_up(self) -> list[str]:
         """The approvals that the head of this run's queue waits for."""
-        run = pb.Run(waiting_behind=self.run.id)
-        while run.waiting_behind:
-            request = GetRunRequest(id=run.waiting_behind)
-            run = await self._upstream.call("OrchestratorService/GetRun", request, self._headers)
-        return await self._pending(run.id) if run.id != self.run.id and run.state == pb.RUN_STATE_WAITING else []
+        request = ListRunsRequest(conversation_id=self.run.conversation_id, state=pb.RUN_STATE_WAITING, page_size=1)
+        reply = await self._upstream.call("OrchestratorService/ListRuns", request, self._headers)
+        return await self._pending(reply.runs[0].id) if reply.runs and reply.runs[0].id != self.run.id else []
 
 
 def _failed(run: pb.Run) -> Response:
