@@ -55,9 +55,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} approvals wait for a person."}
       - alert: RunyardSpendJump
+        # Averaged over the hours that have data, or steady spending would look like a jump on the first day.
         expr: |
           sum(increase(runyard_model_cost_usd_total[1h])) > 10
-          and sum(increase(runyard_model_cost_usd_total[1h])) > 5 * sum(increase(runyard_model_cost_usd_total[1d] offset 1h)) / 24
+          and sum(increase(runyard_model_cost_usd_total[1h]))
+            > 5 * avg_over_time(sum(increase(runyard_model_cost_usd_total[1h]))[1d:1h] offset 1h)
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Models cost {{ $value | humanize }} USD in an hour, five times the last day's rate."}
