@@ -1,24 +1,18 @@
 """The snippets and tables in docs/models.md."""
 
-import re
-
 from runyard.ext import Fault
 from runyard.kit.settings import load_settings
 from runyard.router.endpoints import VENDORS
 from tests.router.calls import generate, statuses
+from tests.support.pages import blocks
 from tests.support.servers import ROOT
 
 PAGE = (ROOT / "docs" / "models.md").read_text()
 
 
-def snippet(language):
-    (block,) = re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
-    return block
-
-
 async def test_the_configuration(start_mesh, tmp_path, monkeypatch):
     monkeypatch.setenv("ACME_KEY", "secret")
-    (tmp_path / "runyard.yaml").write_text(snippet("yaml"))
+    (tmp_path / "runyard.yaml").write_text(*blocks("models.md", "yaml"))
     mesh = await start_mesh("router", **load_settings(tmp_path / "runyard.yaml").model_dump(exclude_unset=True))
 
     assert [(model.name, model.priced, model.context_window) for model in await statuses(mesh, "default")] == [
@@ -29,7 +23,7 @@ async def test_the_configuration(start_mesh, tmp_path, monkeypatch):
 
 
 async def test_the_extension(start_mesh):
-    exec(snippet("python"), names := {})
+    exec(*blocks("models.md", "python"), names := {})
     mesh = await start_mesh("router", extensions=[names["extension"]])
     assert (await generate(mesh, "shouter/quiet", "shouter/loud")).text == "HI!"
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from runyard.kit.identity import ROOT, Caller
 from runyard.router.pii import Redactor
 from runyard.v1.message_pb2 import Message, Part, ToolCall
+from runyard.v1.router_pb2 import Completion
 
 PERSONAL = {
     "EMAIL": ["ann.lee+shop@mail.example.co.uk", "o'brien@example.com", "jörg@müller.de", "ann%40example.com"],
@@ -87,7 +88,7 @@ def test_a_stream_is_masked_as_the_whole_text_is_however_it_is_cut(text, size):
     redactor, pieces = new(), [text[start : start + size] for start in range(0, len(text), size)]
     streamed = "".join(map(redactor.mask, pieces)) + redactor.flush()
     assert streamed == new().redact(text)
-    finished = redactor.finish(Message(parts=[Part(text=piece) for piece in pieces]))
+    finished = redactor.finish(Completion(message=Message(parts=[Part(text=piece) for piece in pieces]))).message
     assert "".join(part.text for part in finished.parts) == streamed
 
 
@@ -100,5 +101,6 @@ def test_calls_get_real_values_with_or_without_the_brackets():
     redactor = new()
     placeholder = redactor.redact("ann@example.com")
     arguments = json.dumps([placeholder, f"to {placeholder[1:-1]}", "[EMAIL_aaaaaaaaaa]"])
-    call = redactor.finish(Message(parts=[Part(tool_call=ToolCall(arguments_json=arguments))])).parts[0].tool_call
+    written = Completion(message=Message(parts=[Part(tool_call=ToolCall(arguments_json=arguments))]))
+    call = redactor.finish(written).message.parts[0].tool_call
     assert json.loads(call.arguments_json) == ["ann@example.com", "to ann@example.com", "[EMAIL_aaaaaaaaaa]"]

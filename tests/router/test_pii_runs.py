@@ -1,8 +1,11 @@
 import json
 import re
+import threading
 
+from runyard.router import pii
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Attachment, Message, Part, Reference
 from runyard.v1.router_pb2 import GenerateRequest
+from tests.router.calls import generate
 from tests.support import runs
 from tests.support.endpoint import Reply, ToolEndpoint
 from tests.support.mesh import refused
@@ -30,6 +33,21 @@ async def test_the_model_never_sees_what_the_tool_is_given(start_mesh, provider)
     output = events[-1].run_finished.run.output
     assert re.fullmatch(r"Sent\. Call \[PHONE_\w+] or mail \[EMAIL_\w+]", output)
     assert runs.shown_text(events) == output
+
+
+async def test_no_search_runs_on_the_event_loop_and_a_broken_stream_shows_no_half(start_mesh, provider, monkeypatch):
+    threads, find = set(), pii.find
+    monkeypatch.setattr(pii, "find", lambda text: threads.add(threading.current_thread()) or find(text))
+    provider.script = [Turn("Mail ann@exa", sever=True), Turn(["Mail desk@exam", "ple.org, or call +44 20 7946 0958"])]
+    mesh = await start_mesh("router", **provider.settings)
+
+    outcome = await generate(mesh, "mock/a", "mock/b", redact_pii=True)
+
+    assert re.fullmatch(r"Mail \[EMAIL_\w+], or call \[PHONE_\w+]", outcome.text)
+    failure = outcome.kinds.index("attempt_failed")
+    assert "".join(event.text for event in outcome.events[:failure]) in ("", "Mail ")
+    assert "".join(event.text for event in outcome.events[failure:]) == outcome.text
+    assert threads and threading.current_thread() not in threads
 
 
 async def test_every_part_of_a_request_is_redacted_or_refused(start_mesh, provider):

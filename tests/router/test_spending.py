@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import grpc
 import pytest
@@ -31,6 +32,10 @@ CENT = {"settings": ModelSettings(max_output_tokens=1000)}
 
 async def usage_of(stubs, **request):
     return await stubs.router.GetUsage(GetUsageRequest(**request))
+
+
+async def totals_of(stubs):
+    return (await usage_of(stubs)).totals
 
 
 async def open_stream(stubs, **fields):
@@ -166,17 +171,14 @@ async def test_a_caller_that_leaves_is_charged_an_estimate_and_frees_its_hold(
 
     stream.cancel()
 
-    async def totals():
-        return (await usage_of(mesh)).totals
-
-    (total,) = await eventually(totals)
+    (total,) = await eventually(partial(totals_of, mesh))
     assert (total.calls, total.usage.output_tokens, total.usage.estimated) == (1, 10, True)
     assert (await generate(mesh, **CENT)).error.reason == "MODEL_REJECTED_REQUEST"
     assert (await usage_of(mesh)).quotas[0].used == pytest.approx(total.usage.cost_usd)
     assert (await generate(mesh, **CENT)).text == "ok"
 
 
-async def test_after_a_crash_the_money_is_freed_and_the_call_stays_counted(tmp_path, start_mesh, stores, provider):
+async def test_a_crashed_call_is_charged_its_input_and_frees_the_rest(tmp_path, start_mesh, stores, provider):
     limits = {"daily_cost_usd_per_user": 0.015, "daily_model_calls_per_user": 2}
     settings = provider.settings | stores | {"auth": AUTH, "quotas": limits, "lease_seconds": 0.5}
     provider.script = [Turn("x", hold=asyncio.Event()), "ok"]
@@ -187,8 +189,27 @@ async def test_after_a_crash_the_money_is_freed_and_the_call_stays_counted(tmp_p
 
     mesh = await start_mesh("router", **settings)
 
+    (lost,) = await eventually(partial(totals_of, mesh))
+    assert (lost.calls, lost.usage.estimated) == (1, True)
+    assert lost.usage.cost_usd == pytest.approx(lost.usage.input_tokens * 2e-6) and lost.usage.cost_usd > 0
+    assert [quota.used for quota in (await usage_of(mesh)).quotas] == [1, lost.usage.cost_usd]
     assert (await generate(mesh, **CENT)).text == "ok"
     assert "daily_model_calls_per_user" in (await generate(mesh, **CENT)).error.message
+
+
+async def test_a_call_that_was_taken_for_lost_is_still_charged_exactly(start_mesh, stores, provider, monkeypatch):
+    monkeypatch.setattr(quotas.Quotas, "_renew", quotas.Quotas._charge_lost)
+    limits = {"daily_model_calls_per_user": 2}
+    mesh = await start_mesh("router", **provider.settings, **stores, quotas=limits, lease_seconds=0.1)
+    provider.script = [Turn("ok", hold=(release := asyncio.Event()))]
+    stream = await open_stream(mesh)
+    await eventually(partial(totals_of, mesh))
+
+    release.set()
+
+    real, (total,) = (await stream.read()).completion.usage, await totals_of(mesh)
+    assert (total.calls, total.usage.input_tokens, total.usage.output_tokens) == (1, 10, 5)
+    assert total.usage.cost_usd == pytest.approx(real.cost_usd)
 
 
 async def test_totals_are_scoped_paged_and_erased(start_mesh, stores, provider):

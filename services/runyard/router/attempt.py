@@ -1,5 +1,6 @@
 """One try at one model."""
 
+import asyncio
 import logging
 import math
 import time
@@ -16,11 +17,10 @@ from runyard.router.breakers import Breakers
 from runyard.router.budget import ALLOWANCE, is_limited, reserve
 from runyard.router.catalog import Catalog, Model
 from runyard.router.metrics import Metrics
-from runyard.router.outbox import LiveText, Outbox
+from runyard.router.outbox import LiveText, MaskedText, Outbox
 from runyard.router.prepared import Prepared, redacted
 from runyard.router.quotas import Hold, Quotas, exceeded
 from runyard.router.tokens import BYTES_PER_TOKEN, estimate_input
-from runyard.router.usage import usage_row
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,
@@ -69,7 +69,7 @@ class Attempt:
         request, self._redactor = await redacted(node, self._request, self._caller)
         prepared = Prepared(model, request, limited=is_limited(request.allowance, quotas), room=room)
         client = await self._shared.catalog.client(model)
-        hold = Hold(self._caller, calls=0 if counted else 1)
+        hold = Hold(self._caller, request.agent, model.name, calls=0 if counted else 1)
         try:
             self._limited_by = await reserve(prepared, request.allowance, quotas, hold)
             self._outbox.send(GenerateResponse(attempt_started=AttemptStarted(model=model.name)))
@@ -84,15 +84,17 @@ class Attempt:
                 raise exceeded(self._limited_by, quotas.limits[self._limited_by]) from None
             raise
         finally:
-            spent = usage_row(self._caller, request.agent, model.name, hold.calls, self.usage)
-            await quotas.settle(hold, spent if self.usage.input_tokens else None)
+            await quotas.settle(hold, self.usage)
 
     async def _send(self, client: ModelClient, prepared: Prepared, span: Span) -> Completion:
-        text = LiveText(self._outbox, self._redactor)
+        text = MaskedText(self._outbox, self._redactor) if self._redactor else LiveText(self._outbox)
         call = ModelCall(self._model.id, prepared.request, text.write, self.usage)
         started, outcome, billed = time.monotonic(), "CANCELLED", True
         try:
             completion = self._whole(await client.generate(call), prepared)
+            await text.finish()
+            if self._redactor:
+                completion = await asyncio.to_thread(self._redactor.finish, completion)
             outcome = "OK"
             span.set_attribute("gen_ai.response.finish_reasons", [_word(completion.stop_reason)])
         except Exception as cause:
@@ -100,7 +102,7 @@ class Attempt:
             outcome, billed, self.sent_tokens = error.reason, False, estimate_input(prepared.request)
             raise error from None
         finally:
-            text.close(whole=outcome == "OK")
+            text.close()
             self._count(call, text.characters + call.unwritten, billed)
             first_token = text.first_sent_at and text.first_sent_at - started
             self._shared.metrics.record(self._model, outcome, self.usage, first_token)
@@ -122,10 +124,7 @@ class Attempt:
         if stop != STOP_REASON_TOOL_CALLS:
             del message.parts[:]
             message.parts.extend(spoken)
-        refusal = answer.refusal
-        if self._redactor:
-            message, refusal = self._redactor.finish(message), self._redactor.redact(refusal)
-        return Completion(message=message, model=self._model.name, stop_reason=stop, refusal=refusal)
+        return Completion(message=message, model=self._model.name, stop_reason=stop, refusal=answer.refusal)
 
     def _readable(self, cause: Exception) -> ProviderError:
         """The failure with no secret in its message, which callers see and runs keep."""

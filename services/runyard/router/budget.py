@@ -4,7 +4,7 @@ from runyard.kit.errors import FailedPrecondition, ResourceExhausted
 from runyard.router.prepared import Prepared
 from runyard.router.prices import FREE
 from runyard.router.quotas import Hold, Quotas
-from runyard.router.tokens import MIN_OUTPUT_TOKENS
+from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input
 from runyard.v1.router_pb2 import Allowance
 
 ALLOWANCE = "allowance"
@@ -16,6 +16,10 @@ def is_limited(allowance: Allowance, quotas: Quotas) -> bool:
 
 async def reserve(prepared: Prepared, allowance: Allowance, quotas: Quotas, hold: Hold) -> str:
     """Gives what lowered the cap: ALLOWANCE, a quota's name, or nothing."""
+    tariff = prepared.model.tariff or FREE
+    if quotas.limits:
+        hold.sent.input_tokens = estimate_input(prepared.request)
+        hold.sent.cost_usd = tariff.cost(hold.sent)
     if not is_limited(allowance, quotas):
         await quotas.reserve(hold, 0, 0)
         return ""
@@ -23,7 +27,7 @@ async def reserve(prepared: Prepared, allowance: Allowance, quotas: Quotas, hold
     if model.tariff is None and (allowance.HasField("cost_usd") or quotas.limit_cost):
         message = f"a cost limit cannot be kept on {model.name}, which has no price; give it one under `prices`"
         raise FailedPrecondition("MODEL_NOT_PRICED", message)
-    tariff, read, cap = model.tariff or FREE, worst.input_tokens, worst.output_tokens
+    read, cap = worst.input_tokens, worst.output_tokens
     least_usd = tariff.most(read, MIN_OUTPUT_TOKENS)
 
     if allowance.HasField("tokens") and (cap := min(cap, allowance.tokens - read)) < MIN_OUTPUT_TOKENS:

@@ -32,8 +32,8 @@ class Outbox:
 class LiveText:
     """One attempt's text. The first piece leaves at once, and later ones wait a moment for company."""
 
-    def __init__(self, outbox: Outbox, redactor: "Redactor | None") -> None:
-        self._outbox, self._redactor = outbox, redactor
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
         self._waiting = ""
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
@@ -43,7 +43,7 @@ class LiveText:
     def write(self, piece: str) -> None:
         self._waiting += piece
         if self._timer is None and not self._closed:
-            if self.first_sent_at is None:
+            if not self.characters:
                 self._flush()
             else:
                 self._timer = asyncio.get_running_loop().call_later(MERGE_SECONDS, self._flush)
@@ -53,18 +53,47 @@ class LiveText:
         if "\ud800" <= text[-1:] < "\udc00" and not self._closed:  # The other half of the pair is still to come.
             text, self._waiting = text[:-1], text[-1]
         self.characters += len(text)
-        self._send(self._redactor.mask(clean(text)) if self._redactor else clean(text))
+        self._send(clean(text))
 
     def _send(self, text: str) -> None:
         if text:
             self.first_sent_at = self.first_sent_at or time.monotonic()
             self._outbox.send(GenerateResponse(text=text))
 
-    def close(self, whole: bool) -> None:
-        """What the redactor holds back may be half of a secret, so it leaves only with a whole answer."""
+    async def finish(self) -> None:
+        """Sends the rest of a whole answer."""
+        self.close()
+
+    def close(self) -> None:
         self._closed = True
         if self._timer:
             self._timer.cancel()
         self._flush()
-        if whole and self._redactor:
-            self._send(self._redactor.flush())
+
+
+class MaskedText(LiveText):
+    """Searches for personal data on a thread, since text that is dense with numbers can take seconds."""
+
+    def __init__(self, outbox: Outbox, redactor: "Redactor") -> None:
+        super().__init__(outbox)
+        self._redactor = redactor
+        self._unmasked: asyncio.Queue[str | None] = asyncio.Queue()
+        self._masking = asyncio.create_task(self._mask())
+
+    def _send(self, text: str) -> None:
+        self._unmasked.put_nowait(text)
+
+    async def _mask(self) -> None:
+        while (text := await self._unmasked.get()) is not None:
+            super()._send(await asyncio.to_thread(self._redactor.mask, text))
+        super()._send(await asyncio.to_thread(self._redactor.flush))
+
+    async def finish(self) -> None:
+        super().close()
+        self._unmasked.put_nowait(None)
+        await self._masking
+
+    def close(self) -> None:
+        """What the redactor holds back may be half of a secret, so it leaves only with a whole answer."""
+        super().close()
+        self._masking.cancel()

@@ -8,8 +8,8 @@ from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.text import parse_json
 from runyard.router.pii_search import REACH, find, last_break
-from runyard.v1.message_pb2 import Message, Part
-from runyard.v1.router_pb2 import GenerateRequest
+from runyard.v1.message_pb2 import Part
+from runyard.v1.router_pb2 import Completion, GenerateRequest
 
 # Letters alone, so that no placeholder can pass for a number.
 _AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
@@ -102,10 +102,11 @@ class Redactor:
         rest, self._held, self._recent = "".join(self._held), [], ""
         return self.redact(rest)
 
-    def finish(self, written: Message) -> Message:
-        """The model's message, with its text as it was streamed and real values in its calls."""
-        message = Message()
-        message.CopyFrom(written)
+    def finish(self, written: Completion) -> Completion:
+        """The model's answer, with its text as it was streamed and real values in its calls."""
+        answer = Completion()
+        answer.CopyFrom(written)
+        message, answer.refusal = answer.message, self.redact(written.refusal)
         texts = [part for part in message.parts if part.text]
         whole = "".join(part.text for part in texts)
         if (streamed := self.redact(whole)) != whole:  # A value may lie across parts, so they become one.
@@ -115,7 +116,7 @@ class Redactor:
         for part in message.parts:
             if part.HasField("tool_call"):
                 part.tool_call.arguments_json = _PLACEHOLDER.sub(self._restore, part.tool_call.arguments_json)
-        return message
+        return answer
 
     def _restore(self, placeholder: re.Match[str]) -> str:
         value = self._values.get(placeholder[2])

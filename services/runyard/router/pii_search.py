@@ -5,6 +5,7 @@ import ipaddress
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import phonenumbers
@@ -164,11 +165,12 @@ def _readings(kind: _Kind, candidate: str) -> Iterator[str]:
 def _search(text: str) -> Iterator[Found]:
     for kind, pattern in zip(_KINDS, _PATTERNS, strict=True):
         position, rest, kept_to = 0, [], 0
+        normalise = lru_cache(4096)(kind.normalise)  # Overlapping readings repeat, and a check is slow.
         while match := pattern.search(text, position):
             start = match.start(1)
             position = start + 1
             for value in _readings(kind, match[1]):
-                if normalised := kind.normalise(value):
+                if normalised := normalise(value):
                     position = start + len(value)
                     yield Found(start, position, kind.name, value, normalised)
                     rest += [text[kept_to:start], "\0" * len(value)]

@@ -13,31 +13,40 @@ from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently, pause
-from runyard.kit.sql import now
+from runyard.kit.sql import Record, now
 from runyard.router.tables import quota_holds, usage_totals
-from runyard.router.usage import ADD_USAGE, today
+from runyard.router.usage import ADD_USAGE, AMOUNTS, today, usage_row
+from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Quota
 
 DAY_SECONDS = 86400
 # How long a call waits for others' reservations to settle, since they nearly always spend less than they hold.
 WAIT_SECONDS = 5
 _holds, _totals = quota_holds.c, usage_totals.c
+_expired = _holds.expires_at < now()
 
 
 def _standing(per_user: bool) -> Select[Any, Any, Any]:
     """Calls, money spent and money held. It is one statement so that a settlement is seen whole or not at all."""
-    live_cost = case((_holds.expires_at > now(), _holds.cost_usd), else_=0.0)
-    parts = []
-    for columns, spent, held in ((_totals, _totals.cost_usd, literal(0.0)), (_holds, literal(0.0), live_cost)):
-        scope = [columns[name] == bindparam(name) for name in ("tenant", "day", *["user_id"] * per_user)]
-        parts.append(select(columns.calls, spent.label("spent"), held.label("held")).where(*scope))
+    totals = select(_totals.calls, _totals.cost_usd.label("spent"), literal(0.0).label("held"))
+    holds = select(
+        case((_holds.charged, 0), else_=_holds.calls),
+        literal(0.0),
+        case((_holds.charged & _expired, 0.0), else_=_holds.cost_usd),
+    )
+    scope = ("tenant", "day", "user_id") if per_user else ("tenant", "day")
+    parts = (
+        query.where(*(columns[name] == bindparam(name) for name in scope))
+        for query, columns in ((totals, _totals), (holds, _holds))
+    )
     return select(*(func.coalesce(func.sum(column), 0) for column in union_all(*parts).subquery().c))
 
 
 STANDING = {"user": _standing(per_user=True), "tenant": _standing(per_user=False)}
 LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("scope"), 0)))
 INSERT = quota_holds.insert().values(expires_at=now() + bindparam("seconds"))
-RELEASE = quota_holds.delete().where(_holds.id == bindparam("id"))
+RELEASE = quota_holds.delete().where(_holds.id == bindparam("id")).returning(quota_holds)
+LOST = select(_holds.id).where(_expired, ~_holds.charged)
 
 
 class Standing(NamedTuple):
@@ -58,8 +67,12 @@ class Standing(NamedTuple):
 @dataclass
 class Hold:
     caller: Caller
+    agent: str
+    model: str
     # 1 unless an earlier attempt of this call was counted.
     calls: int
+    # What is charged if nobody settles the hold.
+    sent: Usage = field(default_factory=Usage)
     id: str = field(default_factory=lambda: new_id("hold"))
     cost_usd: float = 0
     # The quota that gave less money than was asked for, if one did.
@@ -84,18 +97,30 @@ class Quotas:
         if self.limits:
             if self._node.alone:
                 await self._database.execute(quota_holds.update().values(expires_at=0))
+                await self._charge_lost()
             self._node.lifecycle.every(self._hold_seconds / 3, self._renew)
             self._node.lifecycle.every(DAY_SECONDS, self._prune)
 
     async def _renew(self) -> None:
-        if self._in_flight and self.limit_cost:
+        if self._in_flight:
             mine = quota_holds.update().where(_holds.id.in_(list(self._in_flight)))
             await self._database.execute(mine.values(expires_at=now() + self._hold_seconds))
+        await self._charge_lost()
+
+    async def _charge_lost(self) -> None:
+        """The provider bills for a call whose router died, so a crash must not give its money back."""
+
+        def charge(connection: Connection, hold_id: str) -> None:
+            lost = quota_holds.update().where(_holds.id == hold_id, _expired, ~_holds.charged)
+            if row := connection.execute(lost.values(charged=True).returning(quota_holds)).first():
+                connection.execute(ADD_USAGE, _estimate(row, 1))
+
+        for row in await self._database.fetch(LOST):
+            await self._database.transact(partial(charge, hold_id=row.id))
 
     async def _prune(self) -> None:
-        await self._database.execute(
-            quota_holds.delete().where(_holds.expires_at < now() - DAY_SECONDS, _holds.day < str(today()))
-        )
+        old = _holds.expires_at < now() - DAY_SECONDS, _holds.day < str(today())
+        await self._database.execute(quota_holds.delete().where(_holds.charged, *old))
 
     def _standings(self, connection: Connection, caller: Caller) -> list[Standing]:
         standings = []
@@ -136,8 +161,9 @@ class Quotas:
         for quota in purses:
             if hold.cost_usd > quota.left - quota.held:
                 return quota.name
-        values = {"id": hold.id, "calls": hold.calls, "cost_usd": hold.cost_usd, "seconds": self._hold_seconds}
-        connection.execute(INSERT, _scope(caller) | values)
+        values = {name: getattr(hold, name) for name in ("id", "agent", "model", "calls", "cost_usd")}
+        values |= {"input_tokens": hold.sent.input_tokens, "input_usd": hold.sent.cost_usd}
+        connection.execute(INSERT, _scope(caller) | values | {"seconds": self._hold_seconds})
         self._in_flight.add(hold.id)
         return None
 
@@ -151,12 +177,16 @@ class Quotas:
             await asyncio.gather(writing, return_exceptions=True)
             raise
 
-    async def settle(self, hold: Hold, spent: dict[str, Any] | None) -> None:
+    async def settle(self, hold: Hold, usage: Usage) -> None:
         """Swaps the hold for what was really spent. If the database is down, that is done when it is back."""
         held = hold.id in self._in_flight
+        spent = usage_row(hold.caller, hold.agent, hold.model, hold.calls, usage) if usage.input_tokens else None
 
         def swap(connection: Connection) -> None:
-            if connection.execute(RELEASE, {"id": hold.id}).rowcount and spent:
+            row = connection.execute(RELEASE, {"id": hold.id}).first()
+            if row and row.charged:
+                connection.execute(ADD_USAGE, _estimate(row, -1))
+            if row and spent:
                 connection.execute(ADD_USAGE, spent)
 
         async def write() -> None:
@@ -170,6 +200,13 @@ class Quotas:
             await write()
         except Outage:
             self._node.lifecycle.spawn(patiently(write))
+
+
+def _estimate(hold: Record, sign: int) -> dict[str, Any]:
+    """What a lost attempt adds to the totals, or with a sign of -1 what takes that back."""
+    key = {column.name: getattr(hold, column.name) for column in usage_totals.primary_key}
+    spent = {"calls": sign * hold.calls, "input_tokens": sign * hold.input_tokens, "cost_usd": sign * hold.input_usd}
+    return {**key, **dict.fromkeys(AMOUNTS, 0), **spent, "estimated": True}
 
 
 def _scope(caller: Caller) -> dict[str, Any]:

@@ -22,7 +22,7 @@ usage_totals = Table(
     Column("estimated", Boolean, nullable=False),
 )
 
-# What attempts in flight may still spend. After a crash the money is freed at `expires_at`, and the call stays counted.
+# What attempts in flight may still spend. One that expires is charged for its input, and frees the rest.
 quota_holds = Table(
     "quota_holds",
     metadata,
@@ -30,8 +30,15 @@ quota_holds = Table(
     Column("tenant", Text, nullable=False),
     Column("day", Text, nullable=False),
     Column("user_id", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("model", Text, nullable=False),
     Column("calls", BigInteger, nullable=False),
     Column("cost_usd", Double, nullable=False),
+    # Estimates of what was sent.
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("input_usd", Double, nullable=False),
+    # The totals hold the call and those estimates. The row stays a day, in case the attempt does settle.
+    Column("charged", Boolean, nullable=False, default=False),
     Column("expires_at", Double, nullable=False),
     Index("quota_holds_by_user", "tenant", "day", "user_id"),
 )
