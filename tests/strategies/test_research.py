@@ -1,9 +1,11 @@
 import json
 
+import pytest
+
 from runyard.v1.orchestrator_pb2 import GetArtifactRequest
 from runyard.v1.run_pb2 import RUN_STATE_SUCCEEDED
 from tests.strategies.scenarios import agent, last_said
-from tests.support.provider import call
+from tests.support.provider import Turn, call
 
 SEARCH = call("atlas", query="harbour")
 SCHOLAR = agent("scholar", strategy="research", tools=["atlas"], limits={"max_steps": 3})
@@ -30,6 +32,15 @@ async def test_the_last_call_is_kept_for_the_report(rig):
     assert run.output == "What I have.\n\nSources:\n- [1] guide.md\n- [2] charts.pdf, page 7"
     assert len(rig.provider.requests) == 3
     assert "Write the report now" in last_said(rig.provider.requests[-1])
+
+
+@pytest.mark.parametrize("limit", [2, 3])
+async def test_running_out_of_tool_calls_still_gives_the_report(rig, limit):
+    eager = agent("eager", strategy="research", tools=["atlas"], limits={"max_tool_calls": limit})
+    searches = Turn(calls=[*SEARCH.calls, *SEARCH.calls])
+    run = await rig.play([eager], lambda body: searches if body.get("tools") else "What I have [1].")
+    assert run.output == "What I have [1].\n\nSources:\n- [1] guide.md", run.error
+    assert (len(rig.seen("tool_finished")), len(rig.provider.requests)) == (limit, 3)
 
 
 async def test_a_model_that_never_reports_still_leaves_its_notes(rig):

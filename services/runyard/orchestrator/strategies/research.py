@@ -1,9 +1,11 @@
 """Ticks of search, read and note, and then a report."""
 
+import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from runyard.ext import RunContext, strategy
+from runyard.ext import Reply, RunContext, strategy
 from runyard.kit.errors import RunyardError
 from runyard.kit.text import clean, dump_json, parse_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
@@ -39,25 +41,33 @@ async def research(run: RunContext) -> str:
         await _keep(run, f"_finding.{len(findings)}", findings[-1])
         return "Noted."
 
-    messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
-    schema = run.agent.output_schema_json
-    for tick in range(1, ticks + 1):
-        reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD, output_schema_json=schema)
-        if not reply.tool_calls:
-            break
-        doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
-        run.emit(f"_progress.{tick}", Progress(text=doing, done=tick, total=ticks))
-        messages += [reply.message, await answer_calls(run, tick, reply, [OwnTool(NOTE, note)])]
-    else:
-        messages.append(user_says(TIME_IS_UP))
-        reply = await run.model(str(ticks + 1), messages, instructions=METHOD, output_schema_json=schema)
+    reply = await _investigate(run, OwnTool(NOTE, note))
     report = reply.text.strip() or _bare_report(findings)
     if reply.text.strip() and not findings:
         await _keep(run, "_finding.report", f"Research on {run.input[:200]!r}: {report}")
-    if not schema:
+    if not run.agent.output_schema_json:
         report += _sources(report, run.citations)
     run.emit("_report", Artifact(name="report", media_type="text/markdown", text=report))
     return report
+
+
+async def _investigate(run: RunContext, note: OwnTool) -> Reply:
+    """Gives the model's last reply. One call too many would fail the run, so it asks for the report before that."""
+    messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
+    schema, limits = run.agent.output_schema_json, run.agent.limits
+    spare_calls = limits.max_tool_calls if limits.HasField("max_tool_calls") else math.inf
+    for tick in range(1, ticks + 1):
+        reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD, output_schema_json=schema)
+        if not reply.tool_calls:
+            return reply
+        doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
+        run.emit(f"_progress.{tick}", Progress(text=doing, done=tick, total=ticks))
+        calls = [call for call in reply.tool_calls if call.tool == NOTE.name or (spare_calls := spare_calls - 1) >= 0]
+        messages += [reply.message, await answer_calls(run, tick, replace(reply, tool_calls=calls), [note])]
+        if spare_calls < 0:
+            break
+    messages.append(user_says(TIME_IS_UP))
+    return await run.model(str(ticks + 1), messages, instructions=METHOD, output_schema_json=schema)
 
 
 async def _keep(run: RunContext, key: str, finding: str) -> None:
