@@ -217,6 +217,27 @@ async def test_an_output_schema_is_sent_natively_or_else_in_words(rig):
     assert "output_config" not in await sent(rig, "anthropic/m", output_schema_json='{"type":"object"}')
 
 
+NAMED = {"type": "object", "properties": {"name": {"type": "string"}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": ["object", "null"]},
+        NAMED | {"required": ["age"]},
+        NAMED | {"additionalProperties": {}},
+        NAMED | {"patternProperties": {"^x": {"type": "string"}}},
+        {"allOf": [NAMED, {"type": "object", "properties": {"age": {"type": "integer"}}}]},
+        {"type": "array", "items": {"$ref": "#/definitions/named"}, "definitions": {"named": NAMED}},
+        {"$ref": "#/$defs/tree", "$defs": {"tree": {"type": "array", "items": {"$ref": "#/$defs/tree"}}}},
+    ],
+)
+async def test_a_schema_that_anthropic_would_narrow_or_refuse_is_sent_in_words(rig, schema):
+    body = await sent(rig, "anthropic/m", output_schema_json=json.dumps(schema))
+    assert "output_config" not in body
+    assert json.loads(body["system"][0]["text"].partition("\n")[2]) == schema
+
+
 @pytest.mark.parametrize("api", [*APIS, "bedrock"])
 @pytest.mark.parametrize(
     "value", ['"\\ud800"', '"\\u0000"', "9" * 400, "[" * 50 + "]" * 50, "[" * 900 + "]" * 900], ids=len

@@ -68,15 +68,25 @@ def _strict_schema(schema_json: str) -> orjson.Fragment | None:
     """The schema as the API takes it, if that leaves the model free to give the answers that it allows."""
     schema = json.loads(schema_json)
     try:
-        return None if _has_open_object(schema) else orjson.Fragment(json.dumps(transform_schema(schema)))
+        # A definition that refers to another may be recursive, which the API refuses.
+        if '"$ref"' in json.dumps(schema.get("$defs")) or _is_narrowed(schema):
+            return None
+        return orjson.Fragment(json.dumps(transform_schema(schema)))
     except (ValueError, TypeError):
         return None
 
 
-def _has_open_object(schema: Any) -> bool:
+def _is_narrowed(schema: Any) -> bool:
+    """The SDK closes every object to its listed properties, and keeps no target of a `$ref` but `$defs`."""
     if isinstance(schema, list):
-        return any(map(_has_open_object, schema))
+        return any(map(_is_narrowed, schema))
     if not isinstance(schema, dict):
         return False
-    is_open = schema.get("type") == "object" and (schema.get("additionalProperties") or not schema.get("properties"))
-    return bool(is_open) or _has_open_object(list(schema.values()))
+    if "allOf" in schema or not str(schema.get("$ref", "#/$defs/")).startswith("#/$defs/"):
+        return True
+    kind, listed = schema.get("type"), schema.get("properties")
+    if kind == "object" or (isinstance(kind, list) and "object" in kind):
+        unlisted = schema.get("additionalProperties", False) is not False or "patternProperties" in schema
+        if unlisted or not listed or any(name not in listed for name in schema.get("required", ())):
+            return True
+    return _is_narrowed(list(schema.values()))
