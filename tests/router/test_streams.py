@@ -35,6 +35,14 @@ CALL_STREAMS = {
         ],
         [("f", A), ("g", B)],
     ),
+    **{
+        f"many, interleaved by {field}": (
+            [fragment('{"n": ', "f", **{field: kind(n)}) for n in range(40)]
+            + [fragment(f"{n}}}", **{field: kind(n)}) for n in range(40)],
+            [("f", f'{{"n": {n}}}') for n in range(40)],
+        )
+        for field, kind in (("index", int), ("id", str))
+    },
     "resent, encoded twice": (
         [fragment(piece, "f", index=0, id="1") for piece in ('{"a"', ": 1}", json.dumps(A))],
         [("f", A)],

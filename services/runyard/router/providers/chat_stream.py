@@ -21,6 +21,8 @@ from runyard.v1.router_pb2 import STOP_REASON_END, STOP_REASON_LENGTH, STOP_REAS
 
 STOP_REASONS = {"length": STOP_REASON_LENGTH, "model_length": STOP_REASON_LENGTH, "content_filter": STOP_REASON_REFUSAL}
 FAILED = ("error", "abort", "insufficient_system_resource")
+# An older call is found only by its index or id, so that thousands of calls do not take quadratic time.
+RECENT_CALLS = 16
 
 
 @dataclass
@@ -52,6 +54,7 @@ class ChatParser(StreamParser):
         self._reasoning: list[str] = []
         self._reasoning_details: list[Json] = []
         self._calls: list[StreamedCall] = []
+        self._by_index_or_id: dict[int | str | None, StreamedCall] = {}
         self._finish_reason = ""
 
     def feed(self, event: Json) -> None:
@@ -106,7 +109,8 @@ class ChatParser(StreamParser):
 
     def _call_for(self, index: int | None, call_id: str, tool: str) -> StreamedCall:
         """Servers omit or reuse indexes, and omit, repeat or vary ids, so a name counts too."""
-        peers = [call for call in reversed(self._calls) if index is None or call.index in (index, None)]
+        known = [*reversed(self._calls[-RECENT_CALLS:]), *map(self._by_index_or_id.get, (call_id, index))]
+        peers = [call for call in known if call and (index is None or call.index in (index, None))]
         call = next((call for call in peers if not call_id or call.id in (call_id, "")), None)
         if call is None and peers and index is not None and not tool:
             call = peers[0]
@@ -115,6 +119,7 @@ class ChatParser(StreamParser):
         if call is None:
             self._calls.append(call := StreamedCall(index))
         call.id, call.tool = call.id or call_id, call.tool or tool
+        self._by_index_or_id[call.index] = self._by_index_or_id[call.id] = call
         return call
 
     def finish(self) -> Completion:
