@@ -5,14 +5,9 @@ import sys
 from pathlib import Path
 
 from runyard.kit.settings import load_settings
-from tests.support.servers import ROOT, free_port
+from tests.support.pages import blocks
+from tests.support.servers import free_port
 from tests.tool.calling import definitions, error, result, statuses
-
-PAGE = (ROOT / "docs" / "tools.md").read_text()
-
-
-def snippets(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 async def test_the_page(start_mesh, endpoint, tmp_path, monkeypatch):
@@ -21,12 +16,12 @@ async def test_the_page(start_mesh, endpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     (tmp_path / "orders.csv").write_text("id,customer\n1,ann\n")
     tools, module = {}, {}
-    for text in snippets("yaml"):
+    for text in blocks("tools.md", "yaml"):
         text = re.sub(r":900[12]", f":{free_port()}", text).replace(":9000", f":{endpoint.port}")
         (tmp_path / "runyard.yaml").write_text(text)
         section = load_settings(tmp_path / "runyard.yaml").tools
         tools |= {key: getattr(section, key) for key in section.model_fields_set}
-    exec(*snippets("python"), module)
+    exec(*blocks("tools.md", "python"), module)
     ann = (await start_mesh("tool", tools=tools, extensions=[module["extension"]])).peer("ann")
 
     await result(ann, "refund", {"order_id": "1", "amount": 5})
