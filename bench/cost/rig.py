@@ -17,6 +17,7 @@ from bench.cost.load import INSTRUCTIONS, drive
 from runyard.mesh import SERVICES
 from runyard.v1 import run_pb2
 from tests.support import servers
+from tests.support.mesh import Stubs
 from tests.support.processes import Server
 from tests.support.runs import apply
 
@@ -144,6 +145,8 @@ async def runyard(rig, cluster=False, env=None, **settings):
         start_seconds, front = time.perf_counter() - started, processes["orchestrator"]
         await apply(front.stubs, name="bench", instructions=INSTRUCTIONS, tools=["calculator"])
         users = [await front.stubs.user(f"user-{number}") for number in range(USERS)]
+        for user in users:
+            user.memory = Stubs(processes.get("memory", front).channel, user.key).memory
         yield Runyard(front, users, [server.process.pid for server in processes.values()], stores, start_seconds)
     finally:
         for server in processes.values():
