@@ -213,7 +213,7 @@ FAULTS = [
     ({"coordinator": "assistant@2"}, "coordinator", "assistant@2"),
     ({"limits": {"timeout": {"seconds": -1}}}, "limits.timeout", "more than 0"),
     ({"input_schema_json": '{"type": "strng"}'}, "input_schema_json", "not valid JSON Schema"),
-    ({"output_schema_json": '{"$ref": "other.json"}'}, "output_schema_json", "$ref"),
+    ({"output_schema_json": '{"$ref": "other.json"}'}, "output_schema_json", "other.json"),
     ({"input_schema_json": '{"type": "object"}', "examples": [{"input": "3"}]}, "examples[0].input", "object"),
     ({"examples": [{"input": "?", "tools_called": ["calculator"]}]}, "examples[0].tools_called[0]", "not one of"),
     ({"strategy": "graph"}, "graph.nodes", "1 to 100"),

@@ -28,7 +28,13 @@ def test_problems_are_short_and_name_their_place():
     schema = json.dumps({"properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}})
     problems = schema_problems(schema, {"a": "x" * 10**6})
     assert (list(problems), len(problems["$.a"]) < 400, "integer" in problems["$.a"]) == (["$.a"], True, True)
-    assert "itself" in schema_problems('{"$ref": "#"}', 1)["$"]
+    assert list(schema_problems('{"items": {"maxLength": 1}}', ["\ud800", "\ud800x", "xx"])) == ["$[1]", "$[2]"]
+
+
+def test_hostile_values_cannot_stall_a_check():
+    assert schema_problems('{"pattern": "^(a|a)*$"}', "a" * 80 + "!")
+    assert schema_problems('{"items": {"type": "string"}}', [1] * 500_000)
+    assert not schema_problems('{"uniqueItems": true}', [{"a": [number]} for number in range(50_000)])
 
 
 @pytest.mark.parametrize("text", ["NaN", "1e999", "[" * 65 + "]" * 65, "[" * 10**5, "9" * 5000, ""], ids=len)

@@ -38,7 +38,7 @@ async def test_fenced_output_needs_no_repair(rig):
 async def test_output_is_repaired_with_the_cause_shown(rig):
     run = await rig.play([agent("counter", output_schema_json=COUNT)], ["", '{"count": "3"}', '{"count": 3}'])
     assert run.output == '{"count": 3}'
-    assert "$.count: '3' is not of type 'integer'" in last_said(rig.provider.requests[-1])
+    assert '$.count: "3" is not of type "integer"' in last_said(rig.provider.requests[-1])
 
 
 @pytest.mark.parametrize(("max_steps", "calls"), [(10, 3), (2, 2), (1, 1)])

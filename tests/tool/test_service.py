@@ -133,8 +133,8 @@ async def test_bound_arguments(mesh, endpoint):
 @pytest.mark.parametrize(
     ("name", "arguments", "words"),
     [
-        ("refund", '{"amount": "5"}', "$.amount: '5' is not of type 'number'"),
-        ("refund", "", "'amount' is a required property"),
+        ("refund", '{"amount": "5"}', '$.amount: "5" is not of type "number"'),
+        ("refund", "", '"amount" is a required property'),
         ("refund", "[1]", "must be a JSON object"),
         ("refund", '{"amount": ', "not valid JSON"),
         ("refund", '{"amount": 1e999}', "not valid JSON"),
