@@ -218,3 +218,18 @@ def test_schedules_across_clock_changes_in_oslo(cron, after, expected):
     for due in expected:
         moment = next_time(Schedule(cron=cron, timezone="Europe/Oslo"), moment)
         assert moment == datetime.fromisoformat(due).timestamp()
+
+
+async def test_an_admin_fires_a_schedule_without_moving_it(admin, member):
+    await put(admin, **YEARLY, user="reports")
+    [before] = (await admin.agents.ListTriggers(pb.ListTriggersRequest())).triggers
+    request = pb.RunTriggerRequest(name="yearly", request_id="once")
+    fired = await admin.agents.RunTrigger(request)
+    assert await admin.agents.RunTrigger(request) == fired
+    run = await admin.orchestrator.GetRun(GetRunRequest(id=fired.run_id))
+    [after] = (await admin.agents.ListTriggers(pb.ListTriggersRequest())).triggers
+    assert (run.user, run.input, after.next_time, after.last_run_id) == ("reports", "go", before.next_time, run.id)
+    with refused("PERMISSION_DENIED"):
+        await member.agents.RunTrigger(request)
+    with refused("NOT_FOUND", "nope"):
+        await admin.agents.RunTrigger(pb.RunTriggerRequest(name="nope"))

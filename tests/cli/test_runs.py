@@ -79,6 +79,33 @@ async def test_off_a_terminal_a_run_says_what_waits(cli, world, decision, code, 
     await cli("approvals", "approve", approval_in(waiting), expect=1)
 
 
+async def test_a_reviewer_who_cannot_watch_has_still_decided(cli, world, monkeypatch):
+    world.provider.by_turn(call("refund", amount=5), "Settled.")
+    run = (await cli("run", "refund me", "--tool", "refund", "--json", expect=3)).json["id"]
+    key = (await cli("keys", "create", "--user", "rita", "--role", "reviewer")).out.strip()
+    with monkeypatch.context() as reviewer:
+        reviewer.setenv("RUNYARD_API_KEY", key)
+        [approval] = (await cli("approvals", "list", "--run", run, "-q")).out.split()
+        assert "decision is recorded" in (await cli("approvals", "approve", approval, "--watch")).err
+    assert (await cli("runs", "watch", run)).out == "Settled.\n"
+
+
+async def test_an_unshared_collection_is_named_and_only_cited_sources_are_listed(cli, world, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.md").write_text(f"Seals eat fish, says {name}.")
+    await cli("ingest", "a.md", "b.md", "--collection", "seals")
+    file = b"{kind: Agent, name: zoo, context: {collections: [seals]}}\n---\n"
+    file += b"{kind: Trigger, name: feed, agent: zoo, user: keeper, input: Seals eat, webhook: {}}"
+    assert "runyard collections share seals" in (await cli("apply", "-f", "-", stdin=file)).err
+    assert "runyard collections share" in (await cli("triggers", "fire", "feed", "--watch", expect=1)).err
+    await cli("collections", "share", "seals")
+    assert "share" not in (await cli("apply", "-f", "-", stdin=file)).err
+    world.provider.script = ["Fish [2]."]
+    assert re.search(r"Sources:\n  \[2] [ab].md\n$", (await cli("triggers", "fire", "feed", "--watch")).out)
+    await cli("triggers", "delete", "feed")
+    await cli("collections", "delete", "seals", "--yes")
+
+
 async def test_an_unknown_outcome_is_settled_by_a_person(cli, world):
     world.provider.by_turn(call("refund", amount=5), "Settled.")
     world.endpoint.script = [Reply(sever=True)]
@@ -104,7 +131,9 @@ async def test_replay_and_compare(cli, world):
     world.provider.by_turn(call("calculator", expression="1+1"), "Deux.")
     second = (await cli("runs", "replay", first, "--json")).json
     assert second["replay_of"] == first
-    assert "-Two.\n+Deux." in (await cli("runs", "compare", first, second["id"])).out
+    compared = (await cli("runs", "compare", first, second["id"])).out
+    assert "-Two.\n+Deux." in compared and "recorded" not in compared
+    assert "← calculator (recorded): 2" in (await cli("runs", "replay", first)).err
     events = (await cli("runs", "export", first)).json["events"]
     tail = (await cli("runs", "watch", first, "--after", len(events) - 1, "--json")).json
     assert tail == events[-1]

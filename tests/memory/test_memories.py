@@ -54,14 +54,25 @@ async def test_facts_and_exchanges_are_found_until_they_are_deleted(start_mesh, 
     await append(ann, 2, user("which port does billing use?"), answer("8443"), remember=True)
     await append(ann, 3, user("a run that failed"), remember=True)
     exchange = "User: which port does billing use?\nAssistant: 8443"
-    assert await search(ann, "billing port") == [exchange, dog.text]
+    assert await search(ann, "billing port") == [exchange]
     assert await search(mesh, "my dog", user="ann", limit=1) == [dog.text]
 
     await ann.memory.DeleteConversation(pb.DeleteConversationRequest(id="chat"))
-    assert await search(ann, "billing port") == [dog.text]
+    assert await search(ann, "billing port") == []
     await ann.memory.DeleteMemory(pb.DeleteMemoryRequest(id=dog.id))
     assert not (await ann.memory.ListMemories(pb.ListMemoriesRequest())).memories
     assert await indexed(ann) == []
+
+
+async def test_saying_a_thing_again_renews_it(start_mesh, settings):
+    mesh = await start_mesh(*SERVICES, **settings)
+    ann = mesh.peer("ann")
+    first, bobs, again = [await save(stubs, "the fee is 40") for stubs in (ann, mesh.peer("bob"), ann)]
+    assert first.id == again.id != bobs.id
+    assert again.create_time.ToDatetime() > first.create_time.ToDatetime()
+    for turn in (1, 2, 2):
+        await append(ann, turn, user("the fee?"), answer("40"), remember=True)
+    assert sorted(await search(ann, "the fee")) == ["User: the fee?\nAssistant: 40", "the fee is 40"]
 
 
 async def test_a_failure_to_embed_loses_nothing(start_mesh, settings, embeddings):
@@ -73,7 +84,8 @@ async def test_a_failure_to_embed_loses_nothing(start_mesh, settings, embeddings
     await save(ann, "odd \0 text")
     assert len((await load(ann)).messages) == 2
     embeddings.intercept = None
-    assert await search(ann, "locker") == ["User: my locker is 41\nAssistant: noted", "odd \ufffd text"]
+    assert await search(ann, "locker") == ["User: my locker is 41\nAssistant: noted"]
+    assert await search(ann, "odd text") == ["odd \ufffd text"]
 
 
 async def test_the_index_catches_up_after_a_restart(start_mesh, settings, monkeypatch):

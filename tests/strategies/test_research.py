@@ -43,6 +43,16 @@ async def test_running_out_of_tool_calls_still_gives_the_report(rig, limit):
     assert (len(rig.seen("tool_finished")), len(rig.provider.requests)) == (limit, 3)
 
 
+async def test_the_runs_own_limit_on_tool_calls_counts_too(rig):
+    def script(body):
+        return SEARCH if body.get("tools") else "What I have."
+
+    run = await rig.play(
+        [agent("keen", strategy="research", tools=["atlas"])], script, options={"limits": {"max_tool_calls": 1}}
+    )
+    assert run.output.startswith("What I have."), run.error
+
+
 async def test_a_model_that_never_reports_still_leaves_its_notes(rig):
     run = await rig.play([SCHOLAR], [call("note_finding", finding="Tides vary."), call("note_finding"), SEARCH])
     assert run.state == RUN_STATE_SUCCEEDED

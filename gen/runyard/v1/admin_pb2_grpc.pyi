@@ -19,6 +19,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -40,9 +41,7 @@ class AdminServiceStub:
     """The key stops working everywhere within ten seconds, open streams included."""
     SignIn: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SignInRequest, _admin_pb2.CreateApiKeyResponse]
     """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
-    ListAuditEvents: _grpc.UnaryUnaryMultiCallable[
-        _admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse
-    ]
+    ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse]
     """Newest first."""
     EraseUser: _grpc.UnaryUnaryMultiCallable[_admin_pb2.EraseUserRequest, _admin_pb2.EraseUserResponse]
     """Removes a user from every service. Once accepted it finishes, whatever crashes."""
@@ -74,6 +73,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.WhoAmIRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.WhoAmIResponse, _abc.Awaitable[_admin_pb2.WhoAmIResponse]]: ...
+
     @_abc_1.abstractmethod
     def CreateApiKey(
         self,
@@ -88,6 +88,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.ListApiKeysRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListApiKeysResponse, _abc.Awaitable[_admin_pb2.ListApiKeysResponse]]: ...
+
     @_abc_1.abstractmethod
     def RevokeApiKey(
         self,
@@ -120,6 +121,4 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_admin_pb2.EraseUserResponse, _abc.Awaitable[_admin_pb2.EraseUserResponse]]:
         """Removes a user from every service. Once accepted it finishes, whatever crashes."""
 
-def add_AdminServiceServicer_to_server(
-    servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -101,48 +101,9 @@ class Agent(_message.Message):
         examples: _abc.Iterable[Global___Example] | None = ...,
         version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "context", b"context", "graph", b"graph", "limits", b"limits", "model_settings", b"model_settings"
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "graph", b"graph", "limits", b"limits", "model_settings", b"model_settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "access",
-        b"access",
-        "context",
-        b"context",
-        "coordinator",
-        b"coordinator",
-        "description",
-        b"description",
-        "examples",
-        b"examples",
-        "graph",
-        b"graph",
-        "input_schema_json",
-        b"input_schema_json",
-        "instructions",
-        b"instructions",
-        "limits",
-        b"limits",
-        "max_rounds",
-        b"max_rounds",
-        "members",
-        b"members",
-        "model",
-        b"model",
-        "model_settings",
-        b"model_settings",
-        "name",
-        b"name",
-        "output_schema_json",
-        b"output_schema_json",
-        "strategy",
-        b"strategy",
-        "tools",
-        b"tools",
-        "version",
-        b"version",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "context", b"context", "coordinator", b"coordinator", "description", b"description", "examples", b"examples", "graph", b"graph", "input_schema_json", b"input_schema_json", "instructions", b"instructions", "limits", b"limits", "max_rounds", b"max_rounds", "members", b"members", "model", b"model", "model_settings", b"model_settings", "name", b"name", "output_schema_json", b"output_schema_json", "strategy", b"strategy", "tools", b"tools", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,47 +138,9 @@ class Limits(_message.Message):
         max_cost_usd: _builtins.float | None = ...,
         timeout: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "_max_cost_usd",
-        b"_max_cost_usd",
-        "_max_steps",
-        b"_max_steps",
-        "_max_tool_calls",
-        b"_max_tool_calls",
-        "_max_total_tokens",
-        b"_max_total_tokens",
-        "max_cost_usd",
-        b"max_cost_usd",
-        "max_steps",
-        b"max_steps",
-        "max_tool_calls",
-        b"max_tool_calls",
-        "max_total_tokens",
-        b"max_total_tokens",
-        "timeout",
-        b"timeout",
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_cost_usd", b"_max_cost_usd", "_max_steps", b"_max_steps", "_max_tool_calls", b"_max_tool_calls", "_max_total_tokens", b"_max_total_tokens", "max_cost_usd", b"max_cost_usd", "max_steps", b"max_steps", "max_tool_calls", b"max_tool_calls", "max_total_tokens", b"max_total_tokens", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "_max_cost_usd",
-        b"_max_cost_usd",
-        "_max_steps",
-        b"_max_steps",
-        "_max_tool_calls",
-        b"_max_tool_calls",
-        "_max_total_tokens",
-        b"_max_total_tokens",
-        "max_cost_usd",
-        b"max_cost_usd",
-        "max_steps",
-        b"max_steps",
-        "max_tool_calls",
-        b"max_tool_calls",
-        "max_total_tokens",
-        b"max_total_tokens",
-        "timeout",
-        b"timeout",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_cost_usd", b"_max_cost_usd", "_max_steps", b"_max_steps", "_max_tool_calls", b"_max_tool_calls", "_max_total_tokens", b"_max_total_tokens", "max_cost_usd", b"max_cost_usd", "max_steps", b"max_steps", "max_tool_calls", b"max_tool_calls", "max_total_tokens", b"max_total_tokens", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_cost_usd: _TypeAlias = _typing.Literal["max_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__max_cost_usd: _TypeAlias = _typing.Literal["_max_cost_usd", b"_max_cost_usd"]  # noqa: Y015
@@ -228,19 +151,13 @@ class Limits(_message.Message):
     _WhichOneofReturnType__max_total_tokens: _TypeAlias = _typing.Literal["max_total_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_total_tokens: _TypeAlias = _typing.Literal["_max_total_tokens", b"_max_total_tokens"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(
-        self, oneof_group: _WhichOneofArgType__max_cost_usd
-    ) -> _WhichOneofReturnType__max_cost_usd | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_cost_usd) -> _WhichOneofReturnType__max_cost_usd | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_steps) -> _WhichOneofReturnType__max_steps | None: ...
     @_typing.overload
-    def WhichOneof(
-        self, oneof_group: _WhichOneofArgType__max_tool_calls
-    ) -> _WhichOneofReturnType__max_tool_calls | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_tool_calls) -> _WhichOneofReturnType__max_tool_calls | None: ...
     @_typing.overload
-    def WhichOneof(
-        self, oneof_group: _WhichOneofArgType__max_total_tokens
-    ) -> _WhichOneofReturnType__max_total_tokens | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_total_tokens) -> _WhichOneofReturnType__max_total_tokens | None: ...
 
 Global___Limits: _TypeAlias = Limits  # noqa: Y015
 
@@ -269,40 +186,16 @@ class ContextOptions(_message.Message):
         collections: _abc.Iterable[_builtins.str] | None = ...,
         query: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "_history_window",
-        b"_history_window",
-        "_use_memory",
-        b"_use_memory",
-        "history_window",
-        b"history_window",
-        "use_memory",
-        b"use_memory",
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_window", b"_history_window", "_use_memory", b"_use_memory", "history_window", b"history_window", "use_memory", b"use_memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "_history_window",
-        b"_history_window",
-        "_use_memory",
-        b"_use_memory",
-        "collections",
-        b"collections",
-        "history_window",
-        b"history_window",
-        "query",
-        b"query",
-        "use_memory",
-        b"use_memory",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_window", b"_history_window", "_use_memory", b"_use_memory", "collections", b"collections", "history_window", b"history_window", "query", b"query", "use_memory", b"use_memory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_window: _TypeAlias = _typing.Literal["history_window"]  # noqa: Y015
     _WhichOneofArgType__history_window: _TypeAlias = _typing.Literal["_history_window", b"_history_window"]  # noqa: Y015
     _WhichOneofReturnType__use_memory: _TypeAlias = _typing.Literal["use_memory"]  # noqa: Y015
     _WhichOneofArgType__use_memory: _TypeAlias = _typing.Literal["_use_memory", b"_use_memory"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(
-        self, oneof_group: _WhichOneofArgType__history_window
-    ) -> _WhichOneofReturnType__history_window | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__history_window) -> _WhichOneofReturnType__history_window | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__use_memory) -> _WhichOneofReturnType__use_memory | None: ...
 
@@ -363,26 +256,9 @@ class GraphNode(_message.Message):
         input: _builtins.str = ...,
         max_visits: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "action", b"action", "approval", b"approval", "member", b"member", "tool", b"tool"
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval", b"approval", "member", b"member", "tool", b"tool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "action",
-        b"action",
-        "approval",
-        b"approval",
-        "id",
-        b"id",
-        "input",
-        b"input",
-        "max_visits",
-        b"max_visits",
-        "member",
-        b"member",
-        "tool",
-        b"tool",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval", b"approval", "id", b"id", "input", b"input", "max_visits", b"max_visits", "member", b"member", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["member", "tool", "approval"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
@@ -445,18 +321,7 @@ class Example(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "contains",
-        b"contains",
-        "input",
-        b"input",
-        "name",
-        b"name",
-        "output_schema_json",
-        b"output_schema_json",
-        "tools_called",
-        b"tools_called",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contains", b"contains", "input", b"input", "name", b"name", "output_schema_json", b"output_schema_json", "tools_called", b"tools_called"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -501,24 +366,7 @@ class Trigger(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule", "source", b"source", "webhook", b"webhook"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "agent",
-        b"agent",
-        "input",
-        b"input",
-        "name",
-        b"name",
-        "overlap",
-        b"overlap",
-        "schedule",
-        b"schedule",
-        "source",
-        b"source",
-        "user",
-        b"user",
-        "webhook",
-        b"webhook",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "input", b"input", "name", b"name", "overlap", b"overlap", "schedule", b"schedule", "source", b"source", "user", b"user", "webhook", b"webhook"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["schedule", "webhook"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015

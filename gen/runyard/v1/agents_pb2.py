@@ -4,14 +4,19 @@
 # source: runyard/v1/agents.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
-_runtime_version.ValidateProtobufRuntimeVersion(_runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/agents.proto")
+_runtime_version.ValidateProtobufRuntimeVersion(
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/agents.proto'
+)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -23,181 +28,157 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import agent_pb2 as runyard_dot_v1_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x17runyard/v1/agents.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto"\xc4\x01\n\nAgentEntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\tpublished\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent\x12 \n\x05\x64raft\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Agent\x12\x0c\n\x04\x65tag\x18\x04 \x01(\t\x12\x10\n\x08\x61rchived\x18\x05 \x01(\x08\x12\x0f\n\x07\x62uiltin\x18\x06 \x01(\x08\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp"\x80\x01\n\x0c\x41gentVersion\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.Agent\x12\r\n\x05notes\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp")\n\x07Problem\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t"\x94\x01\n\x0c\x41pplyRequest\x12,\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.runyard.v1.AgentB\t\xbaH\x06\x92\x01\x03\x10\x80\x02\x12\x30\n\x08triggers\x18\x02 \x03(\x0b\x32\x13.runyard.v1.TriggerB\t\xbaH\x06\x92\x01\x03\x10\x80\x02\x12\r\n\x05notes\x18\x03 \x01(\t\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08"5\n\rApplyResponse\x12$\n\x07\x61pplied\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Applied"W\n\x07\x41pplied\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x05\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x0e\n\x06secret\x18\x05 \x01(\t"w\n\x11ListAgentsRequest\x12\x1b\n\x05query\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x15\n\rshow_archived\x18\x02 \x01(\x08\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t"U\n\x12ListAgentsResponse\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AgentEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"/\n\x0fGetAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"X\n\x10SaveDraftRequest\x12(\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.AgentB\x06\xbaH\x03\xc8\x01\x01\x12\x1a\n\x04\x65tag\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"N\n\x12\x44\x65leteDraftRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04\x65tag\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x15\n\x13\x44\x65leteDraftResponse"@\n\x14ValidateAgentRequest\x12(\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.AgentB\x06\xbaH\x03\xc8\x01\x01">\n\x15ValidateAgentResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Problem"^\n\x13PublishAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05notes\x18\x02 \x01(\t\x12\x1a\n\x04\x65tag\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"D\n\x13\x41rchiveAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0f\n\x07restore\x18\x02 \x01(\x08"W\n\x15\x44uplicateAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12 \n\x08new_name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"h\n\x18ListAgentVersionsRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t"`\n\x19ListAgentVersionsResponse\x12*\n\x08versions\x18\x01 \x03(\x0b\x32\x18.runyard.v1.AgentVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"]\n\x14RollBackAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07version\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01\x12\r\n\x05notes\x18\x03 \x01(\t"R\n\x11\x44iffAgentsRequest\x12\x1e\n\x06\x62\x65\x66ore\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1d\n\x05\x61\x66ter\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00">\n\x12\x44iffAgentsResponse\x12(\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x17.runyard.v1.FieldChange";\n\x0b\x46ieldChange\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t"\x8f\x01\n\rTriggerStatus\x12$\n\x07trigger\x18\x01 \x01(\x0b\x32\x13.runyard.v1.Trigger\x12-\n\tnext_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_run_id\x18\x03 \x01(\t\x12\x14\n\x0clast_problem\x18\x04 \x01(\t"E\n\x13ListTriggersRequest\x12\x1a\n\tpage_size\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x02 \x01(\t"\\\n\x14ListTriggersResponse\x12+\n\x08triggers\x18\x01 \x03(\x0b\x32\x19.runyard.v1.TriggerStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"4\n\x14\x44\x65leteTriggerRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x17\n\x15\x44\x65leteTriggerResponse"z\n\x12\x46ireTriggerRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nwebhook_id\x18\x03 \x01(\t\x12\x11\n\ttimestamp\x18\x04 \x01(\t\x12\x11\n\tsignature\x18\x05 \x01(\t\x12\x0c\n\x04\x62ody\x18\x06 \x01(\x0c"%\n\x13\x46ireTriggerResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t2\xf3\t\n\x0c\x41gentService\x12\x42\n\x05\x41pply\x12\x18.runyard.v1.ApplyRequest\x1a\x19.runyard.v1.ApplyResponse"\x04\xc0\xf3\x18\x03\x12Q\n\nListAgents\x12\x1d.runyard.v1.ListAgentsRequest\x1a\x1e.runyard.v1.ListAgentsResponse"\x04\xc0\xf3\x18\x01\x12\x45\n\x08GetAgent\x12\x1b.runyard.v1.GetAgentRequest\x1a\x16.runyard.v1.AgentEntry"\x04\xc0\xf3\x18\x01\x12G\n\tSaveDraft\x12\x1c.runyard.v1.SaveDraftRequest\x1a\x16.runyard.v1.AgentEntry"\x04\xc0\xf3\x18\x03\x12T\n\x0b\x44\x65leteDraft\x12\x1e.runyard.v1.DeleteDraftRequest\x1a\x1f.runyard.v1.DeleteDraftResponse"\x04\xc0\xf3\x18\x03\x12Z\n\rValidateAgent\x12 .runyard.v1.ValidateAgentRequest\x1a!.runyard.v1.ValidateAgentResponse"\x04\xc0\xf3\x18\x03\x12O\n\x0cPublishAgent\x12\x1f.runyard.v1.PublishAgentRequest\x1a\x18.runyard.v1.AgentVersion"\x04\xc0\xf3\x18\x03\x12M\n\x0c\x41rchiveAgent\x12\x1f.runyard.v1.ArchiveAgentRequest\x1a\x16.runyard.v1.AgentEntry"\x04\xc0\xf3\x18\x03\x12Q\n\x0e\x44uplicateAgent\x12!.runyard.v1.DuplicateAgentRequest\x1a\x16.runyard.v1.AgentEntry"\x04\xc0\xf3\x18\x03\x12\x66\n\x11ListAgentVersions\x12$.runyard.v1.ListAgentVersionsRequest\x1a%.runyard.v1.ListAgentVersionsResponse"\x04\xc0\xf3\x18\x01\x12Q\n\rRollBackAgent\x12 .runyard.v1.RollBackAgentRequest\x1a\x18.runyard.v1.AgentVersion"\x04\xc0\xf3\x18\x03\x12Q\n\nDiffAgents\x12\x1d.runyard.v1.DiffAgentsRequest\x1a\x1e.runyard.v1.DiffAgentsResponse"\x04\xc0\xf3\x18\x01\x12W\n\x0cListTriggers\x12\x1f.runyard.v1.ListTriggersRequest\x1a .runyard.v1.ListTriggersResponse"\x04\xc0\xf3\x18\x03\x12Z\n\rDeleteTrigger\x12 .runyard.v1.DeleteTriggerRequest\x1a!.runyard.v1.DeleteTriggerResponse"\x04\xc0\xf3\x18\x03\x12T\n\x0b\x46ireTrigger\x12\x1e.runyard.v1.FireTriggerRequest\x1a\x1f.runyard.v1.FireTriggerResponse"\x04\xc0\xf3\x18\x05\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/agents.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto\"\xc4\x01\n\nAgentEntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\tpublished\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent\x12 \n\x05\x64raft\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Agent\x12\x0c\n\x04\x65tag\x18\x04 \x01(\t\x12\x10\n\x08\x61rchived\x18\x05 \x01(\x08\x12\x0f\n\x07\x62uiltin\x18\x06 \x01(\x08\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x80\x01\n\x0c\x41gentVersion\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.Agent\x12\r\n\x05notes\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\")\n\x07Problem\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x94\x01\n\x0c\x41pplyRequest\x12,\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.runyard.v1.AgentB\t\xbaH\x06\x92\x01\x03\x10\x80\x02\x12\x30\n\x08triggers\x18\x02 \x03(\x0b\x32\x13.runyard.v1.TriggerB\t\xbaH\x06\x92\x01\x03\x10\x80\x02\x12\r\n\x05notes\x18\x03 \x01(\t\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"5\n\rApplyResponse\x12$\n\x07\x61pplied\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Applied\"W\n\x07\x41pplied\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x05\x12\x0f\n\x07\x63hanged\x18\x04 \x01(\x08\x12\x0e\n\x06secret\x18\x05 \x01(\t\"w\n\x11ListAgentsRequest\x12\x1b\n\x05query\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x15\n\rshow_archived\x18\x02 \x01(\x08\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t\"U\n\x12ListAgentsResponse\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AgentEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"/\n\x0fGetAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"X\n\x10SaveDraftRequest\x12(\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.AgentB\x06\xbaH\x03\xc8\x01\x01\x12\x1a\n\x04\x65tag\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"N\n\x12\x44\x65leteDraftRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04\x65tag\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x15\n\x13\x44\x65leteDraftResponse\"@\n\x14ValidateAgentRequest\x12(\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.runyard.v1.AgentB\x06\xbaH\x03\xc8\x01\x01\">\n\x15ValidateAgentResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Problem\"^\n\x13PublishAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05notes\x18\x02 \x01(\t\x12\x1a\n\x04\x65tag\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"D\n\x13\x41rchiveAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0f\n\x07restore\x18\x02 \x01(\x08\"W\n\x15\x44uplicateAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12 \n\x08new_name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"h\n\x18ListAgentVersionsRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"`\n\x19ListAgentVersionsResponse\x12*\n\x08versions\x18\x01 \x03(\x0b\x32\x18.runyard.v1.AgentVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"]\n\x14RollBackAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07version\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01\x12\r\n\x05notes\x18\x03 \x01(\t\"R\n\x11\x44iffAgentsRequest\x12\x1e\n\x06\x62\x65\x66ore\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1d\n\x05\x61\x66ter\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\">\n\x12\x44iffAgentsResponse\x12(\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x17.runyard.v1.FieldChange\";\n\x0b\x46ieldChange\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\x8f\x01\n\rTriggerStatus\x12$\n\x07trigger\x18\x01 \x01(\x0b\x32\x13.runyard.v1.Trigger\x12-\n\tnext_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blast_run_id\x18\x03 \x01(\t\x12\x14\n\x0clast_problem\x18\x04 \x01(\t\"E\n\x13ListTriggersRequest\x12\x1a\n\tpage_size\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x02 \x01(\t\"\\\n\x14ListTriggersResponse\x12+\n\x08triggers\x18\x01 \x03(\x0b\x32\x19.runyard.v1.TriggerStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"4\n\x14\x44\x65leteTriggerRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x17\n\x15\x44\x65leteTriggerResponse\"a\n\x11RunTriggerRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0c\n\x04\x62ody\x18\x02 \x01(\t\x12 \n\nrequest_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"z\n\x12\x46ireTriggerRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nwebhook_id\x18\x03 \x01(\t\x12\x11\n\ttimestamp\x18\x04 \x01(\t\x12\x11\n\tsignature\x18\x05 \x01(\t\x12\x0c\n\x04\x62ody\x18\x06 \x01(\x0c\"%\n\x13\x46ireTriggerResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t2\xc7\n\n\x0c\x41gentService\x12\x42\n\x05\x41pply\x12\x18.runyard.v1.ApplyRequest\x1a\x19.runyard.v1.ApplyResponse\"\x04\xc0\xf3\x18\x03\x12Q\n\nListAgents\x12\x1d.runyard.v1.ListAgentsRequest\x1a\x1e.runyard.v1.ListAgentsResponse\"\x04\xc0\xf3\x18\x01\x12\x45\n\x08GetAgent\x12\x1b.runyard.v1.GetAgentRequest\x1a\x16.runyard.v1.AgentEntry\"\x04\xc0\xf3\x18\x01\x12G\n\tSaveDraft\x12\x1c.runyard.v1.SaveDraftRequest\x1a\x16.runyard.v1.AgentEntry\"\x04\xc0\xf3\x18\x03\x12T\n\x0b\x44\x65leteDraft\x12\x1e.runyard.v1.DeleteDraftRequest\x1a\x1f.runyard.v1.DeleteDraftResponse\"\x04\xc0\xf3\x18\x03\x12Z\n\rValidateAgent\x12 .runyard.v1.ValidateAgentRequest\x1a!.runyard.v1.ValidateAgentResponse\"\x04\xc0\xf3\x18\x03\x12O\n\x0cPublishAgent\x12\x1f.runyard.v1.PublishAgentRequest\x1a\x18.runyard.v1.AgentVersion\"\x04\xc0\xf3\x18\x03\x12M\n\x0c\x41rchiveAgent\x12\x1f.runyard.v1.ArchiveAgentRequest\x1a\x16.runyard.v1.AgentEntry\"\x04\xc0\xf3\x18\x03\x12Q\n\x0e\x44uplicateAgent\x12!.runyard.v1.DuplicateAgentRequest\x1a\x16.runyard.v1.AgentEntry\"\x04\xc0\xf3\x18\x03\x12\x66\n\x11ListAgentVersions\x12$.runyard.v1.ListAgentVersionsRequest\x1a%.runyard.v1.ListAgentVersionsResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\rRollBackAgent\x12 .runyard.v1.RollBackAgentRequest\x1a\x18.runyard.v1.AgentVersion\"\x04\xc0\xf3\x18\x03\x12Q\n\nDiffAgents\x12\x1d.runyard.v1.DiffAgentsRequest\x1a\x1e.runyard.v1.DiffAgentsResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0cListTriggers\x12\x1f.runyard.v1.ListTriggersRequest\x1a .runyard.v1.ListTriggersResponse\"\x04\xc0\xf3\x18\x03\x12Z\n\rDeleteTrigger\x12 .runyard.v1.DeleteTriggerRequest\x1a!.runyard.v1.DeleteTriggerResponse\"\x04\xc0\xf3\x18\x03\x12R\n\nRunTrigger\x12\x1d.runyard.v1.RunTriggerRequest\x1a\x1f.runyard.v1.FireTriggerResponse\"\x04\xc0\xf3\x18\x03\x12T\n\x0b\x46ireTrigger\x12\x1e.runyard.v1.FireTriggerRequest\x1a\x1f.runyard.v1.FireTriggerResponse\"\x04\xc0\xf3\x18\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.agents_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.agents_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_APPLYREQUEST"].fields_by_name["agents"]._loaded_options = None
-    _globals["_APPLYREQUEST"].fields_by_name["agents"]._serialized_options = b"\272H\006\222\001\003\020\200\002"
-    _globals["_APPLYREQUEST"].fields_by_name["triggers"]._loaded_options = None
-    _globals["_APPLYREQUEST"].fields_by_name["triggers"]._serialized_options = b"\272H\006\222\001\003\020\200\002"
-    _globals["_LISTAGENTSREQUEST"].fields_by_name["query"]._loaded_options = None
-    _globals["_LISTAGENTSREQUEST"].fields_by_name[
-        "query"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTAGENTSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTAGENTSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_GETAGENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_GETAGENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_SAVEDRAFTREQUEST"].fields_by_name["agent"]._loaded_options = None
-    _globals["_SAVEDRAFTREQUEST"].fields_by_name["agent"]._serialized_options = b"\272H\003\310\001\001"
-    _globals["_SAVEDRAFTREQUEST"].fields_by_name["etag"]._loaded_options = None
-    _globals["_SAVEDRAFTREQUEST"].fields_by_name[
-        "etag"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_DELETEDRAFTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_DELETEDRAFTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DELETEDRAFTREQUEST"].fields_by_name["etag"]._loaded_options = None
-    _globals["_DELETEDRAFTREQUEST"].fields_by_name[
-        "etag"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_VALIDATEAGENTREQUEST"].fields_by_name["agent"]._loaded_options = None
-    _globals["_VALIDATEAGENTREQUEST"].fields_by_name["agent"]._serialized_options = b"\272H\003\310\001\001"
-    _globals["_PUBLISHAGENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_PUBLISHAGENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_PUBLISHAGENTREQUEST"].fields_by_name["etag"]._loaded_options = None
-    _globals["_PUBLISHAGENTREQUEST"].fields_by_name[
-        "etag"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_ARCHIVEAGENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_ARCHIVEAGENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DUPLICATEAGENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_DUPLICATEAGENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DUPLICATEAGENTREQUEST"].fields_by_name["new_name"]._loaded_options = None
-    _globals["_DUPLICATEAGENTREQUEST"].fields_by_name[
-        "new_name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTAGENTVERSIONSREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_LISTAGENTVERSIONSREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTAGENTVERSIONSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTAGENTVERSIONSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_ROLLBACKAGENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_ROLLBACKAGENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_ROLLBACKAGENTREQUEST"].fields_by_name["version"]._loaded_options = None
-    _globals["_ROLLBACKAGENTREQUEST"].fields_by_name["version"]._serialized_options = b"\272H\004\032\002(\001"
-    _globals["_DIFFAGENTSREQUEST"].fields_by_name["before"]._loaded_options = None
-    _globals["_DIFFAGENTSREQUEST"].fields_by_name[
-        "before"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DIFFAGENTSREQUEST"].fields_by_name["after"]._loaded_options = None
-    _globals["_DIFFAGENTSREQUEST"].fields_by_name[
-        "after"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTTRIGGERSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTTRIGGERSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_DELETETRIGGERREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_DELETETRIGGERREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_AGENTSERVICE"].methods_by_name["Apply"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["Apply"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["ListAgents"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["ListAgents"]._serialized_options = b"\300\363\030\001"
-    _globals["_AGENTSERVICE"].methods_by_name["GetAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["GetAgent"]._serialized_options = b"\300\363\030\001"
-    _globals["_AGENTSERVICE"].methods_by_name["SaveDraft"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["SaveDraft"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["DeleteDraft"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["DeleteDraft"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["ValidateAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["ValidateAgent"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["PublishAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["PublishAgent"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["ArchiveAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["ArchiveAgent"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["DuplicateAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["DuplicateAgent"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["ListAgentVersions"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["ListAgentVersions"]._serialized_options = b"\300\363\030\001"
-    _globals["_AGENTSERVICE"].methods_by_name["RollBackAgent"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["RollBackAgent"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["DiffAgents"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["DiffAgents"]._serialized_options = b"\300\363\030\001"
-    _globals["_AGENTSERVICE"].methods_by_name["ListTriggers"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["ListTriggers"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["DeleteTrigger"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["DeleteTrigger"]._serialized_options = b"\300\363\030\003"
-    _globals["_AGENTSERVICE"].methods_by_name["FireTrigger"]._loaded_options = None
-    _globals["_AGENTSERVICE"].methods_by_name["FireTrigger"]._serialized_options = b"\300\363\030\005"
-    _globals["_AGENTENTRY"]._serialized_start = 151
-    _globals["_AGENTENTRY"]._serialized_end = 347
-    _globals["_AGENTVERSION"]._serialized_start = 350
-    _globals["_AGENTVERSION"]._serialized_end = 478
-    _globals["_PROBLEM"]._serialized_start = 480
-    _globals["_PROBLEM"]._serialized_end = 521
-    _globals["_APPLYREQUEST"]._serialized_start = 524
-    _globals["_APPLYREQUEST"]._serialized_end = 672
-    _globals["_APPLYRESPONSE"]._serialized_start = 674
-    _globals["_APPLYRESPONSE"]._serialized_end = 727
-    _globals["_APPLIED"]._serialized_start = 729
-    _globals["_APPLIED"]._serialized_end = 816
-    _globals["_LISTAGENTSREQUEST"]._serialized_start = 818
-    _globals["_LISTAGENTSREQUEST"]._serialized_end = 937
-    _globals["_LISTAGENTSRESPONSE"]._serialized_start = 939
-    _globals["_LISTAGENTSRESPONSE"]._serialized_end = 1024
-    _globals["_GETAGENTREQUEST"]._serialized_start = 1026
-    _globals["_GETAGENTREQUEST"]._serialized_end = 1073
-    _globals["_SAVEDRAFTREQUEST"]._serialized_start = 1075
-    _globals["_SAVEDRAFTREQUEST"]._serialized_end = 1163
-    _globals["_DELETEDRAFTREQUEST"]._serialized_start = 1165
-    _globals["_DELETEDRAFTREQUEST"]._serialized_end = 1243
-    _globals["_DELETEDRAFTRESPONSE"]._serialized_start = 1245
-    _globals["_DELETEDRAFTRESPONSE"]._serialized_end = 1266
-    _globals["_VALIDATEAGENTREQUEST"]._serialized_start = 1268
-    _globals["_VALIDATEAGENTREQUEST"]._serialized_end = 1332
-    _globals["_VALIDATEAGENTRESPONSE"]._serialized_start = 1334
-    _globals["_VALIDATEAGENTRESPONSE"]._serialized_end = 1396
-    _globals["_PUBLISHAGENTREQUEST"]._serialized_start = 1398
-    _globals["_PUBLISHAGENTREQUEST"]._serialized_end = 1492
-    _globals["_ARCHIVEAGENTREQUEST"]._serialized_start = 1494
-    _globals["_ARCHIVEAGENTREQUEST"]._serialized_end = 1562
-    _globals["_DUPLICATEAGENTREQUEST"]._serialized_start = 1564
-    _globals["_DUPLICATEAGENTREQUEST"]._serialized_end = 1651
-    _globals["_LISTAGENTVERSIONSREQUEST"]._serialized_start = 1653
-    _globals["_LISTAGENTVERSIONSREQUEST"]._serialized_end = 1757
-    _globals["_LISTAGENTVERSIONSRESPONSE"]._serialized_start = 1759
-    _globals["_LISTAGENTVERSIONSRESPONSE"]._serialized_end = 1855
-    _globals["_ROLLBACKAGENTREQUEST"]._serialized_start = 1857
-    _globals["_ROLLBACKAGENTREQUEST"]._serialized_end = 1950
-    _globals["_DIFFAGENTSREQUEST"]._serialized_start = 1952
-    _globals["_DIFFAGENTSREQUEST"]._serialized_end = 2034
-    _globals["_DIFFAGENTSRESPONSE"]._serialized_start = 2036
-    _globals["_DIFFAGENTSRESPONSE"]._serialized_end = 2098
-    _globals["_FIELDCHANGE"]._serialized_start = 2100
-    _globals["_FIELDCHANGE"]._serialized_end = 2159
-    _globals["_TRIGGERSTATUS"]._serialized_start = 2162
-    _globals["_TRIGGERSTATUS"]._serialized_end = 2305
-    _globals["_LISTTRIGGERSREQUEST"]._serialized_start = 2307
-    _globals["_LISTTRIGGERSREQUEST"]._serialized_end = 2376
-    _globals["_LISTTRIGGERSRESPONSE"]._serialized_start = 2378
-    _globals["_LISTTRIGGERSRESPONSE"]._serialized_end = 2470
-    _globals["_DELETETRIGGERREQUEST"]._serialized_start = 2472
-    _globals["_DELETETRIGGERREQUEST"]._serialized_end = 2524
-    _globals["_DELETETRIGGERRESPONSE"]._serialized_start = 2526
-    _globals["_DELETETRIGGERRESPONSE"]._serialized_end = 2549
-    _globals["_FIRETRIGGERREQUEST"]._serialized_start = 2551
-    _globals["_FIRETRIGGERREQUEST"]._serialized_end = 2673
-    _globals["_FIRETRIGGERRESPONSE"]._serialized_start = 2675
-    _globals["_FIRETRIGGERRESPONSE"]._serialized_end = 2712
-    _globals["_AGENTSERVICE"]._serialized_start = 2715
-    _globals["_AGENTSERVICE"]._serialized_end = 3982
+  DESCRIPTOR._loaded_options = None
+  _globals['_APPLYREQUEST'].fields_by_name['agents']._loaded_options = None
+  _globals['_APPLYREQUEST'].fields_by_name['agents']._serialized_options = b'\272H\006\222\001\003\020\200\002'
+  _globals['_APPLYREQUEST'].fields_by_name['triggers']._loaded_options = None
+  _globals['_APPLYREQUEST'].fields_by_name['triggers']._serialized_options = b'\272H\006\222\001\003\020\200\002'
+  _globals['_LISTAGENTSREQUEST'].fields_by_name['query']._loaded_options = None
+  _globals['_LISTAGENTSREQUEST'].fields_by_name['query']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAGENTSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTAGENTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_GETAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_GETAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SAVEDRAFTREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_SAVEDRAFTREQUEST'].fields_by_name['agent']._serialized_options = b'\272H\003\310\001\001'
+  _globals['_SAVEDRAFTREQUEST'].fields_by_name['etag']._loaded_options = None
+  _globals['_SAVEDRAFTREQUEST'].fields_by_name['etag']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_DELETEDRAFTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_DELETEDRAFTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DELETEDRAFTREQUEST'].fields_by_name['etag']._loaded_options = None
+  _globals['_DELETEDRAFTREQUEST'].fields_by_name['etag']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_VALIDATEAGENTREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_VALIDATEAGENTREQUEST'].fields_by_name['agent']._serialized_options = b'\272H\003\310\001\001'
+  _globals['_PUBLISHAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_PUBLISHAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_PUBLISHAGENTREQUEST'].fields_by_name['etag']._loaded_options = None
+  _globals['_PUBLISHAGENTREQUEST'].fields_by_name['etag']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_ARCHIVEAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_ARCHIVEAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DUPLICATEAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_DUPLICATEAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DUPLICATEAGENTREQUEST'].fields_by_name['new_name']._loaded_options = None
+  _globals['_DUPLICATEAGENTREQUEST'].fields_by_name['new_name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTAGENTVERSIONSREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_LISTAGENTVERSIONSREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTAGENTVERSIONSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTAGENTVERSIONSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_ROLLBACKAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_ROLLBACKAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_ROLLBACKAGENTREQUEST'].fields_by_name['version']._loaded_options = None
+  _globals['_ROLLBACKAGENTREQUEST'].fields_by_name['version']._serialized_options = b'\272H\004\032\002(\001'
+  _globals['_DIFFAGENTSREQUEST'].fields_by_name['before']._loaded_options = None
+  _globals['_DIFFAGENTSREQUEST'].fields_by_name['before']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DIFFAGENTSREQUEST'].fields_by_name['after']._loaded_options = None
+  _globals['_DIFFAGENTSREQUEST'].fields_by_name['after']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTTRIGGERSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTTRIGGERSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_DELETETRIGGERREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_DELETETRIGGERREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RUNTRIGGERREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_RUNTRIGGERREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RUNTRIGGERREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_RUNTRIGGERREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_AGENTSERVICE'].methods_by_name['Apply']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['Apply']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['ListAgents']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['ListAgents']._serialized_options = b'\300\363\030\001'
+  _globals['_AGENTSERVICE'].methods_by_name['GetAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['GetAgent']._serialized_options = b'\300\363\030\001'
+  _globals['_AGENTSERVICE'].methods_by_name['SaveDraft']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['SaveDraft']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['DeleteDraft']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['DeleteDraft']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['ValidateAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['ValidateAgent']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['PublishAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['PublishAgent']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['ArchiveAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['ArchiveAgent']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['DuplicateAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['DuplicateAgent']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['ListAgentVersions']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['ListAgentVersions']._serialized_options = b'\300\363\030\001'
+  _globals['_AGENTSERVICE'].methods_by_name['RollBackAgent']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['RollBackAgent']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['DiffAgents']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['DiffAgents']._serialized_options = b'\300\363\030\001'
+  _globals['_AGENTSERVICE'].methods_by_name['ListTriggers']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['ListTriggers']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['DeleteTrigger']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['DeleteTrigger']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['RunTrigger']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['RunTrigger']._serialized_options = b'\300\363\030\003'
+  _globals['_AGENTSERVICE'].methods_by_name['FireTrigger']._loaded_options = None
+  _globals['_AGENTSERVICE'].methods_by_name['FireTrigger']._serialized_options = b'\300\363\030\005'
+  _globals['_AGENTENTRY']._serialized_start=151
+  _globals['_AGENTENTRY']._serialized_end=347
+  _globals['_AGENTVERSION']._serialized_start=350
+  _globals['_AGENTVERSION']._serialized_end=478
+  _globals['_PROBLEM']._serialized_start=480
+  _globals['_PROBLEM']._serialized_end=521
+  _globals['_APPLYREQUEST']._serialized_start=524
+  _globals['_APPLYREQUEST']._serialized_end=672
+  _globals['_APPLYRESPONSE']._serialized_start=674
+  _globals['_APPLYRESPONSE']._serialized_end=727
+  _globals['_APPLIED']._serialized_start=729
+  _globals['_APPLIED']._serialized_end=816
+  _globals['_LISTAGENTSREQUEST']._serialized_start=818
+  _globals['_LISTAGENTSREQUEST']._serialized_end=937
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=939
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=1024
+  _globals['_GETAGENTREQUEST']._serialized_start=1026
+  _globals['_GETAGENTREQUEST']._serialized_end=1073
+  _globals['_SAVEDRAFTREQUEST']._serialized_start=1075
+  _globals['_SAVEDRAFTREQUEST']._serialized_end=1163
+  _globals['_DELETEDRAFTREQUEST']._serialized_start=1165
+  _globals['_DELETEDRAFTREQUEST']._serialized_end=1243
+  _globals['_DELETEDRAFTRESPONSE']._serialized_start=1245
+  _globals['_DELETEDRAFTRESPONSE']._serialized_end=1266
+  _globals['_VALIDATEAGENTREQUEST']._serialized_start=1268
+  _globals['_VALIDATEAGENTREQUEST']._serialized_end=1332
+  _globals['_VALIDATEAGENTRESPONSE']._serialized_start=1334
+  _globals['_VALIDATEAGENTRESPONSE']._serialized_end=1396
+  _globals['_PUBLISHAGENTREQUEST']._serialized_start=1398
+  _globals['_PUBLISHAGENTREQUEST']._serialized_end=1492
+  _globals['_ARCHIVEAGENTREQUEST']._serialized_start=1494
+  _globals['_ARCHIVEAGENTREQUEST']._serialized_end=1562
+  _globals['_DUPLICATEAGENTREQUEST']._serialized_start=1564
+  _globals['_DUPLICATEAGENTREQUEST']._serialized_end=1651
+  _globals['_LISTAGENTVERSIONSREQUEST']._serialized_start=1653
+  _globals['_LISTAGENTVERSIONSREQUEST']._serialized_end=1757
+  _globals['_LISTAGENTVERSIONSRESPONSE']._serialized_start=1759
+  _globals['_LISTAGENTVERSIONSRESPONSE']._serialized_end=1855
+  _globals['_ROLLBACKAGENTREQUEST']._serialized_start=1857
+  _globals['_ROLLBACKAGENTREQUEST']._serialized_end=1950
+  _globals['_DIFFAGENTSREQUEST']._serialized_start=1952
+  _globals['_DIFFAGENTSREQUEST']._serialized_end=2034
+  _globals['_DIFFAGENTSRESPONSE']._serialized_start=2036
+  _globals['_DIFFAGENTSRESPONSE']._serialized_end=2098
+  _globals['_FIELDCHANGE']._serialized_start=2100
+  _globals['_FIELDCHANGE']._serialized_end=2159
+  _globals['_TRIGGERSTATUS']._serialized_start=2162
+  _globals['_TRIGGERSTATUS']._serialized_end=2305
+  _globals['_LISTTRIGGERSREQUEST']._serialized_start=2307
+  _globals['_LISTTRIGGERSREQUEST']._serialized_end=2376
+  _globals['_LISTTRIGGERSRESPONSE']._serialized_start=2378
+  _globals['_LISTTRIGGERSRESPONSE']._serialized_end=2470
+  _globals['_DELETETRIGGERREQUEST']._serialized_start=2472
+  _globals['_DELETETRIGGERREQUEST']._serialized_end=2524
+  _globals['_DELETETRIGGERRESPONSE']._serialized_start=2526
+  _globals['_DELETETRIGGERRESPONSE']._serialized_end=2549
+  _globals['_RUNTRIGGERREQUEST']._serialized_start=2551
+  _globals['_RUNTRIGGERREQUEST']._serialized_end=2648
+  _globals['_FIRETRIGGERREQUEST']._serialized_start=2650
+  _globals['_FIRETRIGGERREQUEST']._serialized_end=2772
+  _globals['_FIRETRIGGERRESPONSE']._serialized_start=2774
+  _globals['_FIRETRIGGERRESPONSE']._serialized_end=2811
+  _globals['_AGENTSERVICE']._serialized_start=2814
+  _globals['_AGENTSERVICE']._serialized_end=4165
 # @@protoc_insertion_point(module_scope)

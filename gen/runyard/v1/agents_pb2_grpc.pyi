@@ -19,6 +19,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -43,14 +44,14 @@ class AgentServiceStub:
     ArchiveAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ArchiveAgentRequest, _agents_pb2.AgentEntry]
     DuplicateAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DuplicateAgentRequest, _agents_pb2.AgentEntry]
     """Copies an agent into a new agent's draft."""
-    ListAgentVersions: _grpc.UnaryUnaryMultiCallable[
-        _agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse
-    ]
+    ListAgentVersions: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]
     RollBackAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]
     """Publishes an earlier version again, as the newest."""
     DiffAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]
     ListTriggers: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]
     DeleteTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]
+    RunTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]
+    """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]
     """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
 
@@ -70,14 +71,14 @@ class AgentServiceAsyncStub(AgentServiceStub):
     ArchiveAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.ArchiveAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
     DuplicateAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.DuplicateAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
     """Copies an agent into a new agent's draft."""
-    ListAgentVersions: _aio.UnaryUnaryMultiCallable[
-        _agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse
-    ]  # type: ignore[assignment]
+    ListAgentVersions: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]  # type: ignore[assignment]
     RollBackAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]  # type: ignore[assignment]
     """Publishes an earlier version again, as the newest."""
     DiffAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]  # type: ignore[assignment]
     ListTriggers: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]  # type: ignore[assignment]
     DeleteTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]  # type: ignore[assignment]
+    RunTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
+    """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
     """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
 
@@ -98,42 +99,49 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.ListAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ListAgentsResponse, _abc.Awaitable[_agents_pb2.ListAgentsResponse]]: ...
+
     @_abc_1.abstractmethod
     def GetAgent(
         self,
         request: _agents_pb2.GetAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
+
     @_abc_1.abstractmethod
     def SaveDraft(
         self,
         request: _agents_pb2.SaveDraftRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
+
     @_abc_1.abstractmethod
     def DeleteDraft(
         self,
         request: _agents_pb2.DeleteDraftRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DeleteDraftResponse, _abc.Awaitable[_agents_pb2.DeleteDraftResponse]]: ...
+
     @_abc_1.abstractmethod
     def ValidateAgent(
         self,
         request: _agents_pb2.ValidateAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ValidateAgentResponse, _abc.Awaitable[_agents_pb2.ValidateAgentResponse]]: ...
+
     @_abc_1.abstractmethod
     def PublishAgent(
         self,
         request: _agents_pb2.PublishAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentVersion, _abc.Awaitable[_agents_pb2.AgentVersion]]: ...
+
     @_abc_1.abstractmethod
     def ArchiveAgent(
         self,
         request: _agents_pb2.ArchiveAgentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]: ...
+
     @_abc_1.abstractmethod
     def DuplicateAgent(
         self,
@@ -147,9 +155,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _agents_pb2.ListAgentVersionsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _agents_pb2.ListAgentVersionsResponse, _abc.Awaitable[_agents_pb2.ListAgentVersionsResponse]
-    ]: ...
+    ) -> _typing.Union[_agents_pb2.ListAgentVersionsResponse, _abc.Awaitable[_agents_pb2.ListAgentVersionsResponse]]: ...
+
     @_abc_1.abstractmethod
     def RollBackAgent(
         self,
@@ -164,18 +171,29 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.DiffAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DiffAgentsResponse, _abc.Awaitable[_agents_pb2.DiffAgentsResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListTriggers(
         self,
         request: _agents_pb2.ListTriggersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ListTriggersResponse, _abc.Awaitable[_agents_pb2.ListTriggersResponse]]: ...
+
     @_abc_1.abstractmethod
     def DeleteTrigger(
         self,
         request: _agents_pb2.DeleteTriggerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DeleteTriggerResponse, _abc.Awaitable[_agents_pb2.DeleteTriggerResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def RunTrigger(
+        self,
+        request: _agents_pb2.RunTriggerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agents_pb2.FireTriggerResponse, _abc.Awaitable[_agents_pb2.FireTriggerResponse]]:
+        """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
+
     @_abc_1.abstractmethod
     def FireTrigger(
         self,
@@ -184,6 +202,4 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agents_pb2.FireTriggerResponse, _abc.Awaitable[_agents_pb2.FireTriggerResponse]]:
         """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
 
-def add_AgentServiceServicer_to_server(
-    servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -96,26 +96,7 @@ class RunSpec(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "actor",
-        b"actor",
-        "agents",
-        b"agents",
-        "limits",
-        b"limits",
-        "recording",
-        b"recording",
-        "request",
-        b"request",
-        "role",
-        b"role",
-        "root",
-        b"root",
-        "tools",
-        b"tools",
-        "traceparent",
-        b"traceparent",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -189,22 +170,7 @@ class LogEntry(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "asked",
-        b"asked",
-        "call",
-        b"call",
-        "ends_call",
-        b"ends_call",
-        "event",
-        b"event",
-        "final",
-        b"final",
-        "messages",
-        b"messages",
-        "scope",
-        b"scope",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "messages", b"messages", "scope", b"scope"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

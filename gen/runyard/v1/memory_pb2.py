@@ -4,14 +4,19 @@
 # source: runyard/v1/memory.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
-_runtime_version.ValidateProtobufRuntimeVersion(_runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/memory.proto")
+_runtime_version.ValidateProtobufRuntimeVersion(
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/memory.proto'
+)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -24,197 +29,157 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x17runyard/v1/memory.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto"\xb0\x01\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x15\n\rmessage_count\x18\x04 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp"\xfa\x01\n\x04Turn\x12\x1e\n\x06run_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08\x61\x63tivity\x18\x05 \x03(\x0b\x32\x19.runyard.v1.AgentActivity\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp"\xd4\x01\n\rAgentActivity\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x13\n\x0binvocations\x18\x02 \x01(\x05\x12\r\n\x05steps\x18\x03 \x01(\x05\x12<\n\ntool_calls\x18\x04 \x03(\x0b\x32(.runyard.v1.AgentActivity.ToolCallsEntry\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x1a\x30\n\x0eToolCallsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01"V\n\x12LoadHistoryRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x17\n\x06window\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00"\x81\x01\n\x13LoadHistoryResponse\x12%\n\x08messages\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Message\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x14\n\x0cunsummarised\x18\x03 \x01(\t\x12\x1c\n\x14unsummarised_through\x18\x04 \x01(\x03"\x8a\x01\n\x11\x41ppendTurnRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12&\n\x04turn\x18\x02 \x01(\x0b\x32\x10.runyard.v1.TurnB\x06\xbaH\x03\xc8\x01\x01\x12\x10\n\x08remember\x18\x03 \x01(\x08\x12\x12\n\nredact_pii\x18\x04 \x01(\x08"\x14\n\x12\x41ppendTurnResponse"_\n\x12SaveSummaryRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0f\n\x07through\x18\x03 \x01(\x03"\x15\n\x13SaveSummaryResponse"f\n\x18ListConversationsRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t"e\n\x19ListConversationsResponse\x12/\n\rconversations\x18\x01 \x03(\x0b\x32\x18.runyard.v1.Conversation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"\x80\x01\n\x16GetConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t"\x83\x01\n\x17GetConversationResponse\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.runyard.v1.Conversation\x12\x1f\n\x05turns\x18\x02 \x03(\x0b\x32\x10.runyard.v1.Turn\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t"r\n\x19RenameConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1d\n\x05title\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"S\n\x19\x44\x65leteConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x1c\n\x1a\x44\x65leteConversationResponse"Y\n\x1fGetConversationAnalyticsRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\xe3\x01\n\x15\x43onversationAnalytics\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x15\n\rmessage_count\x18\x02 \x01(\x03\x12\x11\n\trun_count\x18\x03 \x01(\x03\x12\x38\n\x15\x61verage_response_time\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x08\x61\x63tivity\x18\x06 \x03(\x0b\x32\x19.runyard.v1.AgentActivity"\xa1\x01\n\x06Memory\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04kind\x18\x02 \x01(\x0e\x32\x16.runyard.v1.MemoryKind\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0f\x63onversation_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05score\x18\x06 \x01(\x01"c\n\x11SaveMemoryRequest\x12\x18\n\x04text\x18\x01 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80}\x12 \n\nrequest_id\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x03 \x01(\x08"y\n\x15SearchMemoriesRequest\x12\x16\n\x05query\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01\x12\x18\n\x05limit\x18\x02 \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x04 \x01(\x08">\n\x16SearchMemoriesResponse\x12$\n\x08memories\x18\x01 \x03(\x0b\x32\x12.runyard.v1.Memory"a\n\x13ListMemoriesRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t"U\n\x14ListMemoriesResponse\x12$\n\x08memories\x18\x01 \x03(\x0b\x32\x12.runyard.v1.Memory\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"M\n\x13\x44\x65leteMemoryRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x16\n\x14\x44\x65leteMemoryResponse"2\n\x12\x45raseMemoryRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x15\n\x13\x45raseMemoryResponse*Y\n\nMemoryKind\x12\x1b\n\x17MEMORY_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10MEMORY_KIND_FACT\x10\x01\x12\x18\n\x14MEMORY_KIND_EXCHANGE\x10\x02\x32\xc0\t\n\rMemoryService\x12T\n\x0bLoadHistory\x12\x1e.runyard.v1.LoadHistoryRequest\x1a\x1f.runyard.v1.LoadHistoryResponse"\x04\xc0\xf3\x18\x04\x12Q\n\nAppendTurn\x12\x1d.runyard.v1.AppendTurnRequest\x1a\x1e.runyard.v1.AppendTurnResponse"\x04\xc0\xf3\x18\x04\x12T\n\x0bSaveSummary\x12\x1e.runyard.v1.SaveSummaryRequest\x1a\x1f.runyard.v1.SaveSummaryResponse"\x04\xc0\xf3\x18\x04\x12\x66\n\x11ListConversations\x12$.runyard.v1.ListConversationsRequest\x1a%.runyard.v1.ListConversationsResponse"\x04\xc0\xf3\x18\x01\x12`\n\x0fGetConversation\x12".runyard.v1.GetConversationRequest\x1a#.runyard.v1.GetConversationResponse"\x04\xc0\xf3\x18\x01\x12[\n\x12RenameConversation\x12%.runyard.v1.RenameConversationRequest\x1a\x18.runyard.v1.Conversation"\x04\xc0\xf3\x18\x01\x12i\n\x12\x44\x65leteConversation\x12%.runyard.v1.DeleteConversationRequest\x1a&.runyard.v1.DeleteConversationResponse"\x04\xc0\xf3\x18\x01\x12p\n\x18GetConversationAnalytics\x12+.runyard.v1.GetConversationAnalyticsRequest\x1a!.runyard.v1.ConversationAnalytics"\x04\xc0\xf3\x18\x01\x12\x45\n\nSaveMemory\x12\x1d.runyard.v1.SaveMemoryRequest\x1a\x12.runyard.v1.Memory"\x04\xc0\xf3\x18\x01\x12]\n\x0eSearchMemories\x12!.runyard.v1.SearchMemoriesRequest\x1a".runyard.v1.SearchMemoriesResponse"\x04\xc0\xf3\x18\x01\x12W\n\x0cListMemories\x12\x1f.runyard.v1.ListMemoriesRequest\x1a .runyard.v1.ListMemoriesResponse"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x44\x65leteMemory\x12\x1f.runyard.v1.DeleteMemoryRequest\x1a .runyard.v1.DeleteMemoryResponse"\x04\xc0\xf3\x18\x01\x12T\n\x0b\x45raseMemory\x12\x1e.runyard.v1.EraseMemoryRequest\x1a\x1f.runyard.v1.EraseMemoryResponse"\x04\xc0\xf3\x18\x04\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/memory.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\"\xb0\x01\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x15\n\rmessage_count\x18\x04 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xfa\x01\n\x04Turn\x12\x1e\n\x06run_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08\x61\x63tivity\x18\x05 \x03(\x0b\x32\x19.runyard.v1.AgentActivity\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd4\x01\n\rAgentActivity\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x13\n\x0binvocations\x18\x02 \x01(\x05\x12\r\n\x05steps\x18\x03 \x01(\x05\x12<\n\ntool_calls\x18\x04 \x03(\x0b\x32(.runyard.v1.AgentActivity.ToolCallsEntry\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x1a\x30\n\x0eToolCallsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"V\n\x12LoadHistoryRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x17\n\x06window\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\"\x81\x01\n\x13LoadHistoryResponse\x12%\n\x08messages\x18\x01 \x03(\x0b\x32\x13.runyard.v1.Message\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x14\n\x0cunsummarised\x18\x03 \x01(\t\x12\x1c\n\x14unsummarised_through\x18\x04 \x01(\x03\"\x8a\x01\n\x11\x41ppendTurnRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12&\n\x04turn\x18\x02 \x01(\x0b\x32\x10.runyard.v1.TurnB\x06\xbaH\x03\xc8\x01\x01\x12\x10\n\x08remember\x18\x03 \x01(\x08\x12\x12\n\nredact_pii\x18\x04 \x01(\x08\"\x14\n\x12\x41ppendTurnResponse\"_\n\x12SaveSummaryRequest\x12\'\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0f\n\x07through\x18\x03 \x01(\x03\"\x15\n\x13SaveSummaryResponse\"f\n\x18ListConversationsRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"e\n\x19ListConversationsResponse\x12/\n\rconversations\x18\x01 \x03(\x0b\x32\x18.runyard.v1.Conversation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x80\x01\n\x16GetConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t\"\x83\x01\n\x17GetConversationResponse\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.runyard.v1.Conversation\x12\x1f\n\x05turns\x18\x02 \x03(\x0b\x32\x10.runyard.v1.Turn\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\"r\n\x19RenameConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1d\n\x05title\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"S\n\x19\x44\x65leteConversationRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x1c\n\x1a\x44\x65leteConversationResponse\"Y\n\x1fGetConversationAnalyticsRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\xe3\x01\n\x15\x43onversationAnalytics\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x15\n\rmessage_count\x18\x02 \x01(\x03\x12\x11\n\trun_count\x18\x03 \x01(\x03\x12\x38\n\x15\x61verage_response_time\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x08\x61\x63tivity\x18\x06 \x03(\x0b\x32\x19.runyard.v1.AgentActivity\"\xa1\x01\n\x06Memory\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04kind\x18\x02 \x01(\x0e\x32\x16.runyard.v1.MemoryKind\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x17\n\x0f\x63onversation_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05score\x18\x06 \x01(\x01\"c\n\x11SaveMemoryRequest\x12\x18\n\x04text\x18\x01 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80}\x12 \n\nrequest_id\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x03 \x01(\x08\"y\n\x15SearchMemoriesRequest\x12\x16\n\x05query\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01\x12\x18\n\x05limit\x18\x02 \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x04 \x01(\x08\">\n\x16SearchMemoriesResponse\x12$\n\x08memories\x18\x01 \x03(\x0b\x32\x12.runyard.v1.Memory\"a\n\x13ListMemoriesRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"U\n\x14ListMemoriesResponse\x12$\n\x08memories\x18\x01 \x03(\x0b\x32\x12.runyard.v1.Memory\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"M\n\x13\x44\x65leteMemoryRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x16\n\x14\x44\x65leteMemoryResponse\"2\n\x12\x45raseMemoryRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x15\n\x13\x45raseMemoryResponse*Y\n\nMemoryKind\x12\x1b\n\x17MEMORY_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10MEMORY_KIND_FACT\x10\x01\x12\x18\n\x14MEMORY_KIND_EXCHANGE\x10\x02\x32\xc0\t\n\rMemoryService\x12T\n\x0bLoadHistory\x12\x1e.runyard.v1.LoadHistoryRequest\x1a\x1f.runyard.v1.LoadHistoryResponse\"\x04\xc0\xf3\x18\x04\x12Q\n\nAppendTurn\x12\x1d.runyard.v1.AppendTurnRequest\x1a\x1e.runyard.v1.AppendTurnResponse\"\x04\xc0\xf3\x18\x04\x12T\n\x0bSaveSummary\x12\x1e.runyard.v1.SaveSummaryRequest\x1a\x1f.runyard.v1.SaveSummaryResponse\"\x04\xc0\xf3\x18\x04\x12\x66\n\x11ListConversations\x12$.runyard.v1.ListConversationsRequest\x1a%.runyard.v1.ListConversationsResponse\"\x04\xc0\xf3\x18\x01\x12`\n\x0fGetConversation\x12\".runyard.v1.GetConversationRequest\x1a#.runyard.v1.GetConversationResponse\"\x04\xc0\xf3\x18\x01\x12[\n\x12RenameConversation\x12%.runyard.v1.RenameConversationRequest\x1a\x18.runyard.v1.Conversation\"\x04\xc0\xf3\x18\x01\x12i\n\x12\x44\x65leteConversation\x12%.runyard.v1.DeleteConversationRequest\x1a&.runyard.v1.DeleteConversationResponse\"\x04\xc0\xf3\x18\x01\x12p\n\x18GetConversationAnalytics\x12+.runyard.v1.GetConversationAnalyticsRequest\x1a!.runyard.v1.ConversationAnalytics\"\x04\xc0\xf3\x18\x01\x12\x45\n\nSaveMemory\x12\x1d.runyard.v1.SaveMemoryRequest\x1a\x12.runyard.v1.Memory\"\x04\xc0\xf3\x18\x01\x12]\n\x0eSearchMemories\x12!.runyard.v1.SearchMemoriesRequest\x1a\".runyard.v1.SearchMemoriesResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0cListMemories\x12\x1f.runyard.v1.ListMemoriesRequest\x1a .runyard.v1.ListMemoriesResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x44\x65leteMemory\x12\x1f.runyard.v1.DeleteMemoryRequest\x1a .runyard.v1.DeleteMemoryResponse\"\x04\xc0\xf3\x18\x01\x12T\n\x0b\x45raseMemory\x12\x1e.runyard.v1.EraseMemoryRequest\x1a\x1f.runyard.v1.EraseMemoryResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.memory_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.memory_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_TURN"].fields_by_name["run_id"]._loaded_options = None
-    _globals["_TURN"].fields_by_name["run_id"]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_AGENTACTIVITY_TOOLCALLSENTRY"]._loaded_options = None
-    _globals["_AGENTACTIVITY_TOOLCALLSENTRY"]._serialized_options = b"8\001"
-    _globals["_LOADHISTORYREQUEST"].fields_by_name["conversation_id"]._loaded_options = None
-    _globals["_LOADHISTORYREQUEST"].fields_by_name[
-        "conversation_id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LOADHISTORYREQUEST"].fields_by_name["window"]._loaded_options = None
-    _globals["_LOADHISTORYREQUEST"].fields_by_name["window"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_APPENDTURNREQUEST"].fields_by_name["conversation_id"]._loaded_options = None
-    _globals["_APPENDTURNREQUEST"].fields_by_name[
-        "conversation_id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_APPENDTURNREQUEST"].fields_by_name["turn"]._loaded_options = None
-    _globals["_APPENDTURNREQUEST"].fields_by_name["turn"]._serialized_options = b"\272H\003\310\001\001"
-    _globals["_SAVESUMMARYREQUEST"].fields_by_name["conversation_id"]._loaded_options = None
-    _globals["_SAVESUMMARYREQUEST"].fields_by_name[
-        "conversation_id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTCONVERSATIONSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTCONVERSATIONSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTCONVERSATIONSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTCONVERSATIONSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_GETCONVERSATIONREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name["title"]._loaded_options = None
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name[
-        "title"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_RENAMECONVERSATIONREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_DELETECONVERSATIONREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_DELETECONVERSATIONREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DELETECONVERSATIONREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_DELETECONVERSATIONREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SAVEMEMORYREQUEST"].fields_by_name["text"]._loaded_options = None
-    _globals["_SAVEMEMORYREQUEST"].fields_by_name["text"]._serialized_options = b"\272H\007r\005\020\001\030\200}"
-    _globals["_SAVEMEMORYREQUEST"].fields_by_name["request_id"]._loaded_options = None
-    _globals["_SAVEMEMORYREQUEST"].fields_by_name[
-        "request_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name["query"]._loaded_options = None
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name["query"]._serialized_options = b"\272H\004r\002\020\001"
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name["limit"]._loaded_options = None
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name["limit"]._serialized_options = b"\272H\006\032\004\030d(\000"
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_SEARCHMEMORIESREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTMEMORIESREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTMEMORIESREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTMEMORIESREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTMEMORIESREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_DELETEMEMORYREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_DELETEMEMORYREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DELETEMEMORYREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_DELETEMEMORYREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_ERASEMEMORYREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_ERASEMEMORYREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_MEMORYSERVICE"].methods_by_name["LoadHistory"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["LoadHistory"]._serialized_options = b"\300\363\030\004"
-    _globals["_MEMORYSERVICE"].methods_by_name["AppendTurn"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["AppendTurn"]._serialized_options = b"\300\363\030\004"
-    _globals["_MEMORYSERVICE"].methods_by_name["SaveSummary"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["SaveSummary"]._serialized_options = b"\300\363\030\004"
-    _globals["_MEMORYSERVICE"].methods_by_name["ListConversations"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["ListConversations"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["GetConversation"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["GetConversation"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["RenameConversation"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["RenameConversation"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["DeleteConversation"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["DeleteConversation"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["GetConversationAnalytics"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["GetConversationAnalytics"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["SaveMemory"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["SaveMemory"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["SearchMemories"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["SearchMemories"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["ListMemories"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["ListMemories"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["DeleteMemory"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["DeleteMemory"]._serialized_options = b"\300\363\030\001"
-    _globals["_MEMORYSERVICE"].methods_by_name["EraseMemory"]._loaded_options = None
-    _globals["_MEMORYSERVICE"].methods_by_name["EraseMemory"]._serialized_options = b"\300\363\030\004"
-    _globals["_MEMORYKIND"]._serialized_start = 3174
-    _globals["_MEMORYKIND"]._serialized_end = 3263
-    _globals["_CONVERSATION"]._serialized_start = 185
-    _globals["_CONVERSATION"]._serialized_end = 361
-    _globals["_TURN"]._serialized_start = 364
-    _globals["_TURN"]._serialized_end = 614
-    _globals["_AGENTACTIVITY"]._serialized_start = 617
-    _globals["_AGENTACTIVITY"]._serialized_end = 829
-    _globals["_AGENTACTIVITY_TOOLCALLSENTRY"]._serialized_start = 781
-    _globals["_AGENTACTIVITY_TOOLCALLSENTRY"]._serialized_end = 829
-    _globals["_LOADHISTORYREQUEST"]._serialized_start = 831
-    _globals["_LOADHISTORYREQUEST"]._serialized_end = 917
-    _globals["_LOADHISTORYRESPONSE"]._serialized_start = 920
-    _globals["_LOADHISTORYRESPONSE"]._serialized_end = 1049
-    _globals["_APPENDTURNREQUEST"]._serialized_start = 1052
-    _globals["_APPENDTURNREQUEST"]._serialized_end = 1190
-    _globals["_APPENDTURNRESPONSE"]._serialized_start = 1192
-    _globals["_APPENDTURNRESPONSE"]._serialized_end = 1212
-    _globals["_SAVESUMMARYREQUEST"]._serialized_start = 1214
-    _globals["_SAVESUMMARYREQUEST"]._serialized_end = 1309
-    _globals["_SAVESUMMARYRESPONSE"]._serialized_start = 1311
-    _globals["_SAVESUMMARYRESPONSE"]._serialized_end = 1332
-    _globals["_LISTCONVERSATIONSREQUEST"]._serialized_start = 1334
-    _globals["_LISTCONVERSATIONSREQUEST"]._serialized_end = 1436
-    _globals["_LISTCONVERSATIONSRESPONSE"]._serialized_start = 1438
-    _globals["_LISTCONVERSATIONSRESPONSE"]._serialized_end = 1539
-    _globals["_GETCONVERSATIONREQUEST"]._serialized_start = 1542
-    _globals["_GETCONVERSATIONREQUEST"]._serialized_end = 1670
-    _globals["_GETCONVERSATIONRESPONSE"]._serialized_start = 1673
-    _globals["_GETCONVERSATIONRESPONSE"]._serialized_end = 1804
-    _globals["_RENAMECONVERSATIONREQUEST"]._serialized_start = 1806
-    _globals["_RENAMECONVERSATIONREQUEST"]._serialized_end = 1920
-    _globals["_DELETECONVERSATIONREQUEST"]._serialized_start = 1922
-    _globals["_DELETECONVERSATIONREQUEST"]._serialized_end = 2005
-    _globals["_DELETECONVERSATIONRESPONSE"]._serialized_start = 2007
-    _globals["_DELETECONVERSATIONRESPONSE"]._serialized_end = 2035
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"]._serialized_start = 2037
-    _globals["_GETCONVERSATIONANALYTICSREQUEST"]._serialized_end = 2126
-    _globals["_CONVERSATIONANALYTICS"]._serialized_start = 2129
-    _globals["_CONVERSATIONANALYTICS"]._serialized_end = 2356
-    _globals["_MEMORY"]._serialized_start = 2359
-    _globals["_MEMORY"]._serialized_end = 2520
-    _globals["_SAVEMEMORYREQUEST"]._serialized_start = 2522
-    _globals["_SAVEMEMORYREQUEST"]._serialized_end = 2621
-    _globals["_SEARCHMEMORIESREQUEST"]._serialized_start = 2623
-    _globals["_SEARCHMEMORIESREQUEST"]._serialized_end = 2744
-    _globals["_SEARCHMEMORIESRESPONSE"]._serialized_start = 2746
-    _globals["_SEARCHMEMORIESRESPONSE"]._serialized_end = 2808
-    _globals["_LISTMEMORIESREQUEST"]._serialized_start = 2810
-    _globals["_LISTMEMORIESREQUEST"]._serialized_end = 2907
-    _globals["_LISTMEMORIESRESPONSE"]._serialized_start = 2909
-    _globals["_LISTMEMORIESRESPONSE"]._serialized_end = 2994
-    _globals["_DELETEMEMORYREQUEST"]._serialized_start = 2996
-    _globals["_DELETEMEMORYREQUEST"]._serialized_end = 3073
-    _globals["_DELETEMEMORYRESPONSE"]._serialized_start = 3075
-    _globals["_DELETEMEMORYRESPONSE"]._serialized_end = 3097
-    _globals["_ERASEMEMORYREQUEST"]._serialized_start = 3099
-    _globals["_ERASEMEMORYREQUEST"]._serialized_end = 3149
-    _globals["_ERASEMEMORYRESPONSE"]._serialized_start = 3151
-    _globals["_ERASEMEMORYRESPONSE"]._serialized_end = 3172
-    _globals["_MEMORYSERVICE"]._serialized_start = 3266
-    _globals["_MEMORYSERVICE"]._serialized_end = 4482
+  DESCRIPTOR._loaded_options = None
+  _globals['_TURN'].fields_by_name['run_id']._loaded_options = None
+  _globals['_TURN'].fields_by_name['run_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_AGENTACTIVITY_TOOLCALLSENTRY']._loaded_options = None
+  _globals['_AGENTACTIVITY_TOOLCALLSENTRY']._serialized_options = b'8\001'
+  _globals['_LOADHISTORYREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_LOADHISTORYREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LOADHISTORYREQUEST'].fields_by_name['window']._loaded_options = None
+  _globals['_LOADHISTORYREQUEST'].fields_by_name['window']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_APPENDTURNREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_APPENDTURNREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_APPENDTURNREQUEST'].fields_by_name['turn']._loaded_options = None
+  _globals['_APPENDTURNREQUEST'].fields_by_name['turn']._serialized_options = b'\272H\003\310\001\001'
+  _globals['_SAVESUMMARYREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_SAVESUMMARYREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTCONVERSATIONSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTCONVERSATIONSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTCONVERSATIONSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTCONVERSATIONSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_GETCONVERSATIONREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['title']._loaded_options = None
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['title']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_RENAMECONVERSATIONREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_DELETECONVERSATIONREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_DELETECONVERSATIONREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DELETECONVERSATIONREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_DELETECONVERSATIONREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_GETCONVERSATIONANALYTICSREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_GETCONVERSATIONANALYTICSREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_GETCONVERSATIONANALYTICSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_GETCONVERSATIONANALYTICSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SAVEMEMORYREQUEST'].fields_by_name['text']._loaded_options = None
+  _globals['_SAVEMEMORYREQUEST'].fields_by_name['text']._serialized_options = b'\272H\007r\005\020\001\030\200}'
+  _globals['_SAVEMEMORYREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_SAVEMEMORYREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['query']._loaded_options = None
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['query']._serialized_options = b'\272H\004r\002\020\001'
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['limit']._loaded_options = None
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['limit']._serialized_options = b'\272H\006\032\004\030d(\000'
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_SEARCHMEMORIESREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTMEMORIESREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTMEMORIESREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTMEMORIESREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTMEMORIESREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_DELETEMEMORYREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_DELETEMEMORYREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DELETEMEMORYREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_DELETEMEMORYREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_ERASEMEMORYREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_ERASEMEMORYREQUEST'].fields_by_name['user']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_MEMORYSERVICE'].methods_by_name['LoadHistory']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['LoadHistory']._serialized_options = b'\300\363\030\004'
+  _globals['_MEMORYSERVICE'].methods_by_name['AppendTurn']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['AppendTurn']._serialized_options = b'\300\363\030\004'
+  _globals['_MEMORYSERVICE'].methods_by_name['SaveSummary']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['SaveSummary']._serialized_options = b'\300\363\030\004'
+  _globals['_MEMORYSERVICE'].methods_by_name['ListConversations']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['ListConversations']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['GetConversation']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['GetConversation']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['RenameConversation']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['RenameConversation']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['DeleteConversation']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['DeleteConversation']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['GetConversationAnalytics']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['GetConversationAnalytics']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['SaveMemory']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['SaveMemory']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['SearchMemories']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['SearchMemories']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['ListMemories']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['ListMemories']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['DeleteMemory']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['DeleteMemory']._serialized_options = b'\300\363\030\001'
+  _globals['_MEMORYSERVICE'].methods_by_name['EraseMemory']._loaded_options = None
+  _globals['_MEMORYSERVICE'].methods_by_name['EraseMemory']._serialized_options = b'\300\363\030\004'
+  _globals['_MEMORYKIND']._serialized_start=3174
+  _globals['_MEMORYKIND']._serialized_end=3263
+  _globals['_CONVERSATION']._serialized_start=185
+  _globals['_CONVERSATION']._serialized_end=361
+  _globals['_TURN']._serialized_start=364
+  _globals['_TURN']._serialized_end=614
+  _globals['_AGENTACTIVITY']._serialized_start=617
+  _globals['_AGENTACTIVITY']._serialized_end=829
+  _globals['_AGENTACTIVITY_TOOLCALLSENTRY']._serialized_start=781
+  _globals['_AGENTACTIVITY_TOOLCALLSENTRY']._serialized_end=829
+  _globals['_LOADHISTORYREQUEST']._serialized_start=831
+  _globals['_LOADHISTORYREQUEST']._serialized_end=917
+  _globals['_LOADHISTORYRESPONSE']._serialized_start=920
+  _globals['_LOADHISTORYRESPONSE']._serialized_end=1049
+  _globals['_APPENDTURNREQUEST']._serialized_start=1052
+  _globals['_APPENDTURNREQUEST']._serialized_end=1190
+  _globals['_APPENDTURNRESPONSE']._serialized_start=1192
+  _globals['_APPENDTURNRESPONSE']._serialized_end=1212
+  _globals['_SAVESUMMARYREQUEST']._serialized_start=1214
+  _globals['_SAVESUMMARYREQUEST']._serialized_end=1309
+  _globals['_SAVESUMMARYRESPONSE']._serialized_start=1311
+  _globals['_SAVESUMMARYRESPONSE']._serialized_end=1332
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_start=1334
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_end=1436
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_start=1438
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_end=1539
+  _globals['_GETCONVERSATIONREQUEST']._serialized_start=1542
+  _globals['_GETCONVERSATIONREQUEST']._serialized_end=1670
+  _globals['_GETCONVERSATIONRESPONSE']._serialized_start=1673
+  _globals['_GETCONVERSATIONRESPONSE']._serialized_end=1804
+  _globals['_RENAMECONVERSATIONREQUEST']._serialized_start=1806
+  _globals['_RENAMECONVERSATIONREQUEST']._serialized_end=1920
+  _globals['_DELETECONVERSATIONREQUEST']._serialized_start=1922
+  _globals['_DELETECONVERSATIONREQUEST']._serialized_end=2005
+  _globals['_DELETECONVERSATIONRESPONSE']._serialized_start=2007
+  _globals['_DELETECONVERSATIONRESPONSE']._serialized_end=2035
+  _globals['_GETCONVERSATIONANALYTICSREQUEST']._serialized_start=2037
+  _globals['_GETCONVERSATIONANALYTICSREQUEST']._serialized_end=2126
+  _globals['_CONVERSATIONANALYTICS']._serialized_start=2129
+  _globals['_CONVERSATIONANALYTICS']._serialized_end=2356
+  _globals['_MEMORY']._serialized_start=2359
+  _globals['_MEMORY']._serialized_end=2520
+  _globals['_SAVEMEMORYREQUEST']._serialized_start=2522
+  _globals['_SAVEMEMORYREQUEST']._serialized_end=2621
+  _globals['_SEARCHMEMORIESREQUEST']._serialized_start=2623
+  _globals['_SEARCHMEMORIESREQUEST']._serialized_end=2744
+  _globals['_SEARCHMEMORIESRESPONSE']._serialized_start=2746
+  _globals['_SEARCHMEMORIESRESPONSE']._serialized_end=2808
+  _globals['_LISTMEMORIESREQUEST']._serialized_start=2810
+  _globals['_LISTMEMORIESREQUEST']._serialized_end=2907
+  _globals['_LISTMEMORIESRESPONSE']._serialized_start=2909
+  _globals['_LISTMEMORIESRESPONSE']._serialized_end=2994
+  _globals['_DELETEMEMORYREQUEST']._serialized_start=2996
+  _globals['_DELETEMEMORYREQUEST']._serialized_end=3073
+  _globals['_DELETEMEMORYRESPONSE']._serialized_start=3075
+  _globals['_DELETEMEMORYRESPONSE']._serialized_end=3097
+  _globals['_ERASEMEMORYREQUEST']._serialized_start=3099
+  _globals['_ERASEMEMORYREQUEST']._serialized_end=3149
+  _globals['_ERASEMEMORYRESPONSE']._serialized_start=3151
+  _globals['_ERASEMEMORYRESPONSE']._serialized_end=3172
+  _globals['_MEMORYSERVICE']._serialized_start=3266
+  _globals['_MEMORYSERVICE']._serialized_end=4482
 # @@protoc_insertion_point(module_scope)

@@ -19,6 +19,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -38,19 +39,11 @@ class MemoryServiceStub:
     """Adds a run's messages, once for each run id, and closes any tool call that has no result."""
     SaveSummary: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveSummaryRequest, _memory_pb2.SaveSummaryResponse]
     """Stores a summary of the conversation up to a position, unless a later one is there."""
-    ListConversations: _grpc.UnaryUnaryMultiCallable[
-        _memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse
-    ]
-    GetConversation: _grpc.UnaryUnaryMultiCallable[
-        _memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse
-    ]
+    ListConversations: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse]
+    GetConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]
     RenameConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]
-    DeleteConversation: _grpc.UnaryUnaryMultiCallable[
-        _memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse
-    ]
-    GetConversationAnalytics: _grpc.UnaryUnaryMultiCallable[
-        _memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics
-    ]
+    DeleteConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]
+    GetConversationAnalytics: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]
     SaveMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]
     SearchMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]
     ListMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]
@@ -68,19 +61,11 @@ class MemoryServiceAsyncStub(MemoryServiceStub):
     """Adds a run's messages, once for each run id, and closes any tool call that has no result."""
     SaveSummary: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveSummaryRequest, _memory_pb2.SaveSummaryResponse]  # type: ignore[assignment]
     """Stores a summary of the conversation up to a position, unless a later one is there."""
-    ListConversations: _aio.UnaryUnaryMultiCallable[
-        _memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse
-    ]  # type: ignore[assignment]
-    GetConversation: _aio.UnaryUnaryMultiCallable[
-        _memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse
-    ]  # type: ignore[assignment]
+    ListConversations: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse]  # type: ignore[assignment]
+    GetConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]  # type: ignore[assignment]
     RenameConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]  # type: ignore[assignment]
-    DeleteConversation: _aio.UnaryUnaryMultiCallable[
-        _memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse
-    ]  # type: ignore[assignment]
-    GetConversationAnalytics: _aio.UnaryUnaryMultiCallable[
-        _memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics
-    ]  # type: ignore[assignment]
+    DeleteConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]  # type: ignore[assignment]
+    GetConversationAnalytics: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]  # type: ignore[assignment]
     SaveMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]  # type: ignore[assignment]
     SearchMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]  # type: ignore[assignment]
     ListMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]  # type: ignore[assignment]
@@ -119,59 +104,64 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _memory_pb2.ListConversationsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _memory_pb2.ListConversationsResponse, _abc.Awaitable[_memory_pb2.ListConversationsResponse]
-    ]: ...
+    ) -> _typing.Union[_memory_pb2.ListConversationsResponse, _abc.Awaitable[_memory_pb2.ListConversationsResponse]]: ...
+
     @_abc_1.abstractmethod
     def GetConversation(
         self,
         request: _memory_pb2.GetConversationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.GetConversationResponse, _abc.Awaitable[_memory_pb2.GetConversationResponse]]: ...
+
     @_abc_1.abstractmethod
     def RenameConversation(
         self,
         request: _memory_pb2.RenameConversationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.Conversation, _abc.Awaitable[_memory_pb2.Conversation]]: ...
+
     @_abc_1.abstractmethod
     def DeleteConversation(
         self,
         request: _memory_pb2.DeleteConversationRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _memory_pb2.DeleteConversationResponse, _abc.Awaitable[_memory_pb2.DeleteConversationResponse]
-    ]: ...
+    ) -> _typing.Union[_memory_pb2.DeleteConversationResponse, _abc.Awaitable[_memory_pb2.DeleteConversationResponse]]: ...
+
     @_abc_1.abstractmethod
     def GetConversationAnalytics(
         self,
         request: _memory_pb2.GetConversationAnalyticsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.ConversationAnalytics, _abc.Awaitable[_memory_pb2.ConversationAnalytics]]: ...
+
     @_abc_1.abstractmethod
     def SaveMemory(
         self,
         request: _memory_pb2.SaveMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.Memory, _abc.Awaitable[_memory_pb2.Memory]]: ...
+
     @_abc_1.abstractmethod
     def SearchMemories(
         self,
         request: _memory_pb2.SearchMemoriesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.SearchMemoriesResponse, _abc.Awaitable[_memory_pb2.SearchMemoriesResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListMemories(
         self,
         request: _memory_pb2.ListMemoriesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.ListMemoriesResponse, _abc.Awaitable[_memory_pb2.ListMemoriesResponse]]: ...
+
     @_abc_1.abstractmethod
     def DeleteMemory(
         self,
         request: _memory_pb2.DeleteMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.DeleteMemoryResponse, _abc.Awaitable[_memory_pb2.DeleteMemoryResponse]]: ...
+
     @_abc_1.abstractmethod
     def EraseMemory(
         self,
@@ -179,6 +169,4 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.EraseMemoryResponse, _abc.Awaitable[_memory_pb2.EraseMemoryResponse]]: ...
 
-def add_MemoryServiceServicer_to_server(
-    servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -141,43 +141,11 @@ class Part(_message.Message):
         thinking: Global___Thinking | None = ...,
         reference: Global___Reference | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "attachment",
-        b"attachment",
-        "kind",
-        b"kind",
-        "reference",
-        b"reference",
-        "text",
-        b"text",
-        "thinking",
-        b"thinking",
-        "tool_call",
-        b"tool_call",
-        "tool_result",
-        b"tool_result",
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "kind", b"kind", "reference", b"reference", "text", b"text", "thinking", b"thinking", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "attachment",
-        b"attachment",
-        "kind",
-        b"kind",
-        "reference",
-        b"reference",
-        "text",
-        b"text",
-        "thinking",
-        b"thinking",
-        "tool_call",
-        b"tool_call",
-        "tool_result",
-        b"tool_result",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "kind", b"kind", "reference", b"reference", "text", b"text", "thinking", b"thinking", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal[
-        "text", "attachment", "tool_call", "tool_result", "thinking", "reference"
-    ]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "attachment", "tool_call", "tool_result", "thinking", "reference"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -245,10 +213,13 @@ class ToolResult(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     IS_ERROR_FIELD_NUMBER: _builtins.int
+    NUMBERED_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     tool: _builtins.str
     result: _builtins.str
     is_error: _builtins.bool
+    numbered: _builtins.str
+    """If it has sources: the result with each under its citation number, which a run's model is shown instead."""
     def __init__(
         self,
         *,
@@ -256,12 +227,11 @@ class ToolResult(_message.Message):
         tool: _builtins.str = ...,
         result: _builtins.str = ...,
         is_error: _builtins.bool = ...,
+        numbered: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "call_id", b"call_id", "is_error", b"is_error", "result", b"result", "tool", b"tool"
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "is_error", b"is_error", "numbered", b"numbered", "result", b"result", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,9 +262,7 @@ class Thinking(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "model", b"model", "payload_json", b"payload_json", "prefix_digest", b"prefix_digest", "provider", b"provider"
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "payload_json", b"payload_json", "prefix_digest", b"prefix_digest", "provider", b"provider"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -391,26 +359,7 @@ class Hit(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "collection",
-        b"collection",
-        "document",
-        b"document",
-        "end",
-        b"end",
-        "heading",
-        b"heading",
-        "metadata",
-        b"metadata",
-        "page",
-        b"page",
-        "score",
-        b"score",
-        "start",
-        b"start",
-        "text",
-        b"text",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collection", b"collection", "document", b"document", "end", b"end", "heading", b"heading", "metadata", b"metadata", "page", b"page", "score", b"score", "start", b"start", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -446,20 +395,7 @@ class Usage(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "cache_read_tokens",
-        b"cache_read_tokens",
-        "cache_write_tokens",
-        b"cache_write_tokens",
-        "cost_usd",
-        b"cost_usd",
-        "estimated",
-        b"estimated",
-        "input_tokens",
-        b"input_tokens",
-        "output_tokens",
-        b"output_tokens",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_usd", b"cost_usd", "estimated", b"estimated", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,16 +421,7 @@ class ModelSettings(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "temperature", b"temperature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "_temperature",
-        b"_temperature",
-        "effort",
-        b"effort",
-        "max_output_tokens",
-        b"max_output_tokens",
-        "temperature",
-        b"temperature",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "effort", b"effort", "max_output_tokens", b"max_output_tokens", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
     _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015
@@ -546,26 +473,7 @@ class ToolDefinition(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "approval",
-        b"approval",
-        "approval_when",
-        b"approval_when",
-        "builtin",
-        b"builtin",
-        "description",
-        b"description",
-        "effect",
-        b"effect",
-        "input_schema_json",
-        b"input_schema_json",
-        "name",
-        b"name",
-        "trusted_hosts",
-        b"trusted_hosts",
-        "url_argument",
-        b"url_argument",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_when", b"approval_when", "builtin", b"builtin", "description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "trusted_hosts", b"trusted_hosts", "url_argument", b"url_argument"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,15 +4,18 @@
 # source: runyard/v1/orchestrator.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
 _runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/orchestrator.proto"
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/orchestrator.proto'
 )
 # @@protoc_insertion_point(imports)
 
@@ -25,147 +28,111 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import run_pb2 as runyard_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x1drunyard/v1/orchestrator.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x14runyard/v1/run.proto"N\n\x0fWatchRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1f\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\x42\x07\xbaH\x04"\x02(\x00"+\n\rGetRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\xed\x01\n\x0fListRunsRequest\x12\x1b\n\x05\x61gent\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12-\n\x05state\x18\x02 \x01(\x0e\x32\x14.runyard.v1.RunStateB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12%\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1b\n\x05query\x18\x05 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t"J\n\x10ListRunsResponse\x12\x1d\n\x04runs\x18\x01 \x03(\x0b\x32\x0f.runyard.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t".\n\x10\x43\x61ncelRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x81\x01\n\x10ReplayRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1b\n\x05\x61gent\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nlive_tools\x18\x03 \x01(\x08\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00".\n\x10\x45xportRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"W\n\x11\x45xportRunResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.runyard.v1.Run\x12$\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x14.runyard.v1.RunEvent"R\n\x12GetArtifactRequest\x12\x1e\n\x06run_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"?\n\x12GetRunStatsRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp":\n\x13GetRunStatsResponse\x12#\n\x05stats\x18\x01 \x03(\x0b\x32\x14.runyard.v1.RunStats"\x86\x01\n\x08RunStats\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x11\n\tsucceeded\x18\x03 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x03\x12\x11\n\tcancelled\x18\x05 \x01(\x03\x12\x16\n\x0e\x61\x63tive_seconds\x18\x06 \x01(\x01\x12\x10\n\x08\x63ost_usd\x18\x07 \x01(\x01"z\n\x14ListApprovalsRequest\x12\x1c\n\x06run_id\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x14\n\x0cpending_only\x18\x02 \x01(\x08\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t"Y\n\x15ListApprovalsResponse\x12\'\n\tapprovals\x18\x01 \x03(\x0b\x32\x14.runyard.v1.Approval\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"\xa2\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x33\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0e\x32\x14.runyard.v1.DecisionB\x0b\xbaH\x08\x82\x01\x02\x10\x01\xc8\x01\x01\x12\x16\n\x04note\x18\x03 \x01(\tB\x08\xbaH\x05r\x03\x18\x80}\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x32\x92\x07\n\x13OrchestratorService\x12@\n\tCreateRun\x12\x1c.runyard.v1.CreateRunRequest\x1a\x0f.runyard.v1.Run"\x04\xc0\xf3\x18\x01\x12G\n\tStreamRun\x12\x1c.runyard.v1.CreateRunRequest\x1a\x14.runyard.v1.RunEvent"\x04\xc0\xf3\x18\x01\x30\x01\x12\x45\n\x08WatchRun\x12\x1b.runyard.v1.WatchRunRequest\x1a\x14.runyard.v1.RunEvent"\x04\xc0\xf3\x18\x01\x30\x01\x12:\n\x06GetRun\x12\x19.runyard.v1.GetRunRequest\x1a\x0f.runyard.v1.Run"\x04\xc0\xf3\x18\x01\x12K\n\x08ListRuns\x12\x1b.runyard.v1.ListRunsRequest\x1a\x1c.runyard.v1.ListRunsResponse"\x04\xc0\xf3\x18\x01\x12@\n\tCancelRun\x12\x1c.runyard.v1.CancelRunRequest\x1a\x0f.runyard.v1.Run"\x04\xc0\xf3\x18\x01\x12@\n\tReplayRun\x12\x1c.runyard.v1.ReplayRunRequest\x1a\x0f.runyard.v1.Run"\x04\xc0\xf3\x18\x01\x12N\n\tExportRun\x12\x1c.runyard.v1.ExportRunRequest\x1a\x1d.runyard.v1.ExportRunResponse"\x04\xc0\xf3\x18\x01\x12I\n\x0bGetArtifact\x12\x1e.runyard.v1.GetArtifactRequest\x1a\x14.runyard.v1.Artifact"\x04\xc0\xf3\x18\x01\x12T\n\x0bGetRunStats\x12\x1e.runyard.v1.GetRunStatsRequest\x1a\x1f.runyard.v1.GetRunStatsResponse"\x04\xc0\xf3\x18\x01\x12Z\n\rListApprovals\x12 .runyard.v1.ListApprovalsRequest\x1a!.runyard.v1.ListApprovalsResponse"\x04\xc0\xf3\x18\x01\x12O\n\x0e\x44\x65\x63ideApproval\x12!.runyard.v1.DecideApprovalRequest\x1a\x14.runyard.v1.Approval"\x04\xc0\xf3\x18\x01\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drunyard/v1/orchestrator.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x14runyard/v1/run.proto\"N\n\x0fWatchRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1f\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00\"+\n\rGetRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\xed\x01\n\x0fListRunsRequest\x12\x1b\n\x05\x61gent\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12-\n\x05state\x18\x02 \x01(\x0e\x32\x14.runyard.v1.RunStateB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12%\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1b\n\x05query\x18\x05 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t\"J\n\x10ListRunsResponse\x12\x1d\n\x04runs\x18\x01 \x03(\x0b\x32\x0f.runyard.v1.Run\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\".\n\x10\x43\x61ncelRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x81\x01\n\x10ReplayRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1b\n\x05\x61gent\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nlive_tools\x18\x03 \x01(\x08\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\".\n\x10\x45xportRunRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"W\n\x11\x45xportRunResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.runyard.v1.Run\x12$\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x14.runyard.v1.RunEvent\"R\n\x12GetArtifactRequest\x12\x1e\n\x06run_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"?\n\x12GetRunStatsRequest\x12)\n\x05since\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\":\n\x13GetRunStatsResponse\x12#\n\x05stats\x18\x01 \x03(\x0b\x32\x14.runyard.v1.RunStats\"\x86\x01\n\x08RunStats\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x11\n\tsucceeded\x18\x03 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x03\x12\x11\n\tcancelled\x18\x05 \x01(\x03\x12\x16\n\x0e\x61\x63tive_seconds\x18\x06 \x01(\x01\x12\x10\n\x08\x63ost_usd\x18\x07 \x01(\x01\"z\n\x14ListApprovalsRequest\x12\x1c\n\x06run_id\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x14\n\x0cpending_only\x18\x02 \x01(\x08\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t\"Y\n\x15ListApprovalsResponse\x12\'\n\tapprovals\x18\x01 \x03(\x0b\x32\x14.runyard.v1.Approval\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xa2\x01\n\x15\x44\x65\x63ideApprovalRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x33\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0e\x32\x14.runyard.v1.DecisionB\x0b\xbaH\x08\x82\x01\x02\x10\x01\xc8\x01\x01\x12\x16\n\x04note\x18\x03 \x01(\tB\x08\xbaH\x05r\x03\x18\x80}\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x32\x92\x07\n\x13OrchestratorService\x12@\n\tCreateRun\x12\x1c.runyard.v1.CreateRunRequest\x1a\x0f.runyard.v1.Run\"\x04\xc0\xf3\x18\x01\x12G\n\tStreamRun\x12\x1c.runyard.v1.CreateRunRequest\x1a\x14.runyard.v1.RunEvent\"\x04\xc0\xf3\x18\x01\x30\x01\x12\x45\n\x08WatchRun\x12\x1b.runyard.v1.WatchRunRequest\x1a\x14.runyard.v1.RunEvent\"\x04\xc0\xf3\x18\x01\x30\x01\x12:\n\x06GetRun\x12\x19.runyard.v1.GetRunRequest\x1a\x0f.runyard.v1.Run\"\x04\xc0\xf3\x18\x01\x12K\n\x08ListRuns\x12\x1b.runyard.v1.ListRunsRequest\x1a\x1c.runyard.v1.ListRunsResponse\"\x04\xc0\xf3\x18\x01\x12@\n\tCancelRun\x12\x1c.runyard.v1.CancelRunRequest\x1a\x0f.runyard.v1.Run\"\x04\xc0\xf3\x18\x01\x12@\n\tReplayRun\x12\x1c.runyard.v1.ReplayRunRequest\x1a\x0f.runyard.v1.Run\"\x04\xc0\xf3\x18\x01\x12N\n\tExportRun\x12\x1c.runyard.v1.ExportRunRequest\x1a\x1d.runyard.v1.ExportRunResponse\"\x04\xc0\xf3\x18\x01\x12I\n\x0bGetArtifact\x12\x1e.runyard.v1.GetArtifactRequest\x1a\x14.runyard.v1.Artifact\"\x04\xc0\xf3\x18\x01\x12T\n\x0bGetRunStats\x12\x1e.runyard.v1.GetRunStatsRequest\x1a\x1f.runyard.v1.GetRunStatsResponse\"\x04\xc0\xf3\x18\x01\x12Z\n\rListApprovals\x12 .runyard.v1.ListApprovalsRequest\x1a!.runyard.v1.ListApprovalsResponse\"\x04\xc0\xf3\x18\x01\x12O\n\x0e\x44\x65\x63ideApproval\x12!.runyard.v1.DecideApprovalRequest\x1a\x14.runyard.v1.Approval\"\x04\xc0\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.orchestrator_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.orchestrator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_WATCHRUNREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_WATCHRUNREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_WATCHRUNREQUEST"].fields_by_name["after_sequence"]._loaded_options = None
-    _globals["_WATCHRUNREQUEST"].fields_by_name["after_sequence"]._serialized_options = b'\272H\004"\002(\000'
-    _globals["_GETRUNREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_GETRUNREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["agent"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name[
-        "agent"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["state"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name["state"]._serialized_options = b"\272H\005\202\001\002\020\001"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["conversation_id"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name[
-        "conversation_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["query"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name[
-        "query"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTRUNSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTRUNSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_CANCELRUNREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_CANCELRUNREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_REPLAYRUNREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_REPLAYRUNREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_REPLAYRUNREQUEST"].fields_by_name["agent"]._loaded_options = None
-    _globals["_REPLAYRUNREQUEST"].fields_by_name[
-        "agent"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_REPLAYRUNREQUEST"].fields_by_name["request_id"]._loaded_options = None
-    _globals["_REPLAYRUNREQUEST"].fields_by_name[
-        "request_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_EXPORTRUNREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_EXPORTRUNREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_GETARTIFACTREQUEST"].fields_by_name["run_id"]._loaded_options = None
-    _globals["_GETARTIFACTREQUEST"].fields_by_name[
-        "run_id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_GETARTIFACTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_GETARTIFACTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTAPPROVALSREQUEST"].fields_by_name["run_id"]._loaded_options = None
-    _globals["_LISTAPPROVALSREQUEST"].fields_by_name[
-        "run_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTAPPROVALSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTAPPROVALSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name["id"]._loaded_options = None
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name[
-        "id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name["decision"]._loaded_options = None
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name[
-        "decision"
-    ]._serialized_options = b"\272H\010\202\001\002\020\001\310\001\001"
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name["note"]._loaded_options = None
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name["note"]._serialized_options = b"\272H\005r\003\030\200}"
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name["request_id"]._loaded_options = None
-    _globals["_DECIDEAPPROVALREQUEST"].fields_by_name[
-        "request_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["CreateRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["CreateRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["StreamRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["StreamRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["WatchRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["WatchRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ListRuns"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ListRuns"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["CancelRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["CancelRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ReplayRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ReplayRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ExportRun"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ExportRun"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetArtifact"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetArtifact"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetRunStats"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["GetRunStats"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ListApprovals"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["ListApprovals"]._serialized_options = b"\300\363\030\001"
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["DecideApproval"]._loaded_options = None
-    _globals["_ORCHESTRATORSERVICE"].methods_by_name["DecideApproval"]._serialized_options = b"\300\363\030\001"
-    _globals["_WATCHRUNREQUEST"]._serialized_start = 154
-    _globals["_WATCHRUNREQUEST"]._serialized_end = 232
-    _globals["_GETRUNREQUEST"]._serialized_start = 234
-    _globals["_GETRUNREQUEST"]._serialized_end = 277
-    _globals["_LISTRUNSREQUEST"]._serialized_start = 280
-    _globals["_LISTRUNSREQUEST"]._serialized_end = 517
-    _globals["_LISTRUNSRESPONSE"]._serialized_start = 519
-    _globals["_LISTRUNSRESPONSE"]._serialized_end = 593
-    _globals["_CANCELRUNREQUEST"]._serialized_start = 595
-    _globals["_CANCELRUNREQUEST"]._serialized_end = 641
-    _globals["_REPLAYRUNREQUEST"]._serialized_start = 644
-    _globals["_REPLAYRUNREQUEST"]._serialized_end = 773
-    _globals["_EXPORTRUNREQUEST"]._serialized_start = 775
-    _globals["_EXPORTRUNREQUEST"]._serialized_end = 821
-    _globals["_EXPORTRUNRESPONSE"]._serialized_start = 823
-    _globals["_EXPORTRUNRESPONSE"]._serialized_end = 910
-    _globals["_GETARTIFACTREQUEST"]._serialized_start = 912
-    _globals["_GETARTIFACTREQUEST"]._serialized_end = 994
-    _globals["_GETRUNSTATSREQUEST"]._serialized_start = 996
-    _globals["_GETRUNSTATSREQUEST"]._serialized_end = 1059
-    _globals["_GETRUNSTATSRESPONSE"]._serialized_start = 1061
-    _globals["_GETRUNSTATSRESPONSE"]._serialized_end = 1119
-    _globals["_RUNSTATS"]._serialized_start = 1122
-    _globals["_RUNSTATS"]._serialized_end = 1256
-    _globals["_LISTAPPROVALSREQUEST"]._serialized_start = 1258
-    _globals["_LISTAPPROVALSREQUEST"]._serialized_end = 1380
-    _globals["_LISTAPPROVALSRESPONSE"]._serialized_start = 1382
-    _globals["_LISTAPPROVALSRESPONSE"]._serialized_end = 1471
-    _globals["_DECIDEAPPROVALREQUEST"]._serialized_start = 1474
-    _globals["_DECIDEAPPROVALREQUEST"]._serialized_end = 1636
-    _globals["_ORCHESTRATORSERVICE"]._serialized_start = 1639
-    _globals["_ORCHESTRATORSERVICE"]._serialized_end = 2553
+  DESCRIPTOR._loaded_options = None
+  _globals['_WATCHRUNREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_WATCHRUNREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_WATCHRUNREQUEST'].fields_by_name['after_sequence']._loaded_options = None
+  _globals['_WATCHRUNREQUEST'].fields_by_name['after_sequence']._serialized_options = b'\272H\004\"\002(\000'
+  _globals['_GETRUNREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_GETRUNREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['agent']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['state']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['state']._serialized_options = b'\272H\005\202\001\002\020\001'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['query']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['query']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTRUNSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTRUNSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_CANCELRUNREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_CANCELRUNREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['agent']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_REPLAYRUNREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_EXPORTRUNREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_EXPORTRUNREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_GETARTIFACTREQUEST'].fields_by_name['run_id']._loaded_options = None
+  _globals['_GETARTIFACTREQUEST'].fields_by_name['run_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_GETARTIFACTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_GETARTIFACTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTAPPROVALSREQUEST'].fields_by_name['run_id']._loaded_options = None
+  _globals['_LISTAPPROVALSREQUEST'].fields_by_name['run_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAPPROVALSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTAPPROVALSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['decision']._loaded_options = None
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['decision']._serialized_options = b'\272H\010\202\001\002\020\001\310\001\001'
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['note']._loaded_options = None
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['note']._serialized_options = b'\272H\005r\003\030\200}'
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_DECIDEAPPROVALREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['CreateRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['CreateRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['StreamRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['StreamRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['WatchRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['WatchRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ListRuns']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ListRuns']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['CancelRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['CancelRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ReplayRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ReplayRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ExportRun']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ExportRun']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetArtifact']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetArtifact']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetRunStats']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['GetRunStats']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ListApprovals']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['ListApprovals']._serialized_options = b'\300\363\030\001'
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['DecideApproval']._loaded_options = None
+  _globals['_ORCHESTRATORSERVICE'].methods_by_name['DecideApproval']._serialized_options = b'\300\363\030\001'
+  _globals['_WATCHRUNREQUEST']._serialized_start=154
+  _globals['_WATCHRUNREQUEST']._serialized_end=232
+  _globals['_GETRUNREQUEST']._serialized_start=234
+  _globals['_GETRUNREQUEST']._serialized_end=277
+  _globals['_LISTRUNSREQUEST']._serialized_start=280
+  _globals['_LISTRUNSREQUEST']._serialized_end=517
+  _globals['_LISTRUNSRESPONSE']._serialized_start=519
+  _globals['_LISTRUNSRESPONSE']._serialized_end=593
+  _globals['_CANCELRUNREQUEST']._serialized_start=595
+  _globals['_CANCELRUNREQUEST']._serialized_end=641
+  _globals['_REPLAYRUNREQUEST']._serialized_start=644
+  _globals['_REPLAYRUNREQUEST']._serialized_end=773
+  _globals['_EXPORTRUNREQUEST']._serialized_start=775
+  _globals['_EXPORTRUNREQUEST']._serialized_end=821
+  _globals['_EXPORTRUNRESPONSE']._serialized_start=823
+  _globals['_EXPORTRUNRESPONSE']._serialized_end=910
+  _globals['_GETARTIFACTREQUEST']._serialized_start=912
+  _globals['_GETARTIFACTREQUEST']._serialized_end=994
+  _globals['_GETRUNSTATSREQUEST']._serialized_start=996
+  _globals['_GETRUNSTATSREQUEST']._serialized_end=1059
+  _globals['_GETRUNSTATSRESPONSE']._serialized_start=1061
+  _globals['_GETRUNSTATSRESPONSE']._serialized_end=1119
+  _globals['_RUNSTATS']._serialized_start=1122
+  _globals['_RUNSTATS']._serialized_end=1256
+  _globals['_LISTAPPROVALSREQUEST']._serialized_start=1258
+  _globals['_LISTAPPROVALSREQUEST']._serialized_end=1380
+  _globals['_LISTAPPROVALSRESPONSE']._serialized_start=1382
+  _globals['_LISTAPPROVALSRESPONSE']._serialized_end=1471
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_start=1474
+  _globals['_DECIDEAPPROVALREQUEST']._serialized_end=1636
+  _globals['_ORCHESTRATORSERVICE']._serialized_start=1639
+  _globals['_ORCHESTRATORSERVICE']._serialized_end=2553
 # @@protoc_insertion_point(module_scope)

@@ -20,6 +20,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -46,12 +47,8 @@ class OrchestratorServiceStub:
     ExportRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ExportRunRequest, _orchestrator_pb2.ExportRunResponse]
     """The run with every event so far."""
     GetArtifact: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]
-    GetRunStats: _grpc.UnaryUnaryMultiCallable[
-        _orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse
-    ]
-    ListApprovals: _grpc.UnaryUnaryMultiCallable[
-        _orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse
-    ]
+    GetRunStats: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]
+    ListApprovals: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]
     """Newest first."""
     DecideApproval: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.DecideApprovalRequest, _run_pb2.Approval]
     """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION."""
@@ -74,12 +71,8 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     ExportRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ExportRunRequest, _orchestrator_pb2.ExportRunResponse]  # type: ignore[assignment]
     """The run with every event so far."""
     GetArtifact: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]  # type: ignore[assignment]
-    GetRunStats: _aio.UnaryUnaryMultiCallable[
-        _orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse
-    ]  # type: ignore[assignment]
-    ListApprovals: _aio.UnaryUnaryMultiCallable[
-        _orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse
-    ]  # type: ignore[assignment]
+    GetRunStats: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]  # type: ignore[assignment]
+    ListApprovals: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]  # type: ignore[assignment]
     """Newest first."""
     DecideApproval: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.DecideApprovalRequest, _run_pb2.Approval]  # type: ignore[assignment]
     """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION."""
@@ -93,6 +86,7 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_pb2.CreateRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]: ...
+
     @_abc_1.abstractmethod
     def StreamRun(
         self,
@@ -107,12 +101,14 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.WatchRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_run_pb2.RunEvent], _abc.AsyncIterator[_run_pb2.RunEvent]]: ...
+
     @_abc_1.abstractmethod
     def GetRun(
         self,
         request: _orchestrator_pb2.GetRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]: ...
+
     @_abc_1.abstractmethod
     def ListRuns(
         self,
@@ -135,6 +131,7 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.ReplayRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]: ...
+
     @_abc_1.abstractmethod
     def ExportRun(
         self,
@@ -149,22 +146,20 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.GetArtifactRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Artifact, _abc.Awaitable[_run_pb2.Artifact]]: ...
+
     @_abc_1.abstractmethod
     def GetRunStats(
         self,
         request: _orchestrator_pb2.GetRunStatsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _orchestrator_pb2.GetRunStatsResponse, _abc.Awaitable[_orchestrator_pb2.GetRunStatsResponse]
-    ]: ...
+    ) -> _typing.Union[_orchestrator_pb2.GetRunStatsResponse, _abc.Awaitable[_orchestrator_pb2.GetRunStatsResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListApprovals(
         self,
         request: _orchestrator_pb2.ListApprovalsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _orchestrator_pb2.ListApprovalsResponse, _abc.Awaitable[_orchestrator_pb2.ListApprovalsResponse]
-    ]:
+    ) -> _typing.Union[_orchestrator_pb2.ListApprovalsResponse, _abc.Awaitable[_orchestrator_pb2.ListApprovalsResponse]]:
         """Newest first."""
 
     @_abc_1.abstractmethod
@@ -175,6 +170,4 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_run_pb2.Approval, _abc.Awaitable[_run_pb2.Approval]]:
         """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION."""
 
-def add_OrchestratorServiceServicer_to_server(
-    servicer: OrchestratorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_OrchestratorServiceServicer_to_server(servicer: OrchestratorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

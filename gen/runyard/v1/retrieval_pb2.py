@@ -4,15 +4,18 @@
 # source: runyard/v1/retrieval.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
 _runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/retrieval.proto"
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/retrieval.proto'
 )
 # @@protoc_insertion_point(imports)
 
@@ -25,187 +28,145 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x1arunyard/v1/retrieval.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto"[\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12\x11\n\tdocuments\x18\x04 \x01(\x03\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x03"\xf8\x01\n\x08\x44ocument\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x05\x12\x34\n\x08metadata\x18\x06 \x03(\x0b\x32".runyard.v1.Document.MetadataEntry\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01"\x87\x02\n\x0e\x44ocumentHeader\x12"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\xd8\x04\xba\x01\x01\x00\x12R\n\x08metadata\x18\x03 \x03(\x0b\x32(.runyard.v1.DocumentHeader.MetadataEntryB\x16\xbaH\x13\x9a\x01\x10\x10@"\x05r\x03\x18\x80\x02*\x05r\x03\x18\x80 \x12\x1a\n\x04user\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x05 \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01"^\n\x15UploadDocumentRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.DocumentHeaderH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x07\n\x05piece"Y\n\x15IngestDocumentRequest\x12\x32\n\x06header\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.DocumentHeaderB\x06\xbaH\x03\xc8\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c"b\n\x16IngestDocumentResponse\x12&\n\x08\x64ocument\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Document\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x0f\n\x07notices\x18\x03 \x03(\t"\xa8\x03\n\rSearchRequest\x12 \n\ncollection\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x05query\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01\x12\x19\n\x05limit\x18\x03 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\xc8\x01(\x00\x12+\n\x0b\x63ollections\x18\x04 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12M\n\x06\x66ilter\x18\x05 \x03(\x0b\x32%.runyard.v1.SearchRequest.FilterEntryB\x16\xbaH\x13\x9a\x01\x10\x10@"\x05r\x03\x18\x80\x02*\x05r\x03\x18\x80 \x12\x13\n\x06rerank\x18\x06 \x01(\x08H\x00\x88\x01\x01\x12\x1a\n\x04user\x18\x07 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x08 \x01(\x08\x12\x34\n\x0emin_similarity\x18\t \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00\x00\xf0?)\x00\x00\x00\x00\x00\x00\xf0\xbfH\x01\x88\x01\x01\x1a-\n\x0b\x46ilterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_rerankB\x11\n\x0f_min_similarity"@\n\x0eSearchResponse\x12\x1d\n\x04hits\x18\x01 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x0f\n\x07notices\x18\x02 \x03(\t"\x86\x01\n\x14ListDocumentsRequest\x12"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t"Y\n\x15ListDocumentsResponse\x12\'\n\tdocuments\x18\x01 \x03(\x0b\x32\x14.runyard.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"u\n\x15\x44\x65leteDocumentRequest\x12"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\xd8\x04\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x18\n\x16\x44\x65leteDocumentResponse"d\n\x16ListCollectionsRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t"_\n\x17ListCollectionsResponse\x12+\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x16.runyard.v1.Collection\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"Y\n\x17\x44\x65leteCollectionRequest\x12"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x1a\n\x18\x44\x65leteCollectionResponse"h\n\x16ShareCollectionRequest\x12"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x0e\n\x06shared\x18\x03 \x01(\x08"f\n\x11SyncSourceRequest\x12\x1e\n\x06source\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12"\n\ncollection\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05prune\x18\x03 \x01(\x08"\x10\n\x0eReindexRequest"a\n\x0eIngestProgress\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x11.runyard.v1.Error"5\n\x15\x45raseDocumentsRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x18\n\x16\x45raseDocumentsResponse2\xeb\x07\n\x10RetrievalService\x12_\n\x0eUploadDocument\x12!.runyard.v1.UploadDocumentRequest\x1a".runyard.v1.IngestDocumentResponse"\x04\xc0\xf3\x18\x01(\x01\x12]\n\x0eIngestDocument\x12!.runyard.v1.IngestDocumentRequest\x1a".runyard.v1.IngestDocumentResponse"\x04\xc0\xf3\x18\x01\x12\x45\n\x06Search\x12\x19.runyard.v1.SearchRequest\x1a\x1a.runyard.v1.SearchResponse"\x04\xc0\xf3\x18\x01\x12Z\n\rListDocuments\x12 .runyard.v1.ListDocumentsRequest\x1a!.runyard.v1.ListDocumentsResponse"\x04\xc0\xf3\x18\x01\x12]\n\x0e\x44\x65leteDocument\x12!.runyard.v1.DeleteDocumentRequest\x1a".runyard.v1.DeleteDocumentResponse"\x04\xc0\xf3\x18\x01\x12`\n\x0fListCollections\x12".runyard.v1.ListCollectionsRequest\x1a#.runyard.v1.ListCollectionsResponse"\x04\xc0\xf3\x18\x01\x12\x63\n\x10\x44\x65leteCollection\x12#.runyard.v1.DeleteCollectionRequest\x1a$.runyard.v1.DeleteCollectionResponse"\x04\xc0\xf3\x18\x01\x12S\n\x0fShareCollection\x12".runyard.v1.ShareCollectionRequest\x1a\x16.runyard.v1.Collection"\x04\xc0\xf3\x18\x03\x12O\n\nSyncSource\x12\x1d.runyard.v1.SyncSourceRequest\x1a\x1a.runyard.v1.IngestProgress"\x04\xc0\xf3\x18\x03\x30\x01\x12I\n\x07Reindex\x12\x1a.runyard.v1.ReindexRequest\x1a\x1a.runyard.v1.IngestProgress"\x04\xc0\xf3\x18\x03\x30\x01\x12]\n\x0e\x45raseDocuments\x12!.runyard.v1.EraseDocumentsRequest\x1a".runyard.v1.EraseDocumentsResponse"\x04\xc0\xf3\x18\x04\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arunyard/v1/retrieval.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\"[\n\nCollection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12\x11\n\tdocuments\x18\x04 \x01(\x03\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x03\"\xf8\x01\n\x08\x44ocument\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x0e\n\x06sha256\x18\x04 \x01(\t\x12\x0e\n\x06\x63hunks\x18\x05 \x01(\x05\x12\x34\n\x08metadata\x18\x06 \x03(\x0b\x32\".runyard.v1.Document.MetadataEntry\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x87\x02\n\x0e\x44ocumentHeader\x12\"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\xd8\x04\xba\x01\x01\x00\x12R\n\x08metadata\x18\x03 \x03(\x0b\x32(.runyard.v1.DocumentHeader.MetadataEntryB\x16\xbaH\x13\x9a\x01\x10\x10@\"\x05r\x03\x18\x80\x02*\x05r\x03\x18\x80 \x12\x1a\n\x04user\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x05 \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"^\n\x15UploadDocumentRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.DocumentHeaderH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x07\n\x05piece\"Y\n\x15IngestDocumentRequest\x12\x32\n\x06header\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.DocumentHeaderB\x06\xbaH\x03\xc8\x01\x01\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"b\n\x16IngestDocumentResponse\x12&\n\x08\x64ocument\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Document\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x0f\n\x07notices\x18\x03 \x03(\t\"\xa8\x03\n\rSearchRequest\x12 \n\ncollection\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x05query\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01\x12\x19\n\x05limit\x18\x03 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\xc8\x01(\x00\x12+\n\x0b\x63ollections\x18\x04 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12M\n\x06\x66ilter\x18\x05 \x03(\x0b\x32%.runyard.v1.SearchRequest.FilterEntryB\x16\xbaH\x13\x9a\x01\x10\x10@\"\x05r\x03\x18\x80\x02*\x05r\x03\x18\x80 \x12\x13\n\x06rerank\x18\x06 \x01(\x08H\x00\x88\x01\x01\x12\x1a\n\x04user\x18\x07 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\x08 \x01(\x08\x12\x34\n\x0emin_similarity\x18\t \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00\x00\xf0?)\x00\x00\x00\x00\x00\x00\xf0\xbfH\x01\x88\x01\x01\x1a-\n\x0b\x46ilterEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_rerankB\x11\n\x0f_min_similarity\"@\n\x0eSearchResponse\x12\x1d\n\x04hits\x18\x01 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x0f\n\x07notices\x18\x02 \x03(\t\"\x86\x01\n\x14ListDocumentsRequest\x12\"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x04 \x01(\t\"Y\n\x15ListDocumentsResponse\x12\'\n\tdocuments\x18\x01 \x03(\x0b\x32\x14.runyard.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"u\n\x15\x44\x65leteDocumentRequest\x12\"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04name\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\xd8\x04\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x18\n\x16\x44\x65leteDocumentResponse\"d\n\x16ListCollectionsRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"_\n\x17ListCollectionsResponse\x12+\n\x0b\x63ollections\x18\x01 \x03(\x0b\x32\x16.runyard.v1.Collection\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Y\n\x17\x44\x65leteCollectionRequest\x12\"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x1a\n\x18\x44\x65leteCollectionResponse\"h\n\x16ShareCollectionRequest\x12\"\n\ncollection\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x0e\n\x06shared\x18\x03 \x01(\x08\"f\n\x11SyncSourceRequest\x12\x1e\n\x06source\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\"\n\ncollection\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05prune\x18\x03 \x01(\x08\"\x10\n\x0eReindexRequest\"a\n\x0eIngestProgress\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x11.runyard.v1.Error\"5\n\x15\x45raseDocumentsRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x18\n\x16\x45raseDocumentsResponse2\xeb\x07\n\x10RetrievalService\x12_\n\x0eUploadDocument\x12!.runyard.v1.UploadDocumentRequest\x1a\".runyard.v1.IngestDocumentResponse\"\x04\xc0\xf3\x18\x01(\x01\x12]\n\x0eIngestDocument\x12!.runyard.v1.IngestDocumentRequest\x1a\".runyard.v1.IngestDocumentResponse\"\x04\xc0\xf3\x18\x01\x12\x45\n\x06Search\x12\x19.runyard.v1.SearchRequest\x1a\x1a.runyard.v1.SearchResponse\"\x04\xc0\xf3\x18\x01\x12Z\n\rListDocuments\x12 .runyard.v1.ListDocumentsRequest\x1a!.runyard.v1.ListDocumentsResponse\"\x04\xc0\xf3\x18\x01\x12]\n\x0e\x44\x65leteDocument\x12!.runyard.v1.DeleteDocumentRequest\x1a\".runyard.v1.DeleteDocumentResponse\"\x04\xc0\xf3\x18\x01\x12`\n\x0fListCollections\x12\".runyard.v1.ListCollectionsRequest\x1a#.runyard.v1.ListCollectionsResponse\"\x04\xc0\xf3\x18\x01\x12\x63\n\x10\x44\x65leteCollection\x12#.runyard.v1.DeleteCollectionRequest\x1a$.runyard.v1.DeleteCollectionResponse\"\x04\xc0\xf3\x18\x01\x12S\n\x0fShareCollection\x12\".runyard.v1.ShareCollectionRequest\x1a\x16.runyard.v1.Collection\"\x04\xc0\xf3\x18\x03\x12O\n\nSyncSource\x12\x1d.runyard.v1.SyncSourceRequest\x1a\x1a.runyard.v1.IngestProgress\"\x04\xc0\xf3\x18\x03\x30\x01\x12I\n\x07Reindex\x12\x1a.runyard.v1.ReindexRequest\x1a\x1a.runyard.v1.IngestProgress\"\x04\xc0\xf3\x18\x03\x30\x01\x12]\n\x0e\x45raseDocuments\x12!.runyard.v1.EraseDocumentsRequest\x1a\".runyard.v1.EraseDocumentsResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.retrieval_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.retrieval_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_DOCUMENT_METADATAENTRY"]._loaded_options = None
-    _globals["_DOCUMENT_METADATAENTRY"]._serialized_options = b"8\001"
-    _globals["_DOCUMENTHEADER_METADATAENTRY"]._loaded_options = None
-    _globals["_DOCUMENTHEADER_METADATAENTRY"]._serialized_options = b"8\001"
-    _globals["_DOCUMENTHEADER"].fields_by_name["collection"]._loaded_options = None
-    _globals["_DOCUMENTHEADER"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DOCUMENTHEADER"].fields_by_name["name"]._loaded_options = None
-    _globals["_DOCUMENTHEADER"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\330\004\272\001\001\000"
-    _globals["_DOCUMENTHEADER"].fields_by_name["metadata"]._loaded_options = None
-    _globals["_DOCUMENTHEADER"].fields_by_name[
-        "metadata"
-    ]._serialized_options = b'\272H\023\232\001\020\020@"\005r\003\030\200\002*\005r\003\030\200 '
-    _globals["_DOCUMENTHEADER"].fields_by_name["user"]._loaded_options = None
-    _globals["_DOCUMENTHEADER"].fields_by_name["user"]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_INGESTDOCUMENTREQUEST"].fields_by_name["header"]._loaded_options = None
-    _globals["_INGESTDOCUMENTREQUEST"].fields_by_name["header"]._serialized_options = b"\272H\003\310\001\001"
-    _globals["_SEARCHREQUEST_FILTERENTRY"]._loaded_options = None
-    _globals["_SEARCHREQUEST_FILTERENTRY"]._serialized_options = b"8\001"
-    _globals["_SEARCHREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SEARCHREQUEST"].fields_by_name["query"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name["query"]._serialized_options = b"\272H\004r\002\020\001"
-    _globals["_SEARCHREQUEST"].fields_by_name["limit"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name["limit"]._serialized_options = b"\272H\007\032\005\030\310\001(\000"
-    _globals["_SEARCHREQUEST"].fields_by_name["collections"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name[
-        "collections"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_SEARCHREQUEST"].fields_by_name["filter"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name[
-        "filter"
-    ]._serialized_options = b'\272H\023\232\001\020\020@"\005r\003\030\200\002*\005r\003\030\200 '
-    _globals["_SEARCHREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name["user"]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SEARCHREQUEST"].fields_by_name["min_similarity"]._loaded_options = None
-    _globals["_SEARCHREQUEST"].fields_by_name[
-        "min_similarity"
-    ]._serialized_options = b"\272H\024\022\022\031\000\000\000\000\000\000\360?)\000\000\000\000\000\000\360\277"
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTDOCUMENTSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name["name"]._loaded_options = None
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name[
-        "name"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\330\004\272\001\001\000"
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_DELETEDOCUMENTREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTCOLLECTIONSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTCOLLECTIONSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTCOLLECTIONSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTCOLLECTIONSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_DELETECOLLECTIONREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_DELETECOLLECTIONREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_DELETECOLLECTIONREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_DELETECOLLECTIONREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SHARECOLLECTIONREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_SHARECOLLECTIONREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_SHARECOLLECTIONREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_SHARECOLLECTIONREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_SYNCSOURCEREQUEST"].fields_by_name["source"]._loaded_options = None
-    _globals["_SYNCSOURCEREQUEST"].fields_by_name[
-        "source"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_SYNCSOURCEREQUEST"].fields_by_name["collection"]._loaded_options = None
-    _globals["_SYNCSOURCEREQUEST"].fields_by_name[
-        "collection"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_ERASEDOCUMENTSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_ERASEDOCUMENTSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["UploadDocument"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["UploadDocument"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["IngestDocument"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["IngestDocument"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["Search"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["Search"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ListDocuments"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ListDocuments"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["DeleteDocument"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["DeleteDocument"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ListCollections"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ListCollections"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["DeleteCollection"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["DeleteCollection"]._serialized_options = b"\300\363\030\001"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ShareCollection"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["ShareCollection"]._serialized_options = b"\300\363\030\003"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["SyncSource"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["SyncSource"]._serialized_options = b"\300\363\030\003"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["Reindex"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["Reindex"]._serialized_options = b"\300\363\030\003"
-    _globals["_RETRIEVALSERVICE"].methods_by_name["EraseDocuments"]._loaded_options = None
-    _globals["_RETRIEVALSERVICE"].methods_by_name["EraseDocuments"]._serialized_options = b"\300\363\030\004"
-    _globals["_COLLECTION"]._serialized_start = 155
-    _globals["_COLLECTION"]._serialized_end = 246
-    _globals["_DOCUMENT"]._serialized_start = 249
-    _globals["_DOCUMENT"]._serialized_end = 497
-    _globals["_DOCUMENT_METADATAENTRY"]._serialized_start = 450
-    _globals["_DOCUMENT_METADATAENTRY"]._serialized_end = 497
-    _globals["_DOCUMENTHEADER"]._serialized_start = 500
-    _globals["_DOCUMENTHEADER"]._serialized_end = 763
-    _globals["_DOCUMENTHEADER_METADATAENTRY"]._serialized_start = 450
-    _globals["_DOCUMENTHEADER_METADATAENTRY"]._serialized_end = 497
-    _globals["_UPLOADDOCUMENTREQUEST"]._serialized_start = 765
-    _globals["_UPLOADDOCUMENTREQUEST"]._serialized_end = 859
-    _globals["_INGESTDOCUMENTREQUEST"]._serialized_start = 861
-    _globals["_INGESTDOCUMENTREQUEST"]._serialized_end = 950
-    _globals["_INGESTDOCUMENTRESPONSE"]._serialized_start = 952
-    _globals["_INGESTDOCUMENTRESPONSE"]._serialized_end = 1050
-    _globals["_SEARCHREQUEST"]._serialized_start = 1053
-    _globals["_SEARCHREQUEST"]._serialized_end = 1477
-    _globals["_SEARCHREQUEST_FILTERENTRY"]._serialized_start = 1402
-    _globals["_SEARCHREQUEST_FILTERENTRY"]._serialized_end = 1447
-    _globals["_SEARCHRESPONSE"]._serialized_start = 1479
-    _globals["_SEARCHRESPONSE"]._serialized_end = 1543
-    _globals["_LISTDOCUMENTSREQUEST"]._serialized_start = 1546
-    _globals["_LISTDOCUMENTSREQUEST"]._serialized_end = 1680
-    _globals["_LISTDOCUMENTSRESPONSE"]._serialized_start = 1682
-    _globals["_LISTDOCUMENTSRESPONSE"]._serialized_end = 1771
-    _globals["_DELETEDOCUMENTREQUEST"]._serialized_start = 1773
-    _globals["_DELETEDOCUMENTREQUEST"]._serialized_end = 1890
-    _globals["_DELETEDOCUMENTRESPONSE"]._serialized_start = 1892
-    _globals["_DELETEDOCUMENTRESPONSE"]._serialized_end = 1916
-    _globals["_LISTCOLLECTIONSREQUEST"]._serialized_start = 1918
-    _globals["_LISTCOLLECTIONSREQUEST"]._serialized_end = 2018
-    _globals["_LISTCOLLECTIONSRESPONSE"]._serialized_start = 2020
-    _globals["_LISTCOLLECTIONSRESPONSE"]._serialized_end = 2115
-    _globals["_DELETECOLLECTIONREQUEST"]._serialized_start = 2117
-    _globals["_DELETECOLLECTIONREQUEST"]._serialized_end = 2206
-    _globals["_DELETECOLLECTIONRESPONSE"]._serialized_start = 2208
-    _globals["_DELETECOLLECTIONRESPONSE"]._serialized_end = 2234
-    _globals["_SHARECOLLECTIONREQUEST"]._serialized_start = 2236
-    _globals["_SHARECOLLECTIONREQUEST"]._serialized_end = 2340
-    _globals["_SYNCSOURCEREQUEST"]._serialized_start = 2342
-    _globals["_SYNCSOURCEREQUEST"]._serialized_end = 2444
-    _globals["_REINDEXREQUEST"]._serialized_start = 2446
-    _globals["_REINDEXREQUEST"]._serialized_end = 2462
-    _globals["_INGESTPROGRESS"]._serialized_start = 2464
-    _globals["_INGESTPROGRESS"]._serialized_end = 2561
-    _globals["_ERASEDOCUMENTSREQUEST"]._serialized_start = 2563
-    _globals["_ERASEDOCUMENTSREQUEST"]._serialized_end = 2616
-    _globals["_ERASEDOCUMENTSRESPONSE"]._serialized_start = 2618
-    _globals["_ERASEDOCUMENTSRESPONSE"]._serialized_end = 2642
-    _globals["_RETRIEVALSERVICE"]._serialized_start = 2645
-    _globals["_RETRIEVALSERVICE"]._serialized_end = 3648
+  DESCRIPTOR._loaded_options = None
+  _globals['_DOCUMENT_METADATAENTRY']._loaded_options = None
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_DOCUMENTHEADER_METADATAENTRY']._loaded_options = None
+  _globals['_DOCUMENTHEADER_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_DOCUMENTHEADER'].fields_by_name['collection']._loaded_options = None
+  _globals['_DOCUMENTHEADER'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DOCUMENTHEADER'].fields_by_name['name']._loaded_options = None
+  _globals['_DOCUMENTHEADER'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\330\004\272\001\001\000'
+  _globals['_DOCUMENTHEADER'].fields_by_name['metadata']._loaded_options = None
+  _globals['_DOCUMENTHEADER'].fields_by_name['metadata']._serialized_options = b'\272H\023\232\001\020\020@\"\005r\003\030\200\002*\005r\003\030\200 '
+  _globals['_DOCUMENTHEADER'].fields_by_name['user']._loaded_options = None
+  _globals['_DOCUMENTHEADER'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_INGESTDOCUMENTREQUEST'].fields_by_name['header']._loaded_options = None
+  _globals['_INGESTDOCUMENTREQUEST'].fields_by_name['header']._serialized_options = b'\272H\003\310\001\001'
+  _globals['_SEARCHREQUEST_FILTERENTRY']._loaded_options = None
+  _globals['_SEARCHREQUEST_FILTERENTRY']._serialized_options = b'8\001'
+  _globals['_SEARCHREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SEARCHREQUEST'].fields_by_name['query']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['query']._serialized_options = b'\272H\004r\002\020\001'
+  _globals['_SEARCHREQUEST'].fields_by_name['limit']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['limit']._serialized_options = b'\272H\007\032\005\030\310\001(\000'
+  _globals['_SEARCHREQUEST'].fields_by_name['collections']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['collections']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SEARCHREQUEST'].fields_by_name['filter']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['filter']._serialized_options = b'\272H\023\232\001\020\020@\"\005r\003\030\200\002*\005r\003\030\200 '
+  _globals['_SEARCHREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SEARCHREQUEST'].fields_by_name['min_similarity']._loaded_options = None
+  _globals['_SEARCHREQUEST'].fields_by_name['min_similarity']._serialized_options = b'\272H\024\022\022\031\000\000\000\000\000\000\360?)\000\000\000\000\000\000\360\277'
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTDOCUMENTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t\020\001\030\330\004\272\001\001\000'
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_DELETEDOCUMENTREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTCOLLECTIONSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTCOLLECTIONSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTCOLLECTIONSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTCOLLECTIONSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_DELETECOLLECTIONREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_DELETECOLLECTIONREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_DELETECOLLECTIONREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_DELETECOLLECTIONREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SHARECOLLECTIONREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_SHARECOLLECTIONREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SHARECOLLECTIONREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_SHARECOLLECTIONREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_SYNCSOURCEREQUEST'].fields_by_name['source']._loaded_options = None
+  _globals['_SYNCSOURCEREQUEST'].fields_by_name['source']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SYNCSOURCEREQUEST'].fields_by_name['collection']._loaded_options = None
+  _globals['_SYNCSOURCEREQUEST'].fields_by_name['collection']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_ERASEDOCUMENTSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_ERASEDOCUMENTSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['UploadDocument']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['UploadDocument']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['IngestDocument']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['IngestDocument']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['Search']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['Search']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ListDocuments']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ListDocuments']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['DeleteDocument']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['DeleteDocument']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ListCollections']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ListCollections']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['DeleteCollection']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['DeleteCollection']._serialized_options = b'\300\363\030\001'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ShareCollection']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['ShareCollection']._serialized_options = b'\300\363\030\003'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['SyncSource']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['SyncSource']._serialized_options = b'\300\363\030\003'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['Reindex']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['Reindex']._serialized_options = b'\300\363\030\003'
+  _globals['_RETRIEVALSERVICE'].methods_by_name['EraseDocuments']._loaded_options = None
+  _globals['_RETRIEVALSERVICE'].methods_by_name['EraseDocuments']._serialized_options = b'\300\363\030\004'
+  _globals['_COLLECTION']._serialized_start=155
+  _globals['_COLLECTION']._serialized_end=246
+  _globals['_DOCUMENT']._serialized_start=249
+  _globals['_DOCUMENT']._serialized_end=497
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_start=450
+  _globals['_DOCUMENT_METADATAENTRY']._serialized_end=497
+  _globals['_DOCUMENTHEADER']._serialized_start=500
+  _globals['_DOCUMENTHEADER']._serialized_end=763
+  _globals['_DOCUMENTHEADER_METADATAENTRY']._serialized_start=450
+  _globals['_DOCUMENTHEADER_METADATAENTRY']._serialized_end=497
+  _globals['_UPLOADDOCUMENTREQUEST']._serialized_start=765
+  _globals['_UPLOADDOCUMENTREQUEST']._serialized_end=859
+  _globals['_INGESTDOCUMENTREQUEST']._serialized_start=861
+  _globals['_INGESTDOCUMENTREQUEST']._serialized_end=950
+  _globals['_INGESTDOCUMENTRESPONSE']._serialized_start=952
+  _globals['_INGESTDOCUMENTRESPONSE']._serialized_end=1050
+  _globals['_SEARCHREQUEST']._serialized_start=1053
+  _globals['_SEARCHREQUEST']._serialized_end=1477
+  _globals['_SEARCHREQUEST_FILTERENTRY']._serialized_start=1402
+  _globals['_SEARCHREQUEST_FILTERENTRY']._serialized_end=1447
+  _globals['_SEARCHRESPONSE']._serialized_start=1479
+  _globals['_SEARCHRESPONSE']._serialized_end=1543
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=1546
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=1680
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=1682
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=1771
+  _globals['_DELETEDOCUMENTREQUEST']._serialized_start=1773
+  _globals['_DELETEDOCUMENTREQUEST']._serialized_end=1890
+  _globals['_DELETEDOCUMENTRESPONSE']._serialized_start=1892
+  _globals['_DELETEDOCUMENTRESPONSE']._serialized_end=1916
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_start=1918
+  _globals['_LISTCOLLECTIONSREQUEST']._serialized_end=2018
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_start=2020
+  _globals['_LISTCOLLECTIONSRESPONSE']._serialized_end=2115
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_start=2117
+  _globals['_DELETECOLLECTIONREQUEST']._serialized_end=2206
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_start=2208
+  _globals['_DELETECOLLECTIONRESPONSE']._serialized_end=2234
+  _globals['_SHARECOLLECTIONREQUEST']._serialized_start=2236
+  _globals['_SHARECOLLECTIONREQUEST']._serialized_end=2340
+  _globals['_SYNCSOURCEREQUEST']._serialized_start=2342
+  _globals['_SYNCSOURCEREQUEST']._serialized_end=2444
+  _globals['_REINDEXREQUEST']._serialized_start=2446
+  _globals['_REINDEXREQUEST']._serialized_end=2462
+  _globals['_INGESTPROGRESS']._serialized_start=2464
+  _globals['_INGESTPROGRESS']._serialized_end=2561
+  _globals['_ERASEDOCUMENTSREQUEST']._serialized_start=2563
+  _globals['_ERASEDOCUMENTSREQUEST']._serialized_end=2616
+  _globals['_ERASEDOCUMENTSRESPONSE']._serialized_start=2618
+  _globals['_ERASEDOCUMENTSRESPONSE']._serialized_end=2642
+  _globals['_RETRIEVALSERVICE']._serialized_start=2645
+  _globals['_RETRIEVALSERVICE']._serialized_end=3648
 # @@protoc_insertion_point(module_scope)

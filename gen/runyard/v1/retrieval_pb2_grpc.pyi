@@ -19,6 +19,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -34,36 +35,22 @@ class RetrievalServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RetrievalServiceAsyncStub: ...
-    UploadDocument: _grpc.StreamUnaryMultiCallable[
-        _retrieval_pb2.UploadDocumentRequest, _retrieval_pb2.IngestDocumentResponse
-    ]
+    UploadDocument: _grpc.StreamUnaryMultiCallable[_retrieval_pb2.UploadDocumentRequest, _retrieval_pb2.IngestDocumentResponse]
     """A header, then the file in pieces. The same content again changes nothing; new content replaces the old."""
-    IngestDocument: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.IngestDocumentRequest, _retrieval_pb2.IngestDocumentResponse
-    ]
+    IngestDocument: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.IngestDocumentRequest, _retrieval_pb2.IngestDocumentResponse]
     """The same in one message, for callers that cannot stream a request, such as browsers."""
     Search: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.SearchRequest, _retrieval_pb2.SearchResponse]
-    ListDocuments: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.ListDocumentsRequest, _retrieval_pb2.ListDocumentsResponse
-    ]
-    DeleteDocument: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse
-    ]
-    ListCollections: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse
-    ]
-    DeleteCollection: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse
-    ]
+    ListDocuments: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.ListDocumentsRequest, _retrieval_pb2.ListDocumentsResponse]
+    DeleteDocument: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse]
+    ListCollections: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse]
+    DeleteCollection: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse]
     ShareCollection: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.ShareCollectionRequest, _retrieval_pb2.Collection]
     """Lets everyone in the tenant search a collection, or stops that."""
     SyncSource: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]
     """Fills a collection from a source that an extension registered."""
     Reindex: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]
     """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
-    EraseDocuments: _grpc.UnaryUnaryMultiCallable[
-        _retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse
-    ]
+    EraseDocuments: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]
 
 @_typing.type_check_only
 class RetrievalServiceAsyncStub(RetrievalServiceStub):
@@ -72,36 +59,22 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    UploadDocument: _aio.StreamUnaryMultiCallable[
-        _retrieval_pb2.UploadDocumentRequest, _retrieval_pb2.IngestDocumentResponse
-    ]  # type: ignore[assignment]
+    UploadDocument: _aio.StreamUnaryMultiCallable[_retrieval_pb2.UploadDocumentRequest, _retrieval_pb2.IngestDocumentResponse]  # type: ignore[assignment]
     """A header, then the file in pieces. The same content again changes nothing; new content replaces the old."""
-    IngestDocument: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.IngestDocumentRequest, _retrieval_pb2.IngestDocumentResponse
-    ]  # type: ignore[assignment]
+    IngestDocument: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.IngestDocumentRequest, _retrieval_pb2.IngestDocumentResponse]  # type: ignore[assignment]
     """The same in one message, for callers that cannot stream a request, such as browsers."""
     Search: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.SearchRequest, _retrieval_pb2.SearchResponse]  # type: ignore[assignment]
-    ListDocuments: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.ListDocumentsRequest, _retrieval_pb2.ListDocumentsResponse
-    ]  # type: ignore[assignment]
-    DeleteDocument: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse
-    ]  # type: ignore[assignment]
-    ListCollections: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse
-    ]  # type: ignore[assignment]
-    DeleteCollection: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse
-    ]  # type: ignore[assignment]
+    ListDocuments: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.ListDocumentsRequest, _retrieval_pb2.ListDocumentsResponse]  # type: ignore[assignment]
+    DeleteDocument: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse]  # type: ignore[assignment]
+    ListCollections: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse]  # type: ignore[assignment]
+    DeleteCollection: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse]  # type: ignore[assignment]
     ShareCollection: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.ShareCollectionRequest, _retrieval_pb2.Collection]  # type: ignore[assignment]
     """Lets everyone in the tenant search a collection, or stops that."""
     SyncSource: _aio.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Fills a collection from a source that an extension registered."""
     Reindex: _aio.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
-    EraseDocuments: _aio.UnaryUnaryMultiCallable[
-        _retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse
-    ]  # type: ignore[assignment]
+    EraseDocuments: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]  # type: ignore[assignment]
 
 class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
     """Parses, chunks, indexes and searches documents. A collection belongs to one user; `user` fields let an
@@ -130,36 +103,35 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retrieval_pb2.SearchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retrieval_pb2.SearchResponse, _abc.Awaitable[_retrieval_pb2.SearchResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListDocuments(
         self,
         request: _retrieval_pb2.ListDocumentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_retrieval_pb2.ListDocumentsResponse, _abc.Awaitable[_retrieval_pb2.ListDocumentsResponse]]: ...
+
     @_abc_1.abstractmethod
     def DeleteDocument(
         self,
         request: _retrieval_pb2.DeleteDocumentRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _retrieval_pb2.DeleteDocumentResponse, _abc.Awaitable[_retrieval_pb2.DeleteDocumentResponse]
-    ]: ...
+    ) -> _typing.Union[_retrieval_pb2.DeleteDocumentResponse, _abc.Awaitable[_retrieval_pb2.DeleteDocumentResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListCollections(
         self,
         request: _retrieval_pb2.ListCollectionsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _retrieval_pb2.ListCollectionsResponse, _abc.Awaitable[_retrieval_pb2.ListCollectionsResponse]
-    ]: ...
+    ) -> _typing.Union[_retrieval_pb2.ListCollectionsResponse, _abc.Awaitable[_retrieval_pb2.ListCollectionsResponse]]: ...
+
     @_abc_1.abstractmethod
     def DeleteCollection(
         self,
         request: _retrieval_pb2.DeleteCollectionRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _retrieval_pb2.DeleteCollectionResponse, _abc.Awaitable[_retrieval_pb2.DeleteCollectionResponse]
-    ]: ...
+    ) -> _typing.Union[_retrieval_pb2.DeleteCollectionResponse, _abc.Awaitable[_retrieval_pb2.DeleteCollectionResponse]]: ...
+
     @_abc_1.abstractmethod
     def ShareCollection(
         self,
@@ -189,10 +161,6 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _retrieval_pb2.EraseDocumentsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[
-        _retrieval_pb2.EraseDocumentsResponse, _abc.Awaitable[_retrieval_pb2.EraseDocumentsResponse]
-    ]: ...
+    ) -> _typing.Union[_retrieval_pb2.EraseDocumentsResponse, _abc.Awaitable[_retrieval_pb2.EraseDocumentsResponse]]: ...
 
-def add_RetrievalServiceServicer_to_server(
-    servicer: RetrievalServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_RetrievalServiceServicer_to_server(servicer: RetrievalServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -20,6 +20,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -39,6 +40,8 @@ class ModelRouterServiceStub:
     """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
     `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
     """
+    RestoreArguments: _grpc.UnaryUnaryMultiCallable[_router_pb2.RestoreArgumentsRequest, _router_pb2.RestoreArgumentsResponse]
+    """Turns `redact_pii` placeholders in a tool call's arguments back into the values that some texts hold."""
     Embed: _grpc.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]
     Rerank: _grpc.UnaryUnaryMultiCallable[_router_pb2.RerankRequest, _router_pb2.RerankResponse]
     ListModels: _grpc.UnaryUnaryMultiCallable[_router_pb2.ListModelsRequest, _router_pb2.ListModelsResponse]
@@ -59,6 +62,8 @@ class ModelRouterServiceAsyncStub(ModelRouterServiceStub):
     """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
     `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
     """
+    RestoreArguments: _aio.UnaryUnaryMultiCallable[_router_pb2.RestoreArgumentsRequest, _router_pb2.RestoreArgumentsResponse]  # type: ignore[assignment]
+    """Turns `redact_pii` placeholders in a tool call's arguments back into the values that some texts hold."""
     Embed: _aio.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]  # type: ignore[assignment]
     Rerank: _aio.UnaryUnaryMultiCallable[_router_pb2.RerankRequest, _router_pb2.RerankResponse]  # type: ignore[assignment]
     ListModels: _aio.UnaryUnaryMultiCallable[_router_pb2.ListModelsRequest, _router_pb2.ListModelsResponse]  # type: ignore[assignment]
@@ -90,17 +95,27 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def RestoreArguments(
+        self,
+        request: _router_pb2.RestoreArgumentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_router_pb2.RestoreArgumentsResponse, _abc.Awaitable[_router_pb2.RestoreArgumentsResponse]]:
+        """Turns `redact_pii` placeholders in a tool call's arguments back into the values that some texts hold."""
+
+    @_abc_1.abstractmethod
     def Embed(
         self,
         request: _router_pb2.EmbedRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.EmbedResponse, _abc.Awaitable[_router_pb2.EmbedResponse]]: ...
+
     @_abc_1.abstractmethod
     def Rerank(
         self,
         request: _router_pb2.RerankRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_router_pb2.RerankResponse, _abc.Awaitable[_router_pb2.RerankResponse]]: ...
+
     @_abc_1.abstractmethod
     def ListModels(
         self,
@@ -125,6 +140,4 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_router_pb2.EraseUsageResponse, _abc.Awaitable[_router_pb2.EraseUsageResponse]]:
         """Moves a user's usage to an anonymous row, so that the tenant's totals stay right."""
 
-def add_ModelRouterServiceServicer_to_server(
-    servicer: ModelRouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_ModelRouterServiceServicer_to_server(servicer: ModelRouterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -4,14 +4,19 @@
 # source: runyard/v1/run.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
-_runtime_version.ValidateProtobufRuntimeVersion(_runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/run.proto")
+_runtime_version.ValidateProtobufRuntimeVersion(
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/run.proto'
+)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -26,103 +31,89 @@ from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 from runyard.v1 import router_pb2 as runyard_dot_v1_dot_router__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x14runyard/v1/run.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16runyard/v1/agent.proto\x1a\x17runyard/v1/memory.proto\x1a\x18runyard/v1/message.proto\x1a\x17runyard/v1/router.proto"\xe0\x04\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.runyard.v1.RunState\x12\x0e\n\x06output\x18\x03 \x01(\t\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x11.runyard.v1.Error\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x12\x17\n\x0f\x63onversation_id\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x10\n\x08trace_id\x18\x08 \x01(\t\x12\r\n\x05\x61gent\x18\t \x01(\t\x12\x15\n\ragent_version\x18\n \x01(\x05\x12\x0c\n\x04user\x18\x0b \x01(\t\x12\r\n\x05input\x18\x0c \x01(\t\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0b\x61\x63tive_time\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0ewaiting_behind\x18\x10 \x01(\t\x12"\n\tcitations\x18\x11 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12+\n\x08\x61\x63tivity\x18\x12 \x03(\x0b\x32\x19.runyard.v1.AgentActivity\x12\x11\n\tartifacts\x18\x13 \x03(\t\x12\x11\n\tfailovers\x18\x14 \x01(\x05\x12\x11\n\ttakeovers\x18\x15 \x01(\x05\x12\x11\n\treplay_of\x18\x16 \x01(\t\x12\x13\n\x0b\x64ivergences\x18\x17 \x01(\x05"\xdb\x02\n\x10\x43reateRunRequest\x12\x1b\n\x05\x61gent\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05input\x18\x02 \x01(\t\x12%\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\'\n\x07options\x18\x05 \x01(\x0b\x32\x16.runyard.v1.RunOptions\x12\x35\n\x0b\x61ttachments\x18\x06 \x03(\x0b\x32\x16.runyard.v1.AttachmentB\x08\xbaH\x05\x92\x01\x02\x10\x64\x12\x45\n\x04vars\x18\x07 \x03(\x0b\x32&.runyard.v1.CreateRunRequest.VarsEntryB\x0f\xbaH\x0c\x9a\x01\t\x10\x64*\x05r\x03\x18\x80 \x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01"\xfd\x01\n\nRunOptions\x12&\n\x06models\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12%\n\x05tools\x18\x02 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12"\n\x06limits\x18\x03 \x01(\x0b\x32\x12.runyard.v1.Limits\x12+\n\x07\x63ontext\x18\x04 \x01(\x0b\x32\x1a.runyard.v1.ContextOptions\x12\x12\n\nredact_pii\x18\x05 \x01(\x08\x12\x13\n\x0bhold_writes\x18\x06 \x01(\x08\x12\x14\n\x0cserial_tools\x18\x07 \x01(\x08\x12\x10\n\x08no_tools\x18\x08 \x01(\x08"\xda\x08\n\x08RunEvent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\x0brun_started\x18\n \x01(\x0b\x32\x16.runyard.v1.RunStartedH\x00\x12+\n\ntext_delta\x18\x0b \x01(\x0b\x32\x15.runyard.v1.TextDeltaH\x00\x12\x33\n\x0etext_discarded\x18\x0c \x01(\x0b\x32\x19.runyard.v1.TextDiscardedH\x00\x12\x31\n\rmodel_started\x18\r \x01(\x0b\x32\x18.runyard.v1.ModelStartedH\x00\x12\x33\n\x0emodel_finished\x18\x0e \x01(\x0b\x32\x19.runyard.v1.ModelFinishedH\x00\x12/\n\x0ctool_started\x18\x0f \x01(\x0b\x32\x17.runyard.v1.ToolStartedH\x00\x12\x31\n\rtool_finished\x18\x10 \x01(\x0b\x32\x18.runyard.v1.ToolFinishedH\x00\x12;\n\x12\x61pproval_requested\x18\x11 \x01(\x0b\x32\x1d.runyard.v1.ApprovalRequestedH\x00\x12\x37\n\x10\x61pproval_decided\x18\x12 \x01(\x0b\x32\x1b.runyard.v1.ApprovalDecidedH\x00\x12/\n\x0crun_finished\x18\x13 \x01(\x0b\x32\x17.runyard.v1.RunFinishedH\x00\x12\x39\n\x11\x63ontext_assembled\x18\x14 \x01(\x0b\x32\x1c.runyard.v1.ContextAssembledH\x00\x12+\n\nrun_ending\x18\x15 \x01(\x0b\x32\x15.runyard.v1.RunEndingH\x00\x12\x31\n\x0cmodel_failed\x18\x16 \x01(\x0b\x32\x19.runyard.v1.AttemptFailedH\x00\x12\x33\n\x0emember_started\x18\x17 \x01(\x0b\x32\x19.runyard.v1.MemberStartedH\x00\x12\x35\n\x0fmember_finished\x18\x18 \x01(\x0b\x32\x1a.runyard.v1.MemberFinishedH\x00\x12 \n\x04plan\x18\x19 \x01(\x0b\x32\x10.runyard.v1.PlanH\x00\x12(\n\x08progress\x18\x1a \x01(\x0b\x32\x14.runyard.v1.ProgressH\x00\x12(\n\x08\x61rtifact\x18\x1b \x01(\x0b\x32\x14.runyard.v1.ArtifactH\x00\x12-\n\x0brun_waiting\x18\x1c \x01(\x0b\x32\x16.runyard.v1.RunWaitingH\x00\x12-\n\x0brun_resumed\x18\x1d \x01(\x0b\x32\x16.runyard.v1.RunResumedH\x00\x42\x06\n\x04kind"\xa9\x01\n\nRunStarted\x12\x41\n\x0e\x61gent_versions\x18\x01 \x03(\x0b\x32).runyard.v1.RunStarted.AgentVersionsEntry\x12"\n\x06limits\x18\x02 \x01(\x0b\x32\x12.runyard.v1.Limits\x1a\x34\n\x12\x41gentVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01")\n\tTextDelta\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05"\x0f\n\rTextDiscarded"G\n\x0cModelStarted\x12(\n\tallowance\x18\x01 \x01(\x0b\x32\x15.runyard.v1.Allowance\x12\r\n\x05\x61side\x18\x02 \x01(\x08"\xb4\x01\n\rModelFinished\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12(\n\ntool_calls\x18\x04 \x03(\x0b\x32\x14.runyard.v1.ToolCall\x12+\n\x0bstop_reason\x18\x05 \x01(\x0e\x32\x16.runyard.v1.StopReason\x12\r\n\x05\x61side\x18\x06 \x01(\x08"y\n\x0bToolStarted\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\x12"\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x12.runyard.v1.Effect"\xb3\x01\n\x0cToolFinished\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0e\n\x06result\x18\x02 \x01(\t\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x04 \x01(\x08\x12 \n\x07sources\x18\x05 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x10\n\x08replayed\x18\x06 \x01(\x08\x12\x10\n\x08\x64iverged\x18\x07 \x01(\x08\x12\x14\n\x0ctool_call_id\x18\x08 \x01(\t";\n\x11\x41pprovalRequested\x12&\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Approval"9\n\x0f\x41pprovalDecided\x12&\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Approval"R\n\tRunEnding\x12#\n\x05state\x18\x01 \x01(\x0e\x32\x14.runyard.v1.RunState\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error"+\n\x0bRunFinished\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.runyard.v1.Run"q\n\x10\x43ontextAssembled\x12\x18\n\x10history_messages\x18\x01 \x01(\x05\x12\x10\n\x08memories\x18\x02 \x01(\x05\x12 \n\x07sources\x18\x03 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x0f\n\x07notices\x18\x04 \x03(\t"\x1e\n\rMemberStarted\x12\r\n\x05input\x18\x01 \x01(\t"B\n\x0eMemberFinished\x12\x0e\n\x06output\x18\x01 \x01(\t\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error"+\n\x04Plan\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.runyard.v1.PlanStep"H\n\x08PlanStep\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04uses\x18\x03 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x04 \x03(\t"5\n\x08Progress\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x05\x12\r\n\x05total\x18\x03 \x01(\x05":\n\x08\x41rtifact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t""\n\nRunWaiting\x12\x14\n\x0c\x61pproval_ids\x18\x01 \x03(\t"3\n\nRunResumed\x12\x10\n\x08takeover\x18\x01 \x01(\x08\x12\x13\n\x0bhanded_over\x18\x02 \x01(\x08"\xcf\x03\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\x12&\n\x04kind\x18\x05 \x01(\x0e\x32\x18.runyard.v1.ApprovalKind\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12&\n\x08\x61pprover\x18\t \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x0c\n\x04user\x18\n \x01(\t\x12&\n\x08\x64\x65\x63ision\x18\x0b \x01(\x0e\x32\x14.runyard.v1.Decision\x12\x0c\n\x04note\x18\x0c \x01(\t\x12\x12\n\ndecided_by\x18\r \x01(\t\x12/\n\x0b\x63reate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x64\x65\x63ide_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fidempotency_key\x18\x11 \x01(\t*\xb1\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10RUN_STATE_QUEUED\x10\x01\x12\x15\n\x11RUN_STATE_RUNNING\x10\x02\x12\x15\n\x11RUN_STATE_WAITING\x10\x03\x12\x17\n\x13RUN_STATE_SUCCEEDED\x10\x04\x12\x14\n\x10RUN_STATE_FAILED\x10\x05\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x06*o\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x41PPROVAL_KIND_BEFORE_CALL\x10\x01\x12!\n\x1d\x41PPROVAL_KIND_UNKNOWN_OUTCOME\x10\x02*}\n\x08\x44\x65\x63ision\x12\x18\n\x14\x44\x45\x43ISION_UNSPECIFIED\x10\x00\x12\x14\n\x10\x44\x45\x43ISION_APPROVE\x10\x01\x12\x13\n\x0f\x44\x45\x43ISION_REJECT\x10\x02\x12\x11\n\rDECISION_SKIP\x10\x03\x12\x19\n\x15\x44\x45\x43ISION_ALREADY_DONE\x10\x04\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14runyard/v1/run.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16runyard/v1/agent.proto\x1a\x17runyard/v1/memory.proto\x1a\x18runyard/v1/message.proto\x1a\x17runyard/v1/router.proto\"\xe0\x04\n\x03Run\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.runyard.v1.RunState\x12\x0e\n\x06output\x18\x03 \x01(\t\x12 \n\x05\x65rror\x18\x04 \x01(\x0b\x32\x11.runyard.v1.Error\x12 \n\x05usage\x18\x05 \x01(\x0b\x32\x11.runyard.v1.Usage\x12\x17\n\x0f\x63onversation_id\x18\x06 \x01(\t\x12\r\n\x05model\x18\x07 \x01(\t\x12\x10\n\x08trace_id\x18\x08 \x01(\t\x12\r\n\x05\x61gent\x18\t \x01(\t\x12\x15\n\ragent_version\x18\n \x01(\x05\x12\x0c\n\x04user\x18\x0b \x01(\t\x12\r\n\x05input\x18\x0c \x01(\t\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0b\x61\x63tive_time\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x16\n\x0ewaiting_behind\x18\x10 \x01(\t\x12\"\n\tcitations\x18\x11 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12+\n\x08\x61\x63tivity\x18\x12 \x03(\x0b\x32\x19.runyard.v1.AgentActivity\x12\x11\n\tartifacts\x18\x13 \x03(\t\x12\x11\n\tfailovers\x18\x14 \x01(\x05\x12\x11\n\ttakeovers\x18\x15 \x01(\x05\x12\x11\n\treplay_of\x18\x16 \x01(\t\x12\x13\n\x0b\x64ivergences\x18\x17 \x01(\x05\"\xdb\x02\n\x10\x43reateRunRequest\x12\x1b\n\x05\x61gent\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05input\x18\x02 \x01(\t\x12%\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12 \n\nrequest_id\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\'\n\x07options\x18\x05 \x01(\x0b\x32\x16.runyard.v1.RunOptions\x12\x35\n\x0b\x61ttachments\x18\x06 \x03(\x0b\x32\x16.runyard.v1.AttachmentB\x08\xbaH\x05\x92\x01\x02\x10\x64\x12\x45\n\x04vars\x18\x07 \x03(\x0b\x32&.runyard.v1.CreateRunRequest.VarsEntryB\x0f\xbaH\x0c\x9a\x01\t\x10\x64*\x05r\x03\x18\x80 \x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfd\x01\n\nRunOptions\x12&\n\x06models\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12%\n\x05tools\x18\x02 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\"\n\x06limits\x18\x03 \x01(\x0b\x32\x12.runyard.v1.Limits\x12+\n\x07\x63ontext\x18\x04 \x01(\x0b\x32\x1a.runyard.v1.ContextOptions\x12\x12\n\nredact_pii\x18\x05 \x01(\x08\x12\x13\n\x0bhold_writes\x18\x06 \x01(\x08\x12\x14\n\x0cserial_tools\x18\x07 \x01(\x08\x12\x10\n\x08no_tools\x18\x08 \x01(\x08\"\xda\x08\n\x08RunEvent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\x0brun_started\x18\n \x01(\x0b\x32\x16.runyard.v1.RunStartedH\x00\x12+\n\ntext_delta\x18\x0b \x01(\x0b\x32\x15.runyard.v1.TextDeltaH\x00\x12\x33\n\x0etext_discarded\x18\x0c \x01(\x0b\x32\x19.runyard.v1.TextDiscardedH\x00\x12\x31\n\rmodel_started\x18\r \x01(\x0b\x32\x18.runyard.v1.ModelStartedH\x00\x12\x33\n\x0emodel_finished\x18\x0e \x01(\x0b\x32\x19.runyard.v1.ModelFinishedH\x00\x12/\n\x0ctool_started\x18\x0f \x01(\x0b\x32\x17.runyard.v1.ToolStartedH\x00\x12\x31\n\rtool_finished\x18\x10 \x01(\x0b\x32\x18.runyard.v1.ToolFinishedH\x00\x12;\n\x12\x61pproval_requested\x18\x11 \x01(\x0b\x32\x1d.runyard.v1.ApprovalRequestedH\x00\x12\x37\n\x10\x61pproval_decided\x18\x12 \x01(\x0b\x32\x1b.runyard.v1.ApprovalDecidedH\x00\x12/\n\x0crun_finished\x18\x13 \x01(\x0b\x32\x17.runyard.v1.RunFinishedH\x00\x12\x39\n\x11\x63ontext_assembled\x18\x14 \x01(\x0b\x32\x1c.runyard.v1.ContextAssembledH\x00\x12+\n\nrun_ending\x18\x15 \x01(\x0b\x32\x15.runyard.v1.RunEndingH\x00\x12\x31\n\x0cmodel_failed\x18\x16 \x01(\x0b\x32\x19.runyard.v1.AttemptFailedH\x00\x12\x33\n\x0emember_started\x18\x17 \x01(\x0b\x32\x19.runyard.v1.MemberStartedH\x00\x12\x35\n\x0fmember_finished\x18\x18 \x01(\x0b\x32\x1a.runyard.v1.MemberFinishedH\x00\x12 \n\x04plan\x18\x19 \x01(\x0b\x32\x10.runyard.v1.PlanH\x00\x12(\n\x08progress\x18\x1a \x01(\x0b\x32\x14.runyard.v1.ProgressH\x00\x12(\n\x08\x61rtifact\x18\x1b \x01(\x0b\x32\x14.runyard.v1.ArtifactH\x00\x12-\n\x0brun_waiting\x18\x1c \x01(\x0b\x32\x16.runyard.v1.RunWaitingH\x00\x12-\n\x0brun_resumed\x18\x1d \x01(\x0b\x32\x16.runyard.v1.RunResumedH\x00\x42\x06\n\x04kind\"\xa9\x01\n\nRunStarted\x12\x41\n\x0e\x61gent_versions\x18\x01 \x03(\x0b\x32).runyard.v1.RunStarted.AgentVersionsEntry\x12\"\n\x06limits\x18\x02 \x01(\x0b\x32\x12.runyard.v1.Limits\x1a\x34\n\x12\x41gentVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\")\n\tTextDelta\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05\"\x0f\n\rTextDiscarded\"G\n\x0cModelStarted\x12(\n\tallowance\x18\x01 \x01(\x0b\x32\x15.runyard.v1.Allowance\x12\r\n\x05\x61side\x18\x02 \x01(\x08\"\xb4\x01\n\rModelFinished\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12(\n\ntool_calls\x18\x04 \x03(\x0b\x32\x14.runyard.v1.ToolCall\x12+\n\x0bstop_reason\x18\x05 \x01(\x0e\x32\x16.runyard.v1.StopReason\x12\r\n\x05\x61side\x18\x06 \x01(\x08\"y\n\x0bToolStarted\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x12.runyard.v1.Effect\"\xb3\x01\n\x0cToolFinished\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x0e\n\x06result\x18\x02 \x01(\t\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x04 \x01(\x08\x12 \n\x07sources\x18\x05 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x10\n\x08replayed\x18\x06 \x01(\x08\x12\x10\n\x08\x64iverged\x18\x07 \x01(\x08\x12\x14\n\x0ctool_call_id\x18\x08 \x01(\t\";\n\x11\x41pprovalRequested\x12&\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Approval\"9\n\x0f\x41pprovalDecided\x12&\n\x08\x61pproval\x18\x01 \x01(\x0b\x32\x14.runyard.v1.Approval\"R\n\tRunEnding\x12#\n\x05state\x18\x01 \x01(\x0e\x32\x14.runyard.v1.RunState\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error\"+\n\x0bRunFinished\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.runyard.v1.Run\"q\n\x10\x43ontextAssembled\x12\x18\n\x10history_messages\x18\x01 \x01(\x05\x12\x10\n\x08memories\x18\x02 \x01(\x05\x12 \n\x07sources\x18\x03 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x0f\n\x07notices\x18\x04 \x03(\t\"\x1e\n\rMemberStarted\x12\r\n\x05input\x18\x01 \x01(\t\"B\n\x0eMemberFinished\x12\x0e\n\x06output\x18\x01 \x01(\t\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error\"+\n\x04Plan\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.runyard.v1.PlanStep\"H\n\x08PlanStep\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04uses\x18\x03 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x04 \x03(\t\"5\n\x08Progress\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x05\x12\r\n\x05total\x18\x03 \x01(\x05\":\n\x08\x41rtifact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\"\n\nRunWaiting\x12\x14\n\x0c\x61pproval_ids\x18\x01 \x03(\t\"3\n\nRunResumed\x12\x10\n\x08takeover\x18\x01 \x01(\x08\x12\x13\n\x0bhanded_over\x18\x02 \x01(\x08\"\xcf\x03\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\x12&\n\x04kind\x18\x05 \x01(\x0e\x32\x18.runyard.v1.ApprovalKind\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12&\n\x08\x61pprover\x18\t \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x0c\n\x04user\x18\n \x01(\t\x12&\n\x08\x64\x65\x63ision\x18\x0b \x01(\x0e\x32\x14.runyard.v1.Decision\x12\x0c\n\x04note\x18\x0c \x01(\t\x12\x12\n\ndecided_by\x18\r \x01(\t\x12/\n\x0b\x63reate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x64\x65\x63ide_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fidempotency_key\x18\x11 \x01(\t*\xb1\x01\n\x08RunState\x12\x19\n\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10RUN_STATE_QUEUED\x10\x01\x12\x15\n\x11RUN_STATE_RUNNING\x10\x02\x12\x15\n\x11RUN_STATE_WAITING\x10\x03\x12\x17\n\x13RUN_STATE_SUCCEEDED\x10\x04\x12\x14\n\x10RUN_STATE_FAILED\x10\x05\x12\x17\n\x13RUN_STATE_CANCELLED\x10\x06*o\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x41PPROVAL_KIND_BEFORE_CALL\x10\x01\x12!\n\x1d\x41PPROVAL_KIND_UNKNOWN_OUTCOME\x10\x02*}\n\x08\x44\x65\x63ision\x12\x18\n\x14\x44\x45\x43ISION_UNSPECIFIED\x10\x00\x12\x14\n\x10\x44\x45\x43ISION_APPROVE\x10\x01\x12\x13\n\x0f\x44\x45\x43ISION_REJECT\x10\x02\x12\x11\n\rDECISION_SKIP\x10\x03\x12\x19\n\x15\x44\x45\x43ISION_ALREADY_DONE\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.run_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.run_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_CREATERUNREQUEST_VARSENTRY"]._loaded_options = None
-    _globals["_CREATERUNREQUEST_VARSENTRY"]._serialized_options = b"8\001"
-    _globals["_CREATERUNREQUEST"].fields_by_name["agent"]._loaded_options = None
-    _globals["_CREATERUNREQUEST"].fields_by_name[
-        "agent"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_CREATERUNREQUEST"].fields_by_name["conversation_id"]._loaded_options = None
-    _globals["_CREATERUNREQUEST"].fields_by_name[
-        "conversation_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_CREATERUNREQUEST"].fields_by_name["request_id"]._loaded_options = None
-    _globals["_CREATERUNREQUEST"].fields_by_name[
-        "request_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_CREATERUNREQUEST"].fields_by_name["attachments"]._loaded_options = None
-    _globals["_CREATERUNREQUEST"].fields_by_name["attachments"]._serialized_options = b"\272H\005\222\001\002\020d"
-    _globals["_CREATERUNREQUEST"].fields_by_name["vars"]._loaded_options = None
-    _globals["_CREATERUNREQUEST"].fields_by_name[
-        "vars"
-    ]._serialized_options = b"\272H\014\232\001\t\020d*\005r\003\030\200 "
-    _globals["_RUNOPTIONS"].fields_by_name["models"]._loaded_options = None
-    _globals["_RUNOPTIONS"].fields_by_name[
-        "models"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_RUNOPTIONS"].fields_by_name["tools"]._loaded_options = None
-    _globals["_RUNOPTIONS"].fields_by_name[
-        "tools"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_RUNSTARTED_AGENTVERSIONSENTRY"]._loaded_options = None
-    _globals["_RUNSTARTED_AGENTVERSIONSENTRY"]._serialized_options = b"8\001"
-    _globals["_RUNSTATE"]._serialized_start = 4611
-    _globals["_RUNSTATE"]._serialized_end = 4788
-    _globals["_APPROVALKIND"]._serialized_start = 4790
-    _globals["_APPROVALKIND"]._serialized_end = 4901
-    _globals["_DECISION"]._serialized_start = 4903
-    _globals["_DECISION"]._serialized_end = 5028
-    _globals["_RUN"]._serialized_start = 231
-    _globals["_RUN"]._serialized_end = 839
-    _globals["_CREATERUNREQUEST"]._serialized_start = 842
-    _globals["_CREATERUNREQUEST"]._serialized_end = 1189
-    _globals["_CREATERUNREQUEST_VARSENTRY"]._serialized_start = 1146
-    _globals["_CREATERUNREQUEST_VARSENTRY"]._serialized_end = 1189
-    _globals["_RUNOPTIONS"]._serialized_start = 1192
-    _globals["_RUNOPTIONS"]._serialized_end = 1445
-    _globals["_RUNEVENT"]._serialized_start = 1448
-    _globals["_RUNEVENT"]._serialized_end = 2562
-    _globals["_RUNSTARTED"]._serialized_start = 2565
-    _globals["_RUNSTARTED"]._serialized_end = 2734
-    _globals["_RUNSTARTED_AGENTVERSIONSENTRY"]._serialized_start = 2682
-    _globals["_RUNSTARTED_AGENTVERSIONSENTRY"]._serialized_end = 2734
-    _globals["_TEXTDELTA"]._serialized_start = 2736
-    _globals["_TEXTDELTA"]._serialized_end = 2777
-    _globals["_TEXTDISCARDED"]._serialized_start = 2779
-    _globals["_TEXTDISCARDED"]._serialized_end = 2794
-    _globals["_MODELSTARTED"]._serialized_start = 2796
-    _globals["_MODELSTARTED"]._serialized_end = 2867
-    _globals["_MODELFINISHED"]._serialized_start = 2870
-    _globals["_MODELFINISHED"]._serialized_end = 3050
-    _globals["_TOOLSTARTED"]._serialized_start = 3052
-    _globals["_TOOLSTARTED"]._serialized_end = 3173
-    _globals["_TOOLFINISHED"]._serialized_start = 3176
-    _globals["_TOOLFINISHED"]._serialized_end = 3355
-    _globals["_APPROVALREQUESTED"]._serialized_start = 3357
-    _globals["_APPROVALREQUESTED"]._serialized_end = 3416
-    _globals["_APPROVALDECIDED"]._serialized_start = 3418
-    _globals["_APPROVALDECIDED"]._serialized_end = 3475
-    _globals["_RUNENDING"]._serialized_start = 3477
-    _globals["_RUNENDING"]._serialized_end = 3559
-    _globals["_RUNFINISHED"]._serialized_start = 3561
-    _globals["_RUNFINISHED"]._serialized_end = 3604
-    _globals["_CONTEXTASSEMBLED"]._serialized_start = 3606
-    _globals["_CONTEXTASSEMBLED"]._serialized_end = 3719
-    _globals["_MEMBERSTARTED"]._serialized_start = 3721
-    _globals["_MEMBERSTARTED"]._serialized_end = 3751
-    _globals["_MEMBERFINISHED"]._serialized_start = 3753
-    _globals["_MEMBERFINISHED"]._serialized_end = 3819
-    _globals["_PLAN"]._serialized_start = 3821
-    _globals["_PLAN"]._serialized_end = 3864
-    _globals["_PLANSTEP"]._serialized_start = 3866
-    _globals["_PLANSTEP"]._serialized_end = 3938
-    _globals["_PROGRESS"]._serialized_start = 3940
-    _globals["_PROGRESS"]._serialized_end = 3993
-    _globals["_ARTIFACT"]._serialized_start = 3995
-    _globals["_ARTIFACT"]._serialized_end = 4053
-    _globals["_RUNWAITING"]._serialized_start = 4055
-    _globals["_RUNWAITING"]._serialized_end = 4089
-    _globals["_RUNRESUMED"]._serialized_start = 4091
-    _globals["_RUNRESUMED"]._serialized_end = 4142
-    _globals["_APPROVAL"]._serialized_start = 4145
-    _globals["_APPROVAL"]._serialized_end = 4608
+  DESCRIPTOR._loaded_options = None
+  _globals['_CREATERUNREQUEST_VARSENTRY']._loaded_options = None
+  _globals['_CREATERUNREQUEST_VARSENTRY']._serialized_options = b'8\001'
+  _globals['_CREATERUNREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_CREATERUNREQUEST'].fields_by_name['agent']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CREATERUNREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_CREATERUNREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CREATERUNREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_CREATERUNREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CREATERUNREQUEST'].fields_by_name['attachments']._loaded_options = None
+  _globals['_CREATERUNREQUEST'].fields_by_name['attachments']._serialized_options = b'\272H\005\222\001\002\020d'
+  _globals['_CREATERUNREQUEST'].fields_by_name['vars']._loaded_options = None
+  _globals['_CREATERUNREQUEST'].fields_by_name['vars']._serialized_options = b'\272H\014\232\001\t\020d*\005r\003\030\200 '
+  _globals['_RUNOPTIONS'].fields_by_name['models']._loaded_options = None
+  _globals['_RUNOPTIONS'].fields_by_name['models']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RUNOPTIONS'].fields_by_name['tools']._loaded_options = None
+  _globals['_RUNOPTIONS'].fields_by_name['tools']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_RUNSTARTED_AGENTVERSIONSENTRY']._loaded_options = None
+  _globals['_RUNSTARTED_AGENTVERSIONSENTRY']._serialized_options = b'8\001'
+  _globals['_RUNSTATE']._serialized_start=4611
+  _globals['_RUNSTATE']._serialized_end=4788
+  _globals['_APPROVALKIND']._serialized_start=4790
+  _globals['_APPROVALKIND']._serialized_end=4901
+  _globals['_DECISION']._serialized_start=4903
+  _globals['_DECISION']._serialized_end=5028
+  _globals['_RUN']._serialized_start=231
+  _globals['_RUN']._serialized_end=839
+  _globals['_CREATERUNREQUEST']._serialized_start=842
+  _globals['_CREATERUNREQUEST']._serialized_end=1189
+  _globals['_CREATERUNREQUEST_VARSENTRY']._serialized_start=1146
+  _globals['_CREATERUNREQUEST_VARSENTRY']._serialized_end=1189
+  _globals['_RUNOPTIONS']._serialized_start=1192
+  _globals['_RUNOPTIONS']._serialized_end=1445
+  _globals['_RUNEVENT']._serialized_start=1448
+  _globals['_RUNEVENT']._serialized_end=2562
+  _globals['_RUNSTARTED']._serialized_start=2565
+  _globals['_RUNSTARTED']._serialized_end=2734
+  _globals['_RUNSTARTED_AGENTVERSIONSENTRY']._serialized_start=2682
+  _globals['_RUNSTARTED_AGENTVERSIONSENTRY']._serialized_end=2734
+  _globals['_TEXTDELTA']._serialized_start=2736
+  _globals['_TEXTDELTA']._serialized_end=2777
+  _globals['_TEXTDISCARDED']._serialized_start=2779
+  _globals['_TEXTDISCARDED']._serialized_end=2794
+  _globals['_MODELSTARTED']._serialized_start=2796
+  _globals['_MODELSTARTED']._serialized_end=2867
+  _globals['_MODELFINISHED']._serialized_start=2870
+  _globals['_MODELFINISHED']._serialized_end=3050
+  _globals['_TOOLSTARTED']._serialized_start=3052
+  _globals['_TOOLSTARTED']._serialized_end=3173
+  _globals['_TOOLFINISHED']._serialized_start=3176
+  _globals['_TOOLFINISHED']._serialized_end=3355
+  _globals['_APPROVALREQUESTED']._serialized_start=3357
+  _globals['_APPROVALREQUESTED']._serialized_end=3416
+  _globals['_APPROVALDECIDED']._serialized_start=3418
+  _globals['_APPROVALDECIDED']._serialized_end=3475
+  _globals['_RUNENDING']._serialized_start=3477
+  _globals['_RUNENDING']._serialized_end=3559
+  _globals['_RUNFINISHED']._serialized_start=3561
+  _globals['_RUNFINISHED']._serialized_end=3604
+  _globals['_CONTEXTASSEMBLED']._serialized_start=3606
+  _globals['_CONTEXTASSEMBLED']._serialized_end=3719
+  _globals['_MEMBERSTARTED']._serialized_start=3721
+  _globals['_MEMBERSTARTED']._serialized_end=3751
+  _globals['_MEMBERFINISHED']._serialized_start=3753
+  _globals['_MEMBERFINISHED']._serialized_end=3819
+  _globals['_PLAN']._serialized_start=3821
+  _globals['_PLAN']._serialized_end=3864
+  _globals['_PLANSTEP']._serialized_start=3866
+  _globals['_PLANSTEP']._serialized_end=3938
+  _globals['_PROGRESS']._serialized_start=3940
+  _globals['_PROGRESS']._serialized_end=3993
+  _globals['_ARTIFACT']._serialized_start=3995
+  _globals['_ARTIFACT']._serialized_end=4053
+  _globals['_RUNWAITING']._serialized_start=4055
+  _globals['_RUNWAITING']._serialized_end=4089
+  _globals['_RUNRESUMED']._serialized_start=4091
+  _globals['_RUNRESUMED']._serialized_end=4142
+  _globals['_APPROVAL']._serialized_start=4145
+  _globals['_APPROVAL']._serialized_end=4608
 # @@protoc_insertion_point(module_scope)

@@ -161,7 +161,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Hit]:
-        """The passages that the run retrieved. `[1]` in an answer means the first."""
+        """The passages that the run retrieved. `[1]` in an answer means the first. `ListRuns` leaves them out."""
 
     @_builtins.property
     def activity(self) -> _containers.RepeatedCompositeFieldContainer[_memory_pb2.AgentActivity]: ...
@@ -196,67 +196,9 @@ class Run(_message.Message):
         replay_of: _builtins.str = ...,
         divergences: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "active_time",
-        b"active_time",
-        "create_time",
-        b"create_time",
-        "end_time",
-        b"end_time",
-        "error",
-        b"error",
-        "usage",
-        b"usage",
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "active_time",
-        b"active_time",
-        "activity",
-        b"activity",
-        "agent",
-        b"agent",
-        "agent_version",
-        b"agent_version",
-        "artifacts",
-        b"artifacts",
-        "citations",
-        b"citations",
-        "conversation_id",
-        b"conversation_id",
-        "create_time",
-        b"create_time",
-        "divergences",
-        b"divergences",
-        "end_time",
-        b"end_time",
-        "error",
-        b"error",
-        "failovers",
-        b"failovers",
-        "id",
-        b"id",
-        "input",
-        b"input",
-        "model",
-        b"model",
-        "output",
-        b"output",
-        "replay_of",
-        b"replay_of",
-        "state",
-        b"state",
-        "takeovers",
-        b"takeovers",
-        "trace_id",
-        b"trace_id",
-        "usage",
-        b"usage",
-        "user",
-        b"user",
-        "waiting_behind",
-        b"waiting_behind",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -294,7 +236,7 @@ class CreateRunRequest(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     VARS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
-    """`name`, `name@3` or, for an admin, `name@draft`. Empty means `assistant`."""
+    """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
     input: _builtins.str
     conversation_id: _builtins.str
     """The caller's own choice, or empty for a new one."""
@@ -321,22 +263,7 @@ class CreateRunRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "agent",
-        b"agent",
-        "attachments",
-        b"attachments",
-        "conversation_id",
-        b"conversation_id",
-        "input",
-        b"input",
-        "options",
-        b"options",
-        "request_id",
-        b"request_id",
-        "vars",
-        b"vars",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "conversation_id", b"conversation_id", "input", b"input", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -385,24 +312,7 @@ class RunOptions(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "context",
-        b"context",
-        "hold_writes",
-        b"hold_writes",
-        "limits",
-        b"limits",
-        "models",
-        b"models",
-        "no_tools",
-        b"no_tools",
-        "redact_pii",
-        b"redact_pii",
-        "serial_tools",
-        b"serial_tools",
-        "tools",
-        b"tools",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "hold_writes", b"hold_writes", "limits", b"limits", "models", b"models", "no_tools", b"no_tools", "redact_pii", b"redact_pii", "serial_tools", b"serial_tools", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -514,130 +424,11 @@ class RunEvent(_message.Message):
         run_waiting: Global___RunWaiting | None = ...,
         run_resumed: Global___RunResumed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "approval_decided",
-        b"approval_decided",
-        "approval_requested",
-        b"approval_requested",
-        "artifact",
-        b"artifact",
-        "context_assembled",
-        b"context_assembled",
-        "kind",
-        b"kind",
-        "member_finished",
-        b"member_finished",
-        "member_started",
-        b"member_started",
-        "model_failed",
-        b"model_failed",
-        "model_finished",
-        b"model_finished",
-        "model_started",
-        b"model_started",
-        "plan",
-        b"plan",
-        "progress",
-        b"progress",
-        "run_ending",
-        b"run_ending",
-        "run_finished",
-        b"run_finished",
-        "run_resumed",
-        b"run_resumed",
-        "run_started",
-        b"run_started",
-        "run_waiting",
-        b"run_waiting",
-        "text_delta",
-        b"text_delta",
-        "text_discarded",
-        b"text_discarded",
-        "time",
-        b"time",
-        "tool_finished",
-        b"tool_finished",
-        "tool_started",
-        b"tool_started",
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "agent",
-        b"agent",
-        "approval_decided",
-        b"approval_decided",
-        "approval_requested",
-        b"approval_requested",
-        "artifact",
-        b"artifact",
-        "context_assembled",
-        b"context_assembled",
-        "kind",
-        b"kind",
-        "member_finished",
-        b"member_finished",
-        "member_started",
-        b"member_started",
-        "model_failed",
-        b"model_failed",
-        "model_finished",
-        b"model_finished",
-        "model_started",
-        b"model_started",
-        "plan",
-        b"plan",
-        "progress",
-        b"progress",
-        "run_ending",
-        b"run_ending",
-        "run_finished",
-        b"run_finished",
-        "run_id",
-        b"run_id",
-        "run_resumed",
-        b"run_resumed",
-        "run_started",
-        b"run_started",
-        "run_waiting",
-        b"run_waiting",
-        "sequence",
-        b"sequence",
-        "step",
-        b"step",
-        "text_delta",
-        b"text_delta",
-        "text_discarded",
-        b"text_discarded",
-        "time",
-        b"time",
-        "tool_finished",
-        b"tool_finished",
-        "tool_started",
-        b"tool_started",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "sequence", b"sequence", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal[
-        "run_started",
-        "text_delta",
-        "text_discarded",
-        "model_started",
-        "model_finished",
-        "tool_started",
-        "tool_finished",
-        "approval_requested",
-        "approval_decided",
-        "run_finished",
-        "context_assembled",
-        "run_ending",
-        "model_failed",
-        "member_started",
-        "member_finished",
-        "plan",
-        "progress",
-        "artifact",
-        "run_waiting",
-        "run_resumed",
-    ]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -785,20 +576,7 @@ class ModelFinished(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "aside",
-        b"aside",
-        "model",
-        b"model",
-        "stop_reason",
-        b"stop_reason",
-        "text",
-        b"text",
-        "tool_calls",
-        b"tool_calls",
-        "usage",
-        b"usage",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aside", b"aside", "model", b"model", "stop_reason", b"stop_reason", "text", b"text", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -830,18 +608,7 @@ class ToolStarted(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "arguments_json",
-        b"arguments_json",
-        "attempt",
-        b"attempt",
-        "call_id",
-        b"call_id",
-        "effect",
-        b"effect",
-        "tool",
-        b"tool",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "effect", b"effect", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -886,24 +653,7 @@ class ToolFinished(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "diverged",
-        b"diverged",
-        "is_error",
-        b"is_error",
-        "outcome_unknown",
-        b"outcome_unknown",
-        "replayed",
-        b"replayed",
-        "result",
-        b"result",
-        "sources",
-        b"sources",
-        "tool",
-        b"tool",
-        "tool_call_id",
-        b"tool_call_id",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diverged", b"diverged", "is_error", b"is_error", "outcome_unknown", b"outcome_unknown", "replayed", b"replayed", "result", b"result", "sources", b"sources", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1018,9 +768,7 @@ class ContextAssembled(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "history_messages", b"history_messages", "memories", b"memories", "notices", b"notices", "sources", b"sources"
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_messages", b"history_messages", "memories", b"memories", "notices", b"notices", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1112,9 +860,7 @@ class PlanStep(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "after", b"after", "description", b"description", "id", b"id", "uses", b"uses"
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "description", b"description", "id", b"id", "uses", b"uses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1284,46 +1030,9 @@ class Approval(_message.Message):
         decide_time: _timestamp_pb2.Timestamp | None = ...,
         idempotency_key: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal[
-        "create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"
-    ]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal[
-        "agent",
-        b"agent",
-        "approver",
-        b"approver",
-        "arguments_json",
-        b"arguments_json",
-        "create_time",
-        b"create_time",
-        "decide_time",
-        b"decide_time",
-        "decided_by",
-        b"decided_by",
-        "decision",
-        b"decision",
-        "detail",
-        b"detail",
-        "expire_time",
-        b"expire_time",
-        "id",
-        b"id",
-        "idempotency_key",
-        b"idempotency_key",
-        "kind",
-        b"kind",
-        "note",
-        b"note",
-        "reason",
-        b"reason",
-        "run_id",
-        b"run_id",
-        "tool",
-        b"tool",
-        "user",
-        b"user",
-    ]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "tool", b"tool", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,14 +4,19 @@
 # source: runyard/v1/tool.proto
 # Protobuf Python Version: 7.35.1
 """Generated protocol buffer code."""
-
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
 from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-
-_runtime_version.ValidateProtobufRuntimeVersion(_runtime_version.Domain.PUBLIC, 7, 35, 1, "", "runyard/v1/tool.proto")
+_runtime_version.ValidateProtobufRuntimeVersion(
+    _runtime_version.Domain.PUBLIC,
+    7,
+    35,
+    1,
+    '',
+    'runyard/v1/tool.proto'
+)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -23,119 +28,95 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(
-    b'\n\x15runyard/v1/tool.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto"N\n\x10ListToolsRequest\x12%\n\x05names\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x13\n\x0bwith_status\x18\x02 \x01(\x08"h\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12(\n\x08statuses\x18\x02 \x03(\x0b\x32\x16.runyard.v1.ToolStatus"k\n\nToolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x0e\n\x06\x65rrors\x18\x06 \x01(\x03"\xaf\x01\n\x12PrepareCallRequest\x12\x1c\n\x04tool\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x36\n\x04vars\x18\x03 \x03(\x0b\x32(.runyard.v1.PrepareCallRequest.VarsEntry\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01"<\n\x13PrepareCallResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t"\xef\x02\n\x0f\x43\x61llToolRequest\x12\x1c\n\x04tool\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x1d\n\x07\x63\x61ll_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07\x61ttempt\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x1c\n\x06run_id\x18\x05 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x06 \x01(\x0e\x32\x12.runyard.v1.EffectB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x33\n\x04vars\x18\x07 \x03(\x0b\x32%.runyard.v1.CallToolRequest.VarsEntry\x12+\n\x0b\x63ollections\x18\x08 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\t \x01(\x08\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01"o\n\x10\x43\x61llToolResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12 \n\x07sources\x18\x04 \x03(\x0b\x32\x0f.runyard.v1.Hit"l\n\x11SettleCallRequest\x12\x1f\n\x07\x63\x61ll_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x1c\n\x06run_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00"\x85\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp"^\n\x10ListTasksRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t"M\n\x11ListTasksResponse\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.runyard.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t"<\n\x11PruneCallsRequest\x12\'\n\x07run_ids\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x14\n\x12PruneCallsResponse"4\n\x14\x45raseToolDataRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00"\x17\n\x15\x45raseToolDataResponse2\xd0\x04\n\x0bToolService\x12N\n\tListTools\x12\x1c.runyard.v1.ListToolsRequest\x1a\x1d.runyard.v1.ListToolsResponse"\x04\xc0\xf3\x18\x01\x12T\n\x0bPrepareCall\x12\x1e.runyard.v1.PrepareCallRequest\x1a\x1f.runyard.v1.PrepareCallResponse"\x04\xc0\xf3\x18\x04\x12K\n\x08\x43\x61llTool\x12\x1b.runyard.v1.CallToolRequest\x1a\x1c.runyard.v1.CallToolResponse"\x04\xc0\xf3\x18\x02\x12O\n\nSettleCall\x12\x1d.runyard.v1.SettleCallRequest\x1a\x1c.runyard.v1.CallToolResponse"\x04\xc0\xf3\x18\x04\x12N\n\tListTasks\x12\x1c.runyard.v1.ListTasksRequest\x1a\x1d.runyard.v1.ListTasksResponse"\x04\xc0\xf3\x18\x01\x12Q\n\nPruneCalls\x12\x1d.runyard.v1.PruneCallsRequest\x1a\x1e.runyard.v1.PruneCallsResponse"\x04\xc0\xf3\x18\x04\x12Z\n\rEraseToolData\x12 .runyard.v1.EraseToolDataRequest\x1a!.runyard.v1.EraseToolDataResponse"\x04\xc0\xf3\x18\x04\x62\x06proto3'
-)
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15runyard/v1/tool.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\"N\n\x10ListToolsRequest\x12%\n\x05names\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x13\n\x0bwith_status\x18\x02 \x01(\x08\"h\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12(\n\x08statuses\x18\x02 \x03(\x0b\x32\x16.runyard.v1.ToolStatus\"k\n\nToolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x0e\n\x06\x65rrors\x18\x06 \x01(\x03\"\xaf\x01\n\x12PrepareCallRequest\x12\x1c\n\x04tool\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x36\n\x04vars\x18\x03 \x03(\x0b\x32(.runyard.v1.PrepareCallRequest.VarsEntry\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\x13PrepareCallResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xef\x02\n\x0f\x43\x61llToolRequest\x12\x1c\n\x04tool\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x1d\n\x07\x63\x61ll_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07\x61ttempt\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x1c\n\x06run_id\x18\x05 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x06 \x01(\x0e\x32\x12.runyard.v1.EffectB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x33\n\x04vars\x18\x07 \x03(\x0b\x32%.runyard.v1.CallToolRequest.VarsEntry\x12+\n\x0b\x63ollections\x18\x08 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x12\n\nredact_pii\x18\t \x01(\x08\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10\x43\x61llToolResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12 \n\x07sources\x18\x04 \x03(\x0b\x32\x0f.runyard.v1.Hit\"l\n\x11SettleCallRequest\x12\x1f\n\x07\x63\x61ll_id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x1c\n\x06run_id\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\"\x85\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"^\n\x10ListTasksRequest\x12\x1a\n\x04user\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x11ListTasksResponse\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.runyard.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x11PruneCallsRequest\x12\'\n\x07run_ids\x18\x01 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x14\n\x12PruneCallsResponse\"4\n\x14\x45raseToolDataRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x17\n\x15\x45raseToolDataResponse2\xd0\x04\n\x0bToolService\x12N\n\tListTools\x12\x1c.runyard.v1.ListToolsRequest\x1a\x1d.runyard.v1.ListToolsResponse\"\x04\xc0\xf3\x18\x01\x12T\n\x0bPrepareCall\x12\x1e.runyard.v1.PrepareCallRequest\x1a\x1f.runyard.v1.PrepareCallResponse\"\x04\xc0\xf3\x18\x04\x12K\n\x08\x43\x61llTool\x12\x1b.runyard.v1.CallToolRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x02\x12O\n\nSettleCall\x12\x1d.runyard.v1.SettleCallRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x04\x12N\n\tListTasks\x12\x1c.runyard.v1.ListTasksRequest\x1a\x1d.runyard.v1.ListTasksResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\nPruneCalls\x12\x1d.runyard.v1.PruneCallsRequest\x1a\x1e.runyard.v1.PruneCallsResponse\"\x04\xc0\xf3\x18\x04\x12Z\n\rEraseToolData\x12 .runyard.v1.EraseToolDataRequest\x1a!.runyard.v1.EraseToolDataResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
-_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "runyard.v1.tool_pb2", _globals)
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.tool_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-    DESCRIPTOR._loaded_options = None
-    _globals["_LISTTOOLSREQUEST"].fields_by_name["names"]._loaded_options = None
-    _globals["_LISTTOOLSREQUEST"].fields_by_name[
-        "names"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_PREPARECALLREQUEST_VARSENTRY"]._loaded_options = None
-    _globals["_PREPARECALLREQUEST_VARSENTRY"]._serialized_options = b"8\001"
-    _globals["_PREPARECALLREQUEST"].fields_by_name["tool"]._loaded_options = None
-    _globals["_PREPARECALLREQUEST"].fields_by_name[
-        "tool"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_CALLTOOLREQUEST_VARSENTRY"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST_VARSENTRY"]._serialized_options = b"8\001"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["tool"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name[
-        "tool"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["call_id"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name[
-        "call_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["attempt"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name["attempt"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["run_id"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name[
-        "run_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["effect"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name["effect"]._serialized_options = b"\272H\005\202\001\002\020\001"
-    _globals["_CALLTOOLREQUEST"].fields_by_name["collections"]._loaded_options = None
-    _globals["_CALLTOOLREQUEST"].fields_by_name[
-        "collections"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_SETTLECALLREQUEST"].fields_by_name["call_id"]._loaded_options = None
-    _globals["_SETTLECALLREQUEST"].fields_by_name[
-        "call_id"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_SETTLECALLREQUEST"].fields_by_name["attempt"]._loaded_options = None
-    _globals["_SETTLECALLREQUEST"].fields_by_name["attempt"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_SETTLECALLREQUEST"].fields_by_name["run_id"]._loaded_options = None
-    _globals["_SETTLECALLREQUEST"].fields_by_name[
-        "run_id"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTTASKSREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_LISTTASKSREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\tr\007\030\200\002\272\001\001\000"
-    _globals["_LISTTASKSREQUEST"].fields_by_name["page_size"]._loaded_options = None
-    _globals["_LISTTASKSREQUEST"].fields_by_name["page_size"]._serialized_options = b"\272H\004\032\002(\000"
-    _globals["_PRUNECALLSREQUEST"].fields_by_name["run_ids"]._loaded_options = None
-    _globals["_PRUNECALLSREQUEST"].fields_by_name[
-        "run_ids"
-    ]._serialized_options = b'\272H\023\222\001\020\020\200\002"\013r\t\020\001\030\200\002\272\001\001\000'
-    _globals["_ERASETOOLDATAREQUEST"].fields_by_name["user"]._loaded_options = None
-    _globals["_ERASETOOLDATAREQUEST"].fields_by_name[
-        "user"
-    ]._serialized_options = b"\272H\013r\t\020\001\030\200\002\272\001\001\000"
-    _globals["_TOOLSERVICE"].methods_by_name["ListTools"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["ListTools"]._serialized_options = b"\300\363\030\001"
-    _globals["_TOOLSERVICE"].methods_by_name["PrepareCall"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["PrepareCall"]._serialized_options = b"\300\363\030\004"
-    _globals["_TOOLSERVICE"].methods_by_name["CallTool"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["CallTool"]._serialized_options = b"\300\363\030\002"
-    _globals["_TOOLSERVICE"].methods_by_name["SettleCall"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["SettleCall"]._serialized_options = b"\300\363\030\004"
-    _globals["_TOOLSERVICE"].methods_by_name["ListTasks"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["ListTasks"]._serialized_options = b"\300\363\030\001"
-    _globals["_TOOLSERVICE"].methods_by_name["PruneCalls"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["PruneCalls"]._serialized_options = b"\300\363\030\004"
-    _globals["_TOOLSERVICE"].methods_by_name["EraseToolData"]._loaded_options = None
-    _globals["_TOOLSERVICE"].methods_by_name["EraseToolData"]._serialized_options = b"\300\363\030\004"
-    _globals["_LISTTOOLSREQUEST"]._serialized_start = 150
-    _globals["_LISTTOOLSREQUEST"]._serialized_end = 228
-    _globals["_LISTTOOLSRESPONSE"]._serialized_start = 230
-    _globals["_LISTTOOLSRESPONSE"]._serialized_end = 334
-    _globals["_TOOLSTATUS"]._serialized_start = 336
-    _globals["_TOOLSTATUS"]._serialized_end = 443
-    _globals["_PREPARECALLREQUEST"]._serialized_start = 446
-    _globals["_PREPARECALLREQUEST"]._serialized_end = 621
-    _globals["_PREPARECALLREQUEST_VARSENTRY"]._serialized_start = 578
-    _globals["_PREPARECALLREQUEST_VARSENTRY"]._serialized_end = 621
-    _globals["_PREPARECALLRESPONSE"]._serialized_start = 623
-    _globals["_PREPARECALLRESPONSE"]._serialized_end = 683
-    _globals["_CALLTOOLREQUEST"]._serialized_start = 686
-    _globals["_CALLTOOLREQUEST"]._serialized_end = 1053
-    _globals["_CALLTOOLREQUEST_VARSENTRY"]._serialized_start = 578
-    _globals["_CALLTOOLREQUEST_VARSENTRY"]._serialized_end = 621
-    _globals["_CALLTOOLRESPONSE"]._serialized_start = 1055
-    _globals["_CALLTOOLRESPONSE"]._serialized_end = 1166
-    _globals["_SETTLECALLREQUEST"]._serialized_start = 1168
-    _globals["_SETTLECALLREQUEST"]._serialized_end = 1276
-    _globals["_TASK"]._serialized_start = 1279
-    _globals["_TASK"]._serialized_end = 1412
-    _globals["_LISTTASKSREQUEST"]._serialized_start = 1414
-    _globals["_LISTTASKSREQUEST"]._serialized_end = 1508
-    _globals["_LISTTASKSRESPONSE"]._serialized_start = 1510
-    _globals["_LISTTASKSRESPONSE"]._serialized_end = 1587
-    _globals["_PRUNECALLSREQUEST"]._serialized_start = 1589
-    _globals["_PRUNECALLSREQUEST"]._serialized_end = 1649
-    _globals["_PRUNECALLSRESPONSE"]._serialized_start = 1651
-    _globals["_PRUNECALLSRESPONSE"]._serialized_end = 1671
-    _globals["_ERASETOOLDATAREQUEST"]._serialized_start = 1673
-    _globals["_ERASETOOLDATAREQUEST"]._serialized_end = 1725
-    _globals["_ERASETOOLDATARESPONSE"]._serialized_start = 1727
-    _globals["_ERASETOOLDATARESPONSE"]._serialized_end = 1750
-    _globals["_TOOLSERVICE"]._serialized_start = 1753
-    _globals["_TOOLSERVICE"]._serialized_end = 2345
+  DESCRIPTOR._loaded_options = None
+  _globals['_LISTTOOLSREQUEST'].fields_by_name['names']._loaded_options = None
+  _globals['_LISTTOOLSREQUEST'].fields_by_name['names']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_PREPARECALLREQUEST_VARSENTRY']._loaded_options = None
+  _globals['_PREPARECALLREQUEST_VARSENTRY']._serialized_options = b'8\001'
+  _globals['_PREPARECALLREQUEST'].fields_by_name['tool']._loaded_options = None
+  _globals['_PREPARECALLREQUEST'].fields_by_name['tool']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_CALLTOOLREQUEST_VARSENTRY']._loaded_options = None
+  _globals['_CALLTOOLREQUEST_VARSENTRY']._serialized_options = b'8\001'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['tool']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['tool']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['call_id']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['call_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['attempt']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['attempt']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['run_id']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['run_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['effect']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['effect']._serialized_options = b'\272H\005\202\001\002\020\001'
+  _globals['_CALLTOOLREQUEST'].fields_by_name['collections']._loaded_options = None
+  _globals['_CALLTOOLREQUEST'].fields_by_name['collections']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SETTLECALLREQUEST'].fields_by_name['call_id']._loaded_options = None
+  _globals['_SETTLECALLREQUEST'].fields_by_name['call_id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_SETTLECALLREQUEST'].fields_by_name['attempt']._loaded_options = None
+  _globals['_SETTLECALLREQUEST'].fields_by_name['attempt']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_SETTLECALLREQUEST'].fields_by_name['run_id']._loaded_options = None
+  _globals['_SETTLECALLREQUEST'].fields_by_name['run_id']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTTASKSREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_LISTTASKSREQUEST'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTTASKSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTTASKSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
+  _globals['_PRUNECALLSREQUEST'].fields_by_name['run_ids']._loaded_options = None
+  _globals['_PRUNECALLSREQUEST'].fields_by_name['run_ids']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_ERASETOOLDATAREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_ERASETOOLDATAREQUEST'].fields_by_name['user']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_TOOLSERVICE'].methods_by_name['ListTools']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['ListTools']._serialized_options = b'\300\363\030\001'
+  _globals['_TOOLSERVICE'].methods_by_name['PrepareCall']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['PrepareCall']._serialized_options = b'\300\363\030\004'
+  _globals['_TOOLSERVICE'].methods_by_name['CallTool']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['CallTool']._serialized_options = b'\300\363\030\002'
+  _globals['_TOOLSERVICE'].methods_by_name['SettleCall']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['SettleCall']._serialized_options = b'\300\363\030\004'
+  _globals['_TOOLSERVICE'].methods_by_name['ListTasks']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['ListTasks']._serialized_options = b'\300\363\030\001'
+  _globals['_TOOLSERVICE'].methods_by_name['PruneCalls']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['PruneCalls']._serialized_options = b'\300\363\030\004'
+  _globals['_TOOLSERVICE'].methods_by_name['EraseToolData']._loaded_options = None
+  _globals['_TOOLSERVICE'].methods_by_name['EraseToolData']._serialized_options = b'\300\363\030\004'
+  _globals['_LISTTOOLSREQUEST']._serialized_start=150
+  _globals['_LISTTOOLSREQUEST']._serialized_end=228
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=230
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=334
+  _globals['_TOOLSTATUS']._serialized_start=336
+  _globals['_TOOLSTATUS']._serialized_end=443
+  _globals['_PREPARECALLREQUEST']._serialized_start=446
+  _globals['_PREPARECALLREQUEST']._serialized_end=621
+  _globals['_PREPARECALLREQUEST_VARSENTRY']._serialized_start=578
+  _globals['_PREPARECALLREQUEST_VARSENTRY']._serialized_end=621
+  _globals['_PREPARECALLRESPONSE']._serialized_start=623
+  _globals['_PREPARECALLRESPONSE']._serialized_end=683
+  _globals['_CALLTOOLREQUEST']._serialized_start=686
+  _globals['_CALLTOOLREQUEST']._serialized_end=1053
+  _globals['_CALLTOOLREQUEST_VARSENTRY']._serialized_start=578
+  _globals['_CALLTOOLREQUEST_VARSENTRY']._serialized_end=621
+  _globals['_CALLTOOLRESPONSE']._serialized_start=1055
+  _globals['_CALLTOOLRESPONSE']._serialized_end=1166
+  _globals['_SETTLECALLREQUEST']._serialized_start=1168
+  _globals['_SETTLECALLREQUEST']._serialized_end=1276
+  _globals['_TASK']._serialized_start=1279
+  _globals['_TASK']._serialized_end=1412
+  _globals['_LISTTASKSREQUEST']._serialized_start=1414
+  _globals['_LISTTASKSREQUEST']._serialized_end=1508
+  _globals['_LISTTASKSRESPONSE']._serialized_start=1510
+  _globals['_LISTTASKSRESPONSE']._serialized_end=1587
+  _globals['_PRUNECALLSREQUEST']._serialized_start=1589
+  _globals['_PRUNECALLSREQUEST']._serialized_end=1649
+  _globals['_PRUNECALLSRESPONSE']._serialized_start=1651
+  _globals['_PRUNECALLSRESPONSE']._serialized_end=1671
+  _globals['_ERASETOOLDATAREQUEST']._serialized_start=1673
+  _globals['_ERASETOOLDATAREQUEST']._serialized_end=1725
+  _globals['_ERASETOOLDATARESPONSE']._serialized_start=1727
+  _globals['_ERASETOOLDATARESPONSE']._serialized_end=1750
+  _globals['_TOOLSERVICE']._serialized_start=1753
+  _globals['_TOOLSERVICE']._serialized_end=2345
 # @@protoc_insertion_point(module_scope)

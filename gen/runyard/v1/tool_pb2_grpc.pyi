@@ -19,6 +19,7 @@ else:
 _T = _typing.TypeVar("_T")
 
 class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
+
 class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
@@ -110,6 +111,7 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tool_pb2.ListTasksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListTasksResponse, _abc.Awaitable[_tool_pb2.ListTasksResponse]]: ...
+
     @_abc_1.abstractmethod
     def PruneCalls(
         self,
@@ -125,6 +127,4 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.EraseToolDataResponse, _abc.Awaitable[_tool_pb2.EraseToolDataResponse]]: ...
 
-def add_ToolServiceServicer_to_server(
-    servicer: ToolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]
-) -> None: ...
+def add_ToolServiceServicer_to_server(servicer: ToolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -2,8 +2,9 @@
 
 import difflib
 import re
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +14,18 @@ import typer
 from runyard.cli.agent_files import AgentFiles, to_yaml
 from runyard.cli.agent_tests import try_example
 from runyard.cli.command import MAX_INT, Exit, LimitOption, Mistake, Session, command, new_group
+from runyard.cli.follow import Follower, exit_code
 from runyard.cli.output import every, report, table, write_json
 from runyard.cli.terminal import note, write
 from runyard.client import RunyardError
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
+from runyard.v1.retrieval_pb2 import ListCollectionsRequest
+from runyard.v1.run_pb2 import Run
 
 commands = new_group()
 agents = new_group("Draft, publish, compare and test agents.", commands, "agents")
-triggers = new_group("List and delete triggers. `runyard apply` sets them.", commands, "triggers")
+triggers = new_group("List, fire and delete triggers. `runyard apply` sets them.", commands, "triggers")
 
 FILE_OPTION = typer.Option("--file", "-f", help="A YAML file, a folder of them, or -. Repeatable.")
 Files = Annotated[list[Path], FILE_OPTION]
@@ -44,6 +48,17 @@ def apply(session: Session, file: Files, notes: Notes = "") -> None:
         if applied.secret:
             lines.append(f"  Its signing secret, shown this once: {applied.secret}")
     report(session, reply, "\n".join(lines))
+    _note_unshared(session, {name for agent in files.request.agents for name in agent.context.collections} - {"*"})
+
+
+def _note_unshared(session: Session, names: set[str]) -> None:
+    if not names:
+        return
+    with suppress(RunyardError):  # The agents are applied, whatever becomes of this advice.
+        found = every(session, session.client.retrieval.ListCollections, ListCollectionsRequest())
+        for name in sorted(names - {collection.name for collection in found if collection.shared}):
+            advice = f"runs fail for users with none of their own. To share yours: runyard collections share {name}"
+            note(f"No collection {name!r} is shared, so {advice}", "yellow")
 
 
 @command(agents, "list")
@@ -195,8 +210,27 @@ def test(session: Session, names: Annotated[list[str], typer.Argument(help="NAME
 def list_triggers(session: Session, limit: LimitOption = None) -> None:
     """List schedules and webhooks."""
     found = every(session, session.client.agents.ListTriggers, pb.ListTriggersRequest())
-    columns = "trigger.name trigger.agent trigger.schedule.cron trigger.webhook next_time last_run_id last_problem"
-    table(session, found, columns, limit)
+    when = "trigger.schedule.cron trigger.schedule.timezone trigger.webhook next_time"
+    table(session, found, f"trigger.name trigger.agent {when} last_run_id last_problem", limit)
+
+
+@command(triggers)
+def fire(
+    session: Session,
+    name: str,
+    body: Annotated[str, typer.Option(help="Stands for a webhook's body.")] = "",
+    watch: Annotated[bool, typer.Option("--watch", help="Then follow the run, and exit as it does.")] = False,
+) -> None:
+    """Start a trigger's run now, as its user. Its schedule does not move."""
+    request = pb.RunTriggerRequest(name=name, body=body, request_id=uuid.uuid4().hex)
+    reply = session.client.call(session.client.agents.RunTrigger, request)
+    if not reply.run_id:
+        raise Mistake(f"{name} was skipped, because its last run is unfinished")
+    report(session, reply, reply.run_id)
+    # With no server, the run goes on only while this command does.
+    if watch or session.one_off:
+        run = Follower(session).follow(Run(id=reply.run_id))
+        raise typer.Exit(exit_code(run) if watch else Exit.OK)
 
 
 @command(triggers)
@@ -207,9 +241,10 @@ def delete(session: Session, name: str) -> None:
 
 
 def _get(session: Session, reference: str) -> tuple[pb.AgentEntry, Agent]:
-    name = reference.removesuffix("@draft")
+    name = re.sub("@drafts?$", "", reference)
     entry = session.client.call(session.client.agents.GetAgent, pb.GetAgentRequest(name=name))
-    if name == reference and entry.HasField("published"):
+    wants_draft = reference.endswith("@draft") or (name != reference and entry.HasField("draft"))
+    if not wants_draft and entry.HasField("published"):
         return entry, entry.published
     if not entry.HasField("draft"):
         raise Mistake(f"{name} has no draft")

@@ -1,6 +1,7 @@
 """Shows a run as it happens, and asks for its approvals."""
 
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -28,6 +29,7 @@ ANSWERS: dict[str, DecisionName] = {
     **dict.fromkeys(("r", "reject"), "reject"),
     **dict.fromkeys(("d", "done"), "already_done"),
 }
+MARKS = {"is_error": "error", "outcome_unknown": "outcome unknown", "diverged": "diverged", "replayed": "recorded"}
 LATER = ("l", "later")
 EXITS = {pb.RUN_STATE_SUCCEEDED: Exit.OK, pb.RUN_STATE_FAILED: Exit.FAILED, pb.RUN_STATE_CANCELLED: Exit.FAILED}
 
@@ -46,8 +48,7 @@ def describe(event: pb.RunEvent) -> str:
         case pb.ToolStarted() as call:
             return f"→ {call.tool} {one_line(call.arguments_json, 200)}"
         case pb.ToolFinished() as call:
-            marks = [mark for mark in ("is_error", "outcome_unknown", "diverged") if getattr(call, mark)]
-            state = "".join(f" ({mark.removeprefix('is_').replace('_', ' ')})" for mark in marks)
+            state = "".join(f" ({word})" for field, word in MARKS.items() if getattr(call, field))
             return f"← {call.tool}{state}: {one_line(call.result, 200)}"
         case pb.ApprovalDecided(approval=approval):
             return f"{cell(approval, 'decision')}: {approval.tool or one_line(approval.reason)}"
@@ -59,8 +60,8 @@ def describe(event: pb.RunEvent) -> str:
             return f"{event.agent} failed: {error.message}"
         case pb.Plan(steps=steps):
             return "\n".join(["plan:", *(f"  {step.id}: {one_line(step.description)}" for step in steps)])
-        case pb.Progress(text=text):
-            return one_line(text)
+        case pb.Progress(text=text, done=done, total=total):
+            return one_line(f"{done}/{total}: {text}" if total else text)
         case pb.Artifact(name=name):
             return f"artifact: runyard runs artifact {event.run_id} {name}"
         case pb.RunResumed(takeover=True):
@@ -215,8 +216,11 @@ class Follower:
             write(run.output)
         if run.citations and run.state == pb.RUN_STATE_SUCCEEDED:
             write("\nSources:")
-            for number, hit in enumerate(run.citations, 1):
-                write(f"  [{number}] {source(hit)}")
+            numbered = {str(number): hit for number, hit in enumerate(run.citations, 1)}
+            cited = set(re.findall(r"\d+", " ".join(re.findall(r"\[([\d, ]+)\]", run.output))))
+            for number, hit in numbered.items():
+                if number in cited or cited.isdisjoint(numbered):
+                    write(f"  [{number}] {source(hit)}")
         if run.model.startswith(TINY_MODEL):
             self._say_once_that_the_model_is_tiny()
 

@@ -49,7 +49,7 @@ def cell(message: Any, path: str) -> str:
         return str(known.name.removeprefix(prefix).lower().replace("_", " ")) if value and known else ""
     match value:
         case Timestamp():
-            return f"{value.ToDatetime(UTC).astimezone():%Y-%m-%d %H:%M:%S}" if value.seconds else ""
+            return f"{value.ToDatetime(UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}" if value.seconds else ""
         case Duration():
             return f"{value.ToMilliseconds() / 1000:.1f} s"
         case Message():

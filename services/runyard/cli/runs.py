@@ -7,14 +7,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from runyard.cli.command import LimitOption, Session, UserOption, command, new_group
+from runyard.cli.command import Exit, LimitOption, Session, UserOption, command, new_group
 from runyard.cli.follow import Follower, card, describe, exit_code, source
 from runyard.cli.output import DEFAULT_ROWS, cell, every, heading, report, table, write_json, write_rows
 from runyard.cli.talk import see_through
 from runyard.cli.terminal import note, write
+from runyard.client import RunyardError
 from runyard.client.calls import DecisionName
 from runyard.v1 import orchestrator_pb2 as pb
-from runyard.v1.run_pb2 import Run, RunState
+from runyard.v1.run_pb2 import Approval, Run, RunState
 
 commands = new_group()
 runs = new_group("List, watch, cancel, replay and export runs.", commands, "runs")
@@ -84,7 +85,7 @@ def cancel(session: Session, run_id: str) -> None:
 def replay(
     session: Session,
     run_id: str,
-    agent: Annotated[str, typer.Option(help="NAME, NAME@3 or NAME@draft. By default, the run's version.")] = "",
+    agent: Annotated[str, typer.Option(help="NAME[@3|@draft|@drafts]. By default, the run's version.")] = "",
     live_tools: Annotated[bool, typer.Option("--live-tools", help="Call tools for real, with approvals.")] = False,
 ) -> None:
     """Run the same input again. Tools answer from the recording, and no write goes out."""
@@ -105,6 +106,9 @@ def compare(session: Session, first_id: str, second_id: str) -> None:
         write_json([first, second])
         return
     _write_facts(first.run, second.run)
+    for event in (*first.events, *second.events):
+        if event.tool_finished.replayed:  # Where a result came from is no difference between them.
+            event.tool_finished.replayed = False
     before, after = (_steps(export) + export.run.output.splitlines() for export in (first, second))
     difference = list(difflib.unified_diff(before, after, first_id, second_id, lineterm=""))
     write("\n".join(["", *(difference or ["Their steps and outputs are the same."])]))
@@ -147,11 +151,16 @@ def list_approvals(
     session: Session,
     run: Annotated[str, typer.Option(help="Only this run's.")] = "",
     decided_too: Annotated[bool, typer.Option("--all", help="Decided ones too.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Only their ids, one a line.")] = False,
     limit: LimitOption = None,
 ) -> None:
     """Show what waits, newest first, with the exact arguments."""
     request = pb.ListApprovalsRequest(run_id=run, pending_only=not decided_too)
     found = every(session, session.client.orchestrator.ListApprovals, request)
+    if quiet:
+        for approval in itertools.islice(found, limit):
+            write(approval.id)
+        return
     if decided_too or session.json:
         table(session, found, "id run_id kind tool decision decided_by create_time arguments_json", limit)
         return
@@ -161,6 +170,16 @@ def list_approvals(
         write("\n\n".join(cards))
     if not cards or next(found, None):
         note("More wait; use --limit or --json." if cards else "Nothing waits for a person.")
+
+
+def _follow_decision(session: Session, approval: Approval) -> Exit:
+    try:
+        return exit_code(Follower(session).follow(Run(id=approval.run_id), after_decision=approval.id))
+    except RunyardError as error:
+        if error.reason != "RUN_NOT_FOUND":
+            raise
+        note("The decision is recorded. Only a run's owner or an admin can watch it.")
+        return Exit.OK
 
 
 def _deciding(decision: DecisionName, summary: str) -> Callable[..., None]:
@@ -174,8 +193,8 @@ def _deciding(decision: DecisionName, summary: str) -> Callable[..., None]:
         report(session, approval, f"{approval.id}: {cell(approval, 'decision')}")
         # With no server, the run goes on only while this command does.
         if watch or session.one_off:
-            run = Follower(session).follow(Run(id=approval.run_id), after_decision=approval.id)
-            raise typer.Exit(exit_code(run) if watch else 0)
+            code = _follow_decision(session, approval)
+            raise typer.Exit(code if watch else Exit.OK)
 
     decide.__doc__ = summary
     return decide

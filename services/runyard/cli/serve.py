@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import logging
 import resource
 import signal
@@ -76,6 +77,9 @@ def serve_until_stopped(settings: Settings, services: Collection[str], when_read
             loop.add_signal_handler(number, stop, number)
         async with run_process(settings, services, on_busy=say_busy) as process:
             started = True
+            # What start-up made lives for ever, and runs leave few cycles, so the collector need seldom look.
+            gc.freeze()
+            gc.set_threshold(10_000, 10, 10)
             with advertise(settings.data_dir, services, process.local_address, process.http_address):
                 addresses = {"grpc": process.grpc_address, "http": process.http_address}
                 log.info("serving", extra={"services": list(services), **addresses})

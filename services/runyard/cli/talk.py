@@ -23,7 +23,7 @@ commands = new_group()
 # gRPC's limit on a message. The server's own limits are lower, and it names them.
 MAX_REQUEST_BYTES = 64 * 2**20
 
-Agent = Annotated[str, typer.Option("--agent", "-a", help="NAME, NAME@3 or NAME@draft. By default, assistant.")]
+Agent = Annotated[str, typer.Option("--agent", "-a", help="NAME[@3|@draft|@drafts]. By default, assistant.")]
 Conversation = Annotated[str, typer.Option("--conversation", help="An id of your choice, to start or go on with.")]
 Collections = Annotated[list[str] | None, typer.Option("--collection", "-c", help="Search it first. Repeatable.")]
 Models = Annotated[list[str] | None, typer.Option("--model", "-m", help="Repeat it for failover.")]

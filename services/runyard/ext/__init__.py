@@ -1,8 +1,39 @@
 """What a package needs to add tools, strategies, providers, sources, agents and triggers."""
-# ruff: noqa: F403
 
-from runyard.ext.extension import *
-from runyard.ext.providers import *
-from runyard.ext.sources import *
-from runyard.ext.strategies import *
-from runyard.ext.tools import *
+from runyard.ext.extension import Extension, ExtensionError, collect, installed
+from runyard.ext.providers import Endpoint, Fault, ModelCall, ModelClient, Provider, ProviderError
+from runyard.ext.sources import Source, SourceDocument
+from runyard.ext.strategies import MemberFailed, Reply, RunContext, RunFailed, Strategy, strategy
+from runyard.ext.tools import OutcomeUnknown, Tool, ToolContext, ToolError, ToolOutput, tool
+from runyard.v1.agent_pb2 import Agent, Schedule, Trigger, Webhook
+
+__all__ = [
+    "Agent",
+    "Endpoint",
+    "Extension",
+    "ExtensionError",
+    "Fault",
+    "MemberFailed",
+    "ModelCall",
+    "ModelClient",
+    "OutcomeUnknown",
+    "Provider",
+    "ProviderError",
+    "Reply",
+    "RunContext",
+    "RunFailed",
+    "Schedule",
+    "Source",
+    "SourceDocument",
+    "Strategy",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "ToolOutput",
+    "Trigger",
+    "Webhook",
+    "collect",
+    "installed",
+    "strategy",
+    "tool",
+]

@@ -9,9 +9,7 @@ from runyard.ext.providers import Provider
 from runyard.ext.sources import Source
 from runyard.ext.strategies import Strategy
 from runyard.ext.tools import Tool
-from runyard.v1.agent_pb2 import Agent, Schedule, Trigger, Webhook
-
-__all__ = ["Agent", "Extension", "ExtensionError", "Schedule", "Trigger", "Webhook", "collect", "installed"]
+from runyard.v1.agent_pb2 import Agent, Trigger
 
 
 class ExtensionError(Exception):

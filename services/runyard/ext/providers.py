@@ -8,8 +8,6 @@ from typing import Any, Protocol
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Completion, GenerateRequest
 
-__all__ = ["Endpoint", "Fault", "ModelCall", "ModelClient", "Provider", "ProviderError"]
-
 
 class Fault(Enum):
     """Why an attempt failed, which decides what rests and what is tried next. The value is the error's reason."""

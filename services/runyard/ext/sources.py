@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-__all__ = ["Source", "SourceDocument"]
-
 
 @dataclass(frozen=True)
 class SourceDocument:

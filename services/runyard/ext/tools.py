@@ -14,8 +14,6 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from runyard.v1.message_pb2 import Hit
 
-__all__ = ["OutcomeUnknown", "Tool", "ToolContext", "ToolError", "ToolOutput", "tool"]
-
 EffectName = Literal["read", "idempotent", "write"]
 ApproverName = Literal["none", "owner", "reviewer"]
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, and_, select
 
 from runyard.kit.audit import audit
 from runyard.kit.errors import AlreadyExists, InvalidArgument, NotFound
@@ -49,8 +49,17 @@ def exchange_row(caller: Caller, request: pb.AppendTurnRequest, turn: Sequence[M
 
 
 def insert_memory(connection: Connection, row: dict[str, Any]) -> bool:
-    """False if it is there already."""
-    return bool(connection.execute(_INSERT, row).all())
+    """False if it is there already. An exchange takes the place of any that says the same."""
+    inserted = bool(connection.execute(_INSERT, row).all())
+    if inserted and row["kind"] == pb.MEMORY_KIND_EXCHANGE:
+        forget(connection, _copies_of(row))
+    return inserted
+
+
+def _copies_of(row: dict[str, Any]) -> ColumnElement[bool]:
+    return and_(
+        owned_by(row["tenant"], row["user_id"]), _m.kind == row["kind"], _m.text == row["text"], _m.id != row["id"]
+    )
 
 
 def _memory(row: Record, score: float = 0) -> pb.Memory:
@@ -75,14 +84,22 @@ class Memories(Base):
         )
 
         def save(connection: Connection) -> Record:
+            this = select(memories).where(_m.id == memory_id)
+            if repeated := connection.execute(this).first():
+                return repeated
+            # A fact that is known already only gets today's date, so that its copies cannot fill a search.
+            renew = memories.update().where(_copies_of(fact)).values(created_at=fact["created_at"])
+            if known := connection.execute(renew.returning(memories)).all():
+                audit(connection, caller, "memory.save", known[0].id)
+                return known[0]
             if insert_memory(connection, fact):
                 audit(connection, caller, "memory.save", memory_id)
-            return connection.execute(select(memories).where(_m.id == memory_id)).one()
+            return connection.execute(this).one()
 
         saved = await self._database.transact(save)
         if saved.text != fact["text"]:
             raise AlreadyExists("REQUEST_ID_REUSED", f"request_id {request_id!r} was used for another memory")
-        await self._index.settle_briefly([memory_id])
+        await self._index.settle_briefly([saved.id])
         return _memory(saved)
 
     async def SearchMemories(self, request: pb.SearchMemoriesRequest, caller: Caller) -> pb.SearchMemoriesResponse:

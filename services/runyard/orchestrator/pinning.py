@@ -6,12 +6,12 @@ from google.protobuf.duration_pb2 import Duration
 
 from runyard.kit.errors import InvalidArgument, PermissionDenied
 from runyard.kit.identity import Caller
-from runyard.kit.schemas import describe, schema_problems
+from runyard.kit.schemas import describe
 from runyard.kit.settings import core
 from runyard.kit.telemetry import traceparent
-from runyard.kit.text import parse_json
 from runyard.orchestrator.agents import Catalog
 from runyard.orchestrator.directory import Directory
+from runyard.orchestrator.strategies.output import text_problems
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_SERVICE
 from runyard.v1.agent_pb2 import Agent, Limits
 from runyard.v1.log_pb2 import RunSpec
@@ -31,16 +31,7 @@ def _not_allowed(field: str, message: str) -> PermissionDenied:
 
 
 def check_input(agent: Agent, text: str, limits: core.Limits) -> None:
-    if not agent.input_schema_json:
-        return
-    try:
-        problems = schema_problems(agent.input_schema_json, parse_json(text, limits.json_depth))
-    except ValueError as error:
-        problems = {"$": f"not JSON: {error}"}
-    # A schema for a string describes plain text.
-    if problems and parse_json(agent.input_schema_json).get("type") == "string":
-        problems = schema_problems(agent.input_schema_json, text)
-    if problems:
+    if agent.input_schema_json and (problems := text_problems(agent.input_schema_json, text, limits.json_depth)):
         fields = {f"input{path[1:]}": problem for path, problem in problems.items()}
         raise InvalidArgument(
             "BAD_INPUT", f"the input fails {agent.name}'s input_schema: {describe(problems)}", fields=fields
@@ -107,6 +98,7 @@ class Pinner:
             agent.limits.max_steps = (
                 limits.max_steps if reference == root else min(steps, options.limits.max_steps or steps)
             )
+            agent.limits.max_tool_calls = limits.max_tool_calls
             if options.context.collections:
                 del agent.context.collections[:]
             agent.context.MergeFrom(options.context)

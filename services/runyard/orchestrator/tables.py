@@ -37,6 +37,8 @@ runs = Table(
     Column("cost_usd", Double),
     Index("runs_by_tenant", "tenant", "id"),
     Index("runs_by_user", "tenant", "user_id", "id"),
+    Index("runs_by_agent", "tenant", "agent", "id"),
+    Index("runs_by_state", "tenant", "state", "id"),
     Index("runs_by_conversation", "tenant", "user_id", "conversation_id", "turn", unique=True),
 )
 _due, _unfinished = runs.c.due_at.is_not(None), runs.c.ended_at.is_(None)

@@ -33,6 +33,10 @@ _PROGRESS = select(runs.c.id, runs.c.state, runs.c.ended_at, _LAST.label("sequen
 )
 
 
+def _delta(run_id: str, step: str, agent: str, text: str, offset: int) -> RunEvent:
+    return RunEvent(run_id=run_id, step=step, agent=agent, text_delta=TextDelta(text=text, offset=offset))
+
+
 class Feed:
     """The owner's side of one run."""
 
@@ -40,7 +44,7 @@ class Feed:
         self._hub = hub
         self._run_id = run_id
         self.sequence = 0
-        self._texts: dict[str, list[RunEvent]] = {}
+        self._texts: dict[str, tuple[str, list[str]]] = {}
         self._shared_until = time.monotonic() + SHARE_SECONDS if shared else 0.0
 
     def stored(self, events: Sequence[RunEvent]) -> None:
@@ -48,9 +52,8 @@ class Feed:
         self.sequence = events[-1].sequence
 
     def text(self, step: str, agent: str, piece: str, offset: int) -> None:
-        delta = RunEvent(run_id=self._run_id, step=step, agent=agent, text_delta=TextDelta(text=piece, offset=offset))
-        self._texts.setdefault(step, []).append(delta)
-        self._send([delta])
+        self._texts.setdefault(step, (agent, []))[1].append(piece)
+        self._send([_delta(self._run_id, step, agent, piece, offset)])
 
     def end_text(self, step: str) -> None:
         self._texts.pop(step, None)
@@ -60,15 +63,7 @@ class Feed:
         if share:
             self._shared_until = time.monotonic() + SHARE_SECONDS
         self._send(
-            [
-                RunEvent(
-                    run_id=self._run_id,
-                    step=step,
-                    agent=deltas[0].agent,
-                    text_delta=TextDelta(text="".join(delta.text_delta.text for delta in deltas)),
-                )
-                for step, deltas in self._texts.items()
-            ]
+            [_delta(self._run_id, step, agent, "".join(pieces), 0) for step, (agent, pieces) in self._texts.items()]
         )
 
     def _send(self, events: Sequence[RunEvent]) -> None:
@@ -110,8 +105,8 @@ class _Watcher:
         shown = self._shown.get(event.step, 0)
         if new := text[shown - offset :]:
             self._shown[event.step] = shown + len(new)
-            delta = TextDelta(text=new, offset=shown)
-            yield RunEvent(run_id=event.run_id, step=event.step, agent=event.agent, text_delta=delta)
+            as_it_is = offset == shown and not event.sequence
+            yield event if as_it_is else _delta(event.run_id, event.step, event.agent, new, shown)
 
 
 class Hub:

@@ -55,7 +55,9 @@ class Place:
         return derived_id("col", self.tenant, self.user, self.name)
 
     def missing(self) -> NotFound:
-        return NotFound("COLLECTION_NOT_FOUND", f"no collection {self.name!r}")
+        # The same whether or not someone else has one, so that it tells nothing of theirs.
+        hint = "another user's can be searched only after `runyard collections share`"
+        return NotFound("COLLECTION_NOT_FOUND", f"no collection {self.name!r}; {hint}")
 
     def audit(self, connection: Connection, caller: Caller, action: str, **details: str | bool) -> None:
         """A reserved collection's changes are audited by the service that keeps it."""

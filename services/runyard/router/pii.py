@@ -115,9 +115,13 @@ class Redactor:
                 part.text = ""
         for part in message.parts:
             if part.HasField("tool_call"):
-                part.tool_call.arguments_json = _PLACEHOLDER.sub(self._restore, part.tool_call.arguments_json)
+                part.tool_call.arguments_json = self.restore(part.tool_call.arguments_json)
         return answer
 
-    def _restore(self, placeholder: re.Match[str]) -> str:
+    def restore(self, arguments_json: str) -> str:
+        """Puts back the values that this redactor has seen."""
+        return _PLACEHOLDER.sub(self._value_of, arguments_json)
+
+    def _value_of(self, placeholder: re.Match[str]) -> str:
         value = self._values.get(placeholder[2])
         return json.dumps(value, ensure_ascii=False)[1:-1] if value else placeholder[0]

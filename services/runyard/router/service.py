@@ -56,6 +56,19 @@ class Router:
                 most.cost_usd = max(most.cost_usd, worst.cost_usd)
         return most
 
+    async def RestoreArguments(
+        self, request: api.RestoreArgumentsRequest, caller: Caller
+    ) -> api.RestoreArgumentsResponse:
+        def restore() -> str:
+            from runyard.router.pii import Redactor
+
+            redactor = Redactor(self._shared.node.tokens.key("pii"), caller)
+            for text in request.texts:
+                redactor.redact(text)
+            return redactor.restore(request.arguments_json)
+
+        return api.RestoreArgumentsResponse(arguments_json=await asyncio.to_thread(restore))
+
     async def ListModels(self, request: api.ListModelsRequest, caller: Caller) -> api.ListModelsResponse:
         catalog = self._shared.catalog
         models = await catalog.resolve(request.models or list(catalog.aliases), caller)

@@ -9,7 +9,7 @@ from runyard.ext.extension import collect
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, suggest
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
-from runyard.orchestrator.agents.checks import Problems, own_problems, refuse
+from runyard.orchestrator.agents.checks import Problems, own_problems, refuse, under
 from runyard.orchestrator.agents.roster import BUILT_IN, Roster, copy_of, name_of
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.directory import Directory
@@ -20,6 +20,11 @@ from runyard.v1.agent_pb2 import Agent
 def require_access(caller: Caller, name: str, admin_only: bool) -> None:
     if admin_only and not caller.is_admin:
         raise PermissionDenied("WRONG_ROLE", f"agent {name!r} is for admins")
+
+
+def _require_admin(caller: Caller) -> None:
+    if not caller.is_admin:
+        raise PermissionDenied("WRONG_ROLE", "drafts are for admins")
 
 
 class Catalog:
@@ -38,6 +43,9 @@ class Catalog:
             draft = await self.draft(caller, name_of(reference))
             refuse(await self.problems(caller, draft))
             root, roster = draft.name, self.roster(caller.tenant, [draft.name], {draft.name: draft})
+        elif reference.endswith("@drafts"):
+            root = name_of(reference)
+            roster = await self._drafted_team(caller, root)
         else:
             root = reference or "assistant"
             roster = self.roster(caller.tenant, [root])
@@ -57,6 +65,18 @@ class Catalog:
                 _lead(agent, team[agent.coordinator])
         return root, team
 
+    async def _drafted_team(self, caller: Caller, root: str) -> Roster:
+        _require_admin(caller)
+        query = select(agents.c.name, agents.c.draft).where(
+            agents.c.tenant == caller.tenant, agents.c.draft.is_not(None), ~agents.c.archived
+        )
+        drafts = {row.name: Agent.FromString(row.draft) for row in await self._database.fetch(query)}
+        roster = await Roster(caller.tenant, self.reserved, [root], self._max_depth, drafts).fetch(self._database)
+        for agent in roster.agents.values():
+            if agent.name in drafts:
+                refuse(under(agent.name, await self.definition_problems(caller, agent)))
+        return roster
+
     def roster(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Roster:
         return Roster(tenant, {**self.reserved, **(unpublished or {})}, wanted, self._max_depth)
 
@@ -66,8 +86,7 @@ class Catalog:
             agent.tools.extend(builtin_tools(agent, await self._directory.tools(caller)))
 
     async def draft(self, caller: Caller, name: str) -> Agent:
-        if not caller.is_admin:
-            raise PermissionDenied("WRONG_ROLE", "drafts are for admins")
+        _require_admin(caller)
         query = select(agents.c.draft).where(agents.c.tenant == caller.tenant, agents.c.name == name)
         if (row := await self._database.fetch_one(query)) is None or row.draft is None:
             raise NotFound("DRAFT_NOT_FOUND", f"agent {name!r} has no draft")

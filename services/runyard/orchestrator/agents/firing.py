@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, exists, select
 
-from runyard.kit.errors import InvalidArgument, RunyardError, Unauthenticated, Unavailable
+from runyard.kit.audit import audit
+from runyard.kit.errors import InvalidArgument, NotFound, RunyardError, Unauthenticated, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.ids import derived_id
+from runyard.kit.ids import derived_id, new_id
 from runyard.kit.node import Node
 from runyard.kit.signatures import sign_webhook
 from runyard.kit.sql import Record, now
@@ -23,7 +24,7 @@ from runyard.orchestrator.agents.tables import trigger_firings as firings
 from runyard.orchestrator.agents.tables import triggers
 from runyard.orchestrator.agents.triggers import trigger_named
 from runyard.v1.agent_pb2 import Trigger
-from runyard.v1.agents_pb2 import FireTriggerRequest
+from runyard.v1.agents_pb2 import FireTriggerRequest, RunTriggerRequest
 from runyard.v1.run_pb2 import CreateRunRequest
 
 if TYPE_CHECKING:
@@ -83,12 +84,24 @@ class Firing:
             body = request.body.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise InvalidArgument("BAD_BODY", "a webhook's body must be UTF-8 text") from None
-        firing = await self._write_down(row, derived_id("fire", row.id, "delivery", request.webhook_id), body)
+        firing_id = derived_id("fire", row.id, "delivery", request.webhook_id)
+        return await self._run_of(await self._write_down(row, firing_id, body))
+
+    async def fire(self, caller: Caller, request: RunTriggerRequest) -> str:
+        """The same, for a firing that an admin asks for."""
+        if (row := await self._database.fetch_one(_STATE.where(trigger_named(caller.tenant, request.name)))) is None:
+            raise NotFound("TRIGGER_NOT_FOUND", f"no trigger {request.name!r}")
+        firing_id = derived_id("fire", row.id, "asked", request.request_id or new_id("fire"))
+        return await self._run_of(await self._write_down(row, firing_id, request.body, asked_by=caller))
+
+    async def _run_of(self, firing: Record | None) -> str:
         if firing is None:
-            raise Unavailable("TRIGGER_CHANGED", "the trigger was changed just now; deliver this again")
+            raise Unavailable("TRIGGER_CHANGED", "the trigger was changed just now; send this again")
         return str(firing.run_id) if firing.request is None else await self._start(firing)
 
-    async def _write_down(self, seen: Record, firing_id: str, body: str = "") -> Record | None:
+    async def _write_down(
+        self, seen: Record, firing_id: str, body: str = "", asked_by: Caller | None = None
+    ) -> Record | None:
         """Records a firing once. Gives nothing if the trigger is no longer as it was `seen`."""
         trigger = Trigger.FromString(seen.definition)
         skips = trigger.overlap == "skip" or (trigger.HasField("schedule") and not trigger.overlap)
@@ -103,12 +116,14 @@ class Firing:
             row = connection.execute(select(triggers, now().label("now")).where(this).with_for_update()).first()
             if row is None or (row.definition, row.next_at) != (seen.definition, seen.next_at):
                 return None
-            if row.next_at:
+            if row.next_at and not asked_by:
                 # However many firings were missed, this one stands for them all.
                 next_at = next_time(trigger.schedule, max(row.now, row.next_at))
                 connection.execute(triggers.update().where(this).values(next_at=next_at))
             if earlier := connection.execute(find).first():
                 return earlier
+            if asked_by:
+                audit(connection, asked_by, "trigger.fire", row.name)
             skipped = busy or (skips and row.fired != seen.fired)
             change = {"last_problem": SKIPPED} if skipped else {"fired": row.fired + 1}
             connection.execute(triggers.update().where(this).values(change))

@@ -60,11 +60,20 @@ class Roster:
     """Loads one level of a team with each query.
 
     An agent that is `given` stands in for the stored one. A built-in one serves where none is published.
+    One of the `drafts` stands in for every version of its agent.
     """
 
-    def __init__(self, tenant: str, given: Mapping[str, Agent], wanted: Iterable[str], max_depth: int) -> None:
+    def __init__(
+        self,
+        tenant: str,
+        given: Mapping[str, Agent],
+        wanted: Iterable[str],
+        max_depth: int,
+        drafts: Mapping[str, Agent] | None = None,
+    ) -> None:
         self.agents: dict[str, Agent] = {}
         self._tenant, self._given, self._max_depth = tenant, given, max_depth
+        self._drafts = drafts or {}
         self._archived: set[str] = set()
         self._asked: set[str] = set()
         self._wanted: list[str] = []
@@ -87,8 +96,8 @@ class Roster:
             if reference in self._asked:
                 continue
             self._asked.add(reference)
-            if reference in self._given:
-                agent = self.agents[reference] = copy_of(self._given[reference])
+            if given := self._given.get(reference) or self._drafts.get(name_of(reference)):
+                agent = self.agents[reference] = copy_of(given)
                 pending += [member for _, member in references(agent)]
             else:
                 self._wanted.append(reference)

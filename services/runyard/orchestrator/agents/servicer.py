@@ -166,6 +166,9 @@ class AgentServicer:
         await self._edit(caller, lambda editor: delete_trigger(editor.connection, caller, request.name))
         return pb.DeleteTriggerResponse()
 
+    async def RunTrigger(self, request: pb.RunTriggerRequest, caller: Caller) -> pb.FireTriggerResponse:
+        return pb.FireTriggerResponse(run_id=await self._firing.fire(caller, request))
+
     async def FireTrigger(self, request: pb.FireTriggerRequest, _: Caller) -> pb.FireTriggerResponse:
         return pb.FireTriggerResponse(run_id=await self._firing.deliver(request))
 

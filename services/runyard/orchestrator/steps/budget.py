@@ -72,10 +72,8 @@ class Budget:
         free = self._free()
         tokens_bind = free.tokens * need.cost_usd <= free.cost_usd * tokens_of(need)
         if self._tokens and (tokens_bind or not self._cost):
-            used = tokens_of(self._spent)
-            return (
-                "TOKEN_LIMIT",
-                f"max_total_tokens is {self._tokens} and {used} are used; the rest cannot finish the run",
-            )
-        used_usd = f"${self._spent.cost_usd:.6f}"
-        return "COST_LIMIT", f"max_cost_usd is {self._cost:g} and {used_usd} is used; the rest cannot finish the run"
+            used = f"max_total_tokens is {self._tokens} and {tokens_of(self._spent)} are used"
+            return "TOKEN_LIMIT", f"{used}; the next model call may take up to {tokens_of(need)}"
+        limit = f"{self._cost:.9f}".rstrip("0").rstrip(".")
+        used = f"max_cost_usd is {limit} and ${self._spent.cost_usd:.6f} is used"
+        return "COST_LIMIT", f"{used}; the next model call may cost up to ${need.cost_usd:.6f}"

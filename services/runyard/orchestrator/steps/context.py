@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from runyard.ext import Reply, RunFailed
 from runyard.orchestrator import conversation
 from runyard.orchestrator.steps import replay
+from runyard.orchestrator.steps.citing import references_to
 from runyard.orchestrator.steps.state import LiveRun, Step
 from runyard.orchestrator.steps.tool import named_collections
-from runyard.orchestrator.summary import citation_key, citations_of
 from runyard.v1 import memory_pb2 as memory
 from runyard.v1.agent_pb2 import ContextOptions
 from runyard.v1.log_pb2 import LogEntry
@@ -88,13 +88,10 @@ class Assembly:
     def _record(self) -> LogEntry:
         hits = self._found.hits
         references = [Reference(label="summary", text=self._summary)] if self._summary else []
-        references += [Reference(label="memory", text=each.text) for each in self._memories]
-        numbers = (
-            {key: number for number, key in enumerate(citations_of(self._run.log.entries, hits), 1)} if hits else {}
-        )
-        for hit in hits:
-            source = f"{hit.document}, page {hit.page}" if hit.page else hit.document
-            references.append(Reference(label=str(numbers[citation_key(hit)]), source=source, text=hit.text))
+        for each in self._memories:
+            saved = f"saved {each.create_time.ToDatetime():%Y-%m-%d %H:%M} UTC"
+            references.append(Reference(label="memory", source=saved, text=each.text))
+        references += references_to(hits, self._run.log.entries)
         retrieved = Message(speaker=SPEAKER_USER, parts=[Part(reference=reference) for reference in references])
         assembled = ContextAssembled(
             history_messages=len(self._history),

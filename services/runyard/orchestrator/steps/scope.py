@@ -12,6 +12,7 @@ from runyard.kit.text import clean
 from runyard.orchestrator.pinning import check_input
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
+from runyard.orchestrator.steps.citing import with_sources_named
 from runyard.orchestrator.steps.context import Assembly
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.state import LiveRun, Step
@@ -122,6 +123,10 @@ class Scope:
             raise RunFailed("STEP_LIMIT", f"{self.agent.name} used its {self.max_steps} model steps (max_steps)")
         self._model_steps += 1
         request = self._request("\n\n".join(filter(None, [self.agent.instructions, instructions])), messages)
+        for message in request.messages:
+            for part in message.parts if message.speaker == common.SPEAKER_TOOL else ():
+                if shown := part.tool_result.numbered:
+                    part.tool_result.result, part.tool_result.numbered = shown, ""
         request.tools.extend(tools)
         request.output_schema_json = output_schema_json
         if self._history and messages and messages[0] is self._history[0]:
@@ -182,7 +187,8 @@ class Scope:
     async def remember(self, key: str, text: str) -> None:
         run, step = self._run, await self._step(key, "remember")
         if text and not run.options.hold_writes and not step.recorded("progress"):
-            request = SaveMemoryRequest(text=clean(text)[:MAX_MEMORY_LENGTH], redact_pii=run.options.redact_pii)
+            text = with_sources_named(clean(text), self.citations)
+            request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=run.options.redact_pii)
             request.request_id = derived_id("step", run.row.id, step.key)
             await run.call(run.node.peers.memory.SaveMemory, request)
             step.append(progress=pb.Progress(text="Saved to memory."))

@@ -10,6 +10,8 @@ from runyard.kit.messages import seconds_of
 from runyard.kit.retry import pause
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
+from runyard.orchestrator.steps.citing import numbered
+from runyard.orchestrator.steps.placeholders import PLACEHOLDER, restored
 from runyard.orchestrator.steps.policy import needs_approval
 from runyard.orchestrator.steps.state import LiveRun, Step
 from runyard.v1 import message_pb2 as common
@@ -42,7 +44,10 @@ class ToolStep:
             finished = await self._perform(offered)
             finished.tool, finished.tool_call_id = call.tool, call.id
             self._step.append(tool_finished=finished)
-        return ToolResult(call_id=call.id, tool=call.tool, result=finished.result, is_error=finished.is_error)
+        result = ToolResult(call_id=call.id, tool=call.tool, result=finished.result, is_error=finished.is_error)
+        if finished.sources:
+            result.numbered = numbered(finished, self._run.log.entries)
+        return result
 
     async def _perform(self, offered: Sequence[ToolDefinition]) -> pb.ToolFinished:
         run, call = self._run, self._call
@@ -56,10 +61,14 @@ class ToolStep:
             return await self._attempt_if_approved(tool, cards[0])
         if answer := replay.recorded_result(run, call):
             return answer
+        arguments = call.arguments_json
+        if run.options.redact_pii and (unknown := PLACEHOLDER.search(arguments := await restored(run, arguments))):
+            message = f"The call did not run: {unknown[0]} stands for personal data that this run does not have."
+            return pb.ToolFinished(result=message, is_error=True)
         if tool.approval == common.APPROVER_NONE and tool.effect == common.EFFECT_READ:
-            return await self._attempt(tool, call.arguments_json)
+            return await self._attempt(tool, arguments)
 
-        request = PrepareCallRequest(tool=tool.name, arguments_json=call.arguments_json, vars=run.spec.request.vars)
+        request = PrepareCallRequest(tool=tool.name, arguments_json=arguments, vars=run.spec.request.vars)
         prepared = await run.call(run.node.peers.tool.PrepareCall, request)
         if prepared.error:
             return pb.ToolFinished(result=prepared.error, is_error=True)

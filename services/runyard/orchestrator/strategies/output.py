@@ -2,7 +2,7 @@
 
 from runyard.ext import RunContext, RunFailed, Strategy
 from runyard.kit.schemas import describe, schema_problems
-from runyard.kit.text import parse_json
+from runyard.kit.text import MAX_JSON_DEPTH, parse_json
 from runyard.orchestrator.strategies.turns import assistant_says, user_says
 from runyard.v1.message_pb2 import Message
 
@@ -17,15 +17,19 @@ def unfenced(text: str) -> str:
     return text
 
 
-def mismatch(schema_json: str, text: str) -> str:
-    """Why a text is not JSON that fits a schema, or nothing. A schema for a string also takes plain text."""
+def text_problems(schema_json: str, text: str, max_depth: int = MAX_JSON_DEPTH) -> dict[str, str]:
+    """Why a text is not JSON that fits a schema, by path. A schema for a string also takes plain text."""
     try:
-        problem = describe(schema_problems(schema_json, parse_json(text)))
+        problems = schema_problems(schema_json, parse_json(text, max_depth))
     except ValueError as error:
-        problem = f"it is not JSON: {error}"
-    if problem and parse_json(schema_json).get("type") == "string":
-        return describe(schema_problems(schema_json, text))
-    return problem
+        problems = {"$": f"not JSON: {error}"}
+    if problems and parse_json(schema_json).get("type") == "string":
+        return schema_problems(schema_json, text)
+    return problems
+
+
+def mismatch(schema_json: str, text: str) -> str:
+    return describe(text_problems(schema_json, text))
 
 
 async def perform(run: RunContext, strategy: Strategy) -> str:

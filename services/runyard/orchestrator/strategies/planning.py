@@ -86,7 +86,10 @@ class Planner:
         for wave in waves:
             outcomes = await self._run.gather(*(self._take(f"plan:{turn}:{step.id}", step, earlier) for step in wave))
             for step, outcome in zip(wave, outcomes, strict=True):
-                report[step.id] = {"status": "failed" if outcome.is_error else "done", "result": outcome.result}
+                report[step.id] = {
+                    "status": "failed" if outcome.is_error else "done",
+                    "result": outcome.numbered or outcome.result,
+                }
                 if not outcome.is_error:
                     self._results[step.id] = outcome.result
             if failed := [step.id for step in wave if report[step.id]["status"] == "failed"]:

@@ -74,7 +74,9 @@ class ServerSentEvents:
 
 
 async def read_stream(response: httpx2.Response, parser: StreamParser, framing: Framing | None = None) -> Completion:
-    pieces = response.aiter_bytes()
+    # Decoding is two more layers for every chunk, and few streams are compressed.
+    raw: Any = response.stream
+    pieces = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
     try:
         await _feed(pieces, parser, framing or ServerSentEvents())
         with suppress(TimeoutError, httpx2.HTTPError):

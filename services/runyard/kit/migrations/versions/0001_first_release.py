@@ -249,7 +249,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("request_key"),
     )
+    op.create_index("runs_by_agent", "runs", ["tenant", "agent", "id"], unique=False)
     op.create_index("runs_by_conversation", "runs", ["tenant", "user_id", "conversation_id", "turn"], unique=True)
+    op.create_index("runs_by_state", "runs", ["tenant", "state", "id"], unique=False)
     op.create_index("runs_by_tenant", "runs", ["tenant", "id"], unique=False)
     op.create_index("runs_by_user", "runs", ["tenant", "user_id", "id"], unique=False)
     op.create_index(

@@ -1,0 +1,43 @@
+"""With `redact_pii`, finds the values of placeholders that reached a tool call by way of some model's text."""
+
+import re
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+
+from runyard.kit.errors import NotFound
+from runyard.orchestrator.steps.state import LiveRun
+from runyard.v1.memory_pb2 import GetConversationRequest
+from runyard.v1.message_pb2 import Message
+from runyard.v1.router_pb2 import RestoreArgumentsRequest
+
+PLACEHOLDER = re.compile(r"(?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10}")
+
+
+async def restored(run: LiveRun, arguments: str) -> str:
+    async with aclosing(_seen(run)) as batches:
+        while PLACEHOLDER.search(arguments) and (batch := await anext(batches, None)) is not None:
+            if texts := list(filter(None, batch)):
+                request = RestoreArgumentsRequest(arguments_json=arguments, texts=texts)
+                arguments = (await run.call(run.node.peers.router.RestoreArguments, request)).arguments_json
+    return arguments
+
+
+async def _seen(run: LiveRun) -> AsyncGenerator[list[str], None]:
+    """What the run's models may have read, a message's worth at a time, and last what a summary stands for."""
+    spec = run.spec
+    yield [spec.request.input, *(agent.instructions for agent in spec.agents.values())]
+    for entry in list(run.log.entries):
+        yield [entry.event.tool_finished.result, entry.event.approval_decided.approval.note, *_texts(entry.messages)]
+    request = GetConversationRequest(id=spec.request.conversation_id)
+    with suppress(NotFound):
+        while request.id:
+            page = await run.call(run.node.peers.memory.GetConversation, request)
+            yield _texts(message for turn in page.turns for message in turn.messages)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+
+def _texts(messages: Iterable[Message]) -> list[str]:
+    parts = (part for message in messages for part in message.parts)
+    return [part.text or part.reference.text or part.tool_result.result for part in parts]
