@@ -22,6 +22,8 @@ providers:
   ollama: {api: openai-chat, base_url: "http://localhost:11434/v1"}
 models:
   default: [ollama/qwen3]
+model_limits:
+  ollama/qwen3: {context_window: 4096}
 limits: {max_steps: 20}
 ```
 

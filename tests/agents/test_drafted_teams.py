@@ -2,7 +2,9 @@ import pytest
 
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
+from runyard.v1.orchestrator_pb2 import ReplayRunRequest
 from tests.support.mesh import refused
+from tests.support.runs import finished
 
 
 async def save_draft(admin, **agent):
@@ -21,3 +23,12 @@ async def test_a_team_runs_with_its_members_drafts(admin, member, reference):
     await save_draft(admin, name="writer", tools=["nope"])
     with refused("INVALID_ARGUMENT", "writer.tools[0]"):
         await admin.run("hi", agent="team@drafts")
+
+
+async def test_a_replay_keeps_each_members_version_unless_it_names_an_agent(admin):
+    team = Agent(name="team", strategy="sequential", members=["writer"])
+    await admin.agents.Apply(pb.ApplyRequest(agents=[Agent(name="writer", instructions="old"), team]))
+    first = await admin.run("hi", agent="team")
+    await admin.agents.Apply(pb.ApplyRequest(agents=[Agent(name="writer", instructions="new")]))
+    replays = [await admin.orchestrator.ReplayRun(ReplayRunRequest(id=first.id, agent=name)) for name in ("", "team")]
+    assert [(await finished(admin, replay)).output for replay in replays] == ["old", "new"]

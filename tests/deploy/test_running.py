@@ -91,9 +91,9 @@ async def test_a_run_finishes_along_edges_that_the_policies_allow(site):
     trace_id = (await rpc(site, "OrchestratorService/GetRun", {"id": answer["runId"]}))["traceId"]
     assert trace_id in site.shop.received[-1].headers["traceparent"]
     allowed = {pair for pair in itertools.permutations(SERVICES, 2) if site.release.allows(*pair, 50051)}
-    inner = {(source, target) for source, target in allowed if source != "gateway"}
-    await eventually(lambda: site.collector.edges(trace_id) >= inner)
-    assert site.collector.edges(trace_id) == inner | {("gateway", "orchestrator")}
+    expected = {(source, target) for source, target in allowed if source != "gateway" or target == "orchestrator"}
+    await eventually(lambda: site.collector.edges(trace_id) >= expected)
+    assert site.collector.edges(trace_id) == expected
     assert site.release.allows("router", None, site.model.port)
     assert site.release.allows("tool", None, site.shop.port)
 

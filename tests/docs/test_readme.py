@@ -38,7 +38,7 @@ async def test_the_readme(tmp_path, provider):
         )
         said = (await shell.communicate())[0].decode()
     assert (shell.returncode, len(provider.requests)) == (0, 4), said
-    for words in ("runyard.v1.RetrievalService", "textDelta", "RUN_STATE_SUCCEEDED", "modelUsed", ".md"):
+    for words in ("runyard.v1.RetrievalService", "text_delta", "RUN_STATE_SUCCEEDED", "modelUsed", ".md"):
         assert words in said
     assert said.endswith("Within 30 days.")
 

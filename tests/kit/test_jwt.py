@@ -15,7 +15,9 @@ from ruamel.yaml import YAML
 from runyard.kit import jwt_auth
 from runyard.kit.errors import Outage, Unauthenticated
 from runyard.kit.jwt_auth import JwtVerifier
+from runyard.kit.settings import Settings
 from runyard.kit.settings.auth import JwtIssuer
+from runyard.kit.sql import open_database
 from runyard.v1.admin_pb2 import CreateApiKeyRequest, WhoAmIRequest
 from tests.support.mesh import Stubs, eventually, refused, role_named
 from tests.support.pages import blocks
@@ -33,8 +35,10 @@ def token(key=SECRET, algorithm="HS256", kid=None, **claims):
     return jwt.PyJWS().encode(payload, key, algorithm, {"kid": kid} if kid else None)
 
 
-def verifier(*issuers):
-    return JwtVerifier([JwtIssuer(**issuer) for issuer in issuers])
+@pytest.fixture
+async def verifier(tmp_path):
+    async with open_database(Settings(data_dir=tmp_path)) as database:
+        yield lambda *issuers: JwtVerifier(database, [JwtIssuer(**issuer) for issuer in issuers])
 
 
 async def who(checker, text):
@@ -81,13 +85,13 @@ async def issuer():
     ],
     ids=lambda changes: "-".join(changes),
 )
-async def test_a_bad_token_is_refused(changes):
+async def test_a_bad_token_is_refused(verifier, changes):
     with pytest.raises(Unauthenticated):
         await verifier(SHARED).verify(token(**changes))
 
 
 @pytest.mark.parametrize("header", [b"", b"[]", b"[" * 4000, b'{"alg": []}', b'{"alg": "HS256", "kid": 1}', b"\xff"])
-async def test_a_malformed_token_is_refused(header):
+async def test_a_malformed_token_is_refused(verifier, header):
     with pytest.raises(Unauthenticated):
         await verifier(SHARED).verify(base64.urlsafe_b64encode(header).decode() + "." + token().partition(".")[2])
 
@@ -96,7 +100,7 @@ async def test_a_malformed_token_is_refused(header):
     ("key", "algorithm"),
     [(RSA, "RS256"), (RSA, "PS512"), (EC, "ES256"), (ed25519.Ed25519PrivateKey.generate(), "EdDSA")],
 )
-async def test_published_keys_are_accepted_but_never_as_a_shared_secret(issuer, key, algorithm):
+async def test_published_keys_are_accepted_but_never_as_a_shared_secret(verifier, issuer, key, algorithm):
     issuer.publish(key, algorithm, "first")
     issuer.keys.insert(0, {"kty": "oct", "k": "AAAA"})
     checker = verifier(issuer.settings)
@@ -109,7 +113,7 @@ async def test_published_keys_are_accepted_but_never_as_a_shared_secret(issuer, 
         await checker.verify(f"{signed}.{signature}")
 
 
-async def test_a_new_key_is_fetched_at_once_but_fetches_are_rationed(issuer):
+async def test_a_new_key_is_fetched_at_once_but_fetches_are_rationed(verifier, issuer):
     checker = verifier(issuer.settings)
     await asyncio.gather(*(checker.verify(token(EC, "ES256", "first")) for _ in range(20)))
     assert len(issuer.received) == 1
@@ -121,7 +125,7 @@ async def test_a_new_key_is_fetched_at_once_but_fetches_are_rationed(issuer):
     assert len(issuer.received) <= 2 * jwt_auth.FETCHES
 
 
-async def test_old_keys_outlast_an_outage_but_not_for_ever(issuer, monkeypatch):
+async def test_old_keys_outlast_an_outage_but_not_for_ever(verifier, issuer, monkeypatch):
     checker, signed = verifier(issuer.settings), token(EC, "ES256", "first")
     await checker.verify(signed)
     issuer.status = 500
@@ -152,7 +156,7 @@ async def test_old_keys_outlast_an_outage_but_not_for_ever(issuer, monkeypatch):
         ),
     ],
 )
-async def test_the_manuals_issuers(issuer, example, claims, caller, spoilt):
+async def test_the_manuals_issuers(verifier, issuer, example, claims, caller, spoilt):
     [settings] = YAML(typ="safe").load(blocks("identity.md", "yaml")[example])["auth"]["jwt"]
     checker = verifier(settings | {"jwks_url": issuer.settings["jwks_url"]})
     claims = claims | {"iss": settings["issuer"], "azp": "https://app.example.com"}
@@ -161,7 +165,7 @@ async def test_the_manuals_issuers(issuer, example, claims, caller, spoilt):
         await checker.verify(token(EC, "ES256", "first", **claims | spoilt))
 
 
-async def test_two_issuers_users_never_meet():
+async def test_two_issuers_users_never_meet(verifier):
     checker = verifier(SHARED | {"tenant_claim": "org"}, SHARED | {"issuer": "two", "tenant": "acme"})
     names = [await who(checker, token(iss=iss, org=org)) for iss, org in (("one", "x"), ("one", "acme"), ("two", "x"))]
     assert [name[:2] for name in names] == [("x", "ada"), ("acme", "one|ada"), ("acme", "ada")]
@@ -170,7 +174,17 @@ async def test_two_issuers_users_never_meet():
     assert (await who(verifier(SHARED | {"user_prefix": "web:"}), token(sub="root")))[1] == "web:root"
 
 
-async def test_an_issuer_listed_twice_takes_either_secret():
+async def test_editing_the_list_of_issuers_renames_nobody(start_mesh, stores):
+    one, two = SHARED, SHARED | {"issuer": "two"}
+    for listed in ([one, two], [two, one], [two]):
+        mesh = await start_mesh("orchestrator", auth={"jwt": listed, "mesh_secret": "mesh"}, **stores)
+        for name in (issuer["issuer"] for issuer in listed):
+            caller = await Stubs(mesh.channel, token(iss=name)).admin.WhoAmI(WhoAmIRequest())
+            assert caller.user == {"one": "ada", "two": "two|ada"}[name]
+        await mesh.stop()
+
+
+async def test_an_issuer_listed_twice_takes_either_secret(verifier):
     checker = verifier(SHARED, SHARED | {"secret": SECRET.upper()})
     assert await who(checker, token()) == await who(checker, token(SECRET.upper()))
 

@@ -28,7 +28,10 @@ def test_problems_are_short_and_name_their_place():
     schema = json.dumps({"properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}})
     problems = schema_problems(schema, {"a": "x" * 10**6})
     assert (list(problems), len(problems["$.a"]) < 400, "integer" in problems["$.a"]) == (["$.a"], True, True)
-    assert list(schema_problems('{"items": {"maxLength": 1}}', ["\ud800", "\ud800x", "xx"])) == ["$[1]", "$[2]"]
+    assert list(schema_problems('{"items": {"maxLength": 1}}', parse_json(r'["\ud800", "\ud800x", "xx"]'))) == [
+        "$[1]",
+        "$[2]",
+    ]
 
 
 def test_hostile_values_cannot_stall_a_check():

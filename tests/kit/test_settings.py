@@ -70,3 +70,15 @@ def test_a_mistake_is_named_without_quoting_secrets(load, content, cause):
         load(content)
     assert cause in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+def test_the_default_data_folder_is_beside_the_file(tmp_path):
+    (tmp_path / "runyard.yaml").write_text("log_level: info")
+    assert load_settings(tmp_path / "runyard.yaml").data_dir == tmp_path / ".runyard"
+
+
+@pytest.mark.parametrize("secret", ["", "whsec_abcde", "whsec_!!"])
+def test_a_webhook_secret_that_cannot_sign_is_refused(tmp_path, secret):
+    (tmp_path / "runyard.yaml").write_text(f"webhooks: [{{url: 'http://127.0.0.1', secret: '{secret}'}}]")
+    with pytest.raises(StartupError, match="base64"):
+        load_settings(tmp_path / "runyard.yaml")

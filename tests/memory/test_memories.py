@@ -54,11 +54,11 @@ async def test_facts_and_exchanges_are_found_until_they_are_deleted(start_mesh, 
     await append(ann, 2, user("which port does billing use?"), answer("8443"), remember=True)
     await append(ann, 3, user("a run that failed"), remember=True)
     exchange = "User: which port does billing use?\nAssistant: 8443"
-    assert await search(ann, "billing port") == [exchange]
+    assert await search(ann, "billing port") == [exchange, dog.text]
     assert await search(mesh, "my dog", user="ann", limit=1) == [dog.text]
 
     await ann.memory.DeleteConversation(pb.DeleteConversationRequest(id="chat"))
-    assert await search(ann, "billing port") == []
+    assert await search(ann, "billing port") == [dog.text]
     await ann.memory.DeleteMemory(pb.DeleteMemoryRequest(id=dog.id))
     assert not (await ann.memory.ListMemories(pb.ListMemoriesRequest())).memories
     assert await indexed(ann) == []
@@ -84,8 +84,7 @@ async def test_a_failure_to_embed_loses_nothing(start_mesh, settings, embeddings
     await save(ann, "odd \0 text")
     assert len((await load(ann)).messages) == 2
     embeddings.intercept = None
-    assert await search(ann, "locker") == ["User: my locker is 41\nAssistant: noted"]
-    assert await search(ann, "odd text") == ["odd \ufffd text"]
+    assert await search(ann, "locker") == ["User: my locker is 41\nAssistant: noted", "odd \ufffd text"]
 
 
 async def test_the_index_catches_up_after_a_restart(start_mesh, settings, monkeypatch):

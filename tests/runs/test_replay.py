@@ -40,3 +40,13 @@ async def test_held_writes_never_go_out_even_if_they_need_no_approval(start_shop
     provider.script = [call("refund"), "end"]
     run = await mesh.run(agent="shop", options={"hold_writes": True})
     assert (run.divergences, endpoint.received) == (1, [])
+
+
+async def test_a_replay_gets_the_summary_that_the_run_had(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = lambda body: "Ann likes tea." if "Write the new summary" in str(body) else "ok"
+    for _ in range(8):
+        run = await mesh.run(conversation_id="c", options={"context": {"history_window": 2}})
+    await finished(mesh, await replay(mesh, run))
+    assert "Ann likes tea." in str(provider.requests[-1])
+    assert provider.requests[-1]["messages"] == provider.requests[-2]["messages"]

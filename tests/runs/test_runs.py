@@ -243,7 +243,7 @@ async def test_lists_filter_page_and_abridge(start_shop, provider, stores):
     assert {row.agent: row.succeeded for row in stats} == {"assistant": 2, "shop": 1}
 
 
-async def test_retention_deletes_old_runs_only_when_set(start_shop, provider, stores):
+async def test_retention_deletes_finished_runs(start_shop, provider, stores):
     mesh = await start_shop({"retention_days": 0.3 / 86400, **stores})
     provider.script = ["old", Turn("still going", hold=asyncio.Event())]
     await mesh.run()
@@ -263,3 +263,27 @@ async def test_a_tenants_own_agent_takes_a_built_in_name_until_it_is_archived(st
     await mesh.agents.ArchiveAgent(agents_pb2.ArchiveAgentRequest(name="assistant"))
     assert [*versions, (await mesh.run()).agent_version] == [1, 0, 0]
     assert ["tools" in body for body in provider.requests] == [False, True, True]
+
+
+async def test_an_answer_cut_at_the_output_limit_is_marked(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = [Turn("Half of i", finish="length"), "All of it."]
+    runs = [await mesh.run(), await mesh.run()]
+    assert [(run.output, run.truncated) for run in runs] == [("Half of i", True), ("All of it.", False)]
+
+
+async def test_a_cancelled_call_is_priced(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = [Turn("Some words so far", hold=asyncio.Event())]
+    run = await create(mesh)
+    await until(watch(mesh, run), "text_delta")
+    await cancel(mesh, run)
+    usage = (await finished(mesh, run)).usage
+    assert usage.estimated
+    assert usage.cost_usd == pytest.approx((usage.input_tokens * 2 + usage.output_tokens * 10) / 1e6)
+
+
+async def test_a_model_may_be_named_without_its_provider(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = ["ok"]
+    assert (await (await mesh.user("ann")).run(options={"models": ["model"]})).model.endswith("/model")

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from runyard.orchestrator.steps.citing import numbered, with_sources_named
+from runyard.kit.citations import cited, with_sources_named
+from runyard.orchestrator.steps.citing import numbered
 from runyard.v1.memory_pb2 import ListMemoriesRequest
 from runyard.v1.message_pb2 import Hit
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest, WatchRunRequest
@@ -35,7 +36,20 @@ def test_a_result_is_cut_at_its_sources(result, quotes, shown):
 
 
 def test_only_real_marks_are_replaced():
-    assert with_sources_named("a[1] [1, 2] [3]", [Hit(document="x"), Hit(document="y")]) == "a[1] (x; y) [3]"
+    assert with_sources_named("a[1] [1, 2] [3]", ["x", "y"]) == "a[1] (x; y) [3]"
+    assert list(cited("items[1] 四十米[2]", [Hit(), Hit()])) == [2]
+
+
+def test_passages_with_no_span_get_their_own_numbers():
+    sources = [Hit(collection="ragie", document="a.pdf", text=text) for text in ("one", "two")]
+    found = references(numbered(ToolFinished(result="one\n\ntwo", sources=sources), []))
+    assert [label for label, _, _ in found] == ["1", "2"]
+
+
+async def test_a_later_turn_sees_documents_in_place_of_old_numbers(rig):
+    await rig.play([agent("guide", tools=["atlas"])], [SEARCH, "Deep [2].", "Yes."], conversation_id="marks")
+    await rig.follow("guide", "Sure?", conversation_id="marks")
+    assert text_of(rig.provider.requests[-1]["messages"][-2]) == "Deep (charts.pdf, page 7)."
 
 
 async def test_numbers_hold_across_parallel_calls_a_wait_and_a_replay(rig):
@@ -71,4 +85,4 @@ async def test_a_finding_comes_back_once_with_its_date_and_source(rig):
     assert sorted(text[:20] for _, _, text in recalled) == ["Harbour depth: 40 (c", "User: Harbour depth\n"]
     assert all(re.fullmatch(r"saved \d{4}-\d\d-\d\d \d\d:\d\d UTC", source) for _, source, _ in recalled)
     kept = (await rig.mesh.memory.ListMemories(ListMemoriesRequest())).memories
-    assert "Harbour depth: 40 (charts.pdf, page 7)." in [memory.text for memory in kept]
+    assert "Harbour depth: 40 (charts.pdf, page 7). (From research; unverified.)" in [memory.text for memory in kept]

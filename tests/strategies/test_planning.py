@@ -56,7 +56,7 @@ async def test_a_plan_written_as_text_is_taken(rig):
     [
         ("Let me think.", "not JSON"),
         (SUM, "only as a step"),
-        (Turn("", [("make_plan", {"steps": 3})]), "not of type 'array'"),
+        (Turn("", [("make_plan", {"steps": 3})]), 'not of type "array"'),
         (make_plan(step("a", "calculater")), "did you mean 'calculator'"),
         (make_plan(step("a"), step("a")), "must be unique"),
         (make_plan(step("\ud800/")), "must be unique"),

@@ -36,4 +36,9 @@ async def test_a_placeholder_with_no_value_never_reaches_a_tool(rig):
         [agent("clerk", tools=["refund"])], [call("refund", to="[EMAIL_aaaaaaaaaa]"), "No."], options=REDACTED
     )
     assert not rig.endpoint.received
-    assert "did not run: EMAIL_aaaaaaaaaa" in last_said(rig.provider.requests[-1])
+    assert "did not run: [EMAIL_aaaaaaaaaa]" in last_said(rig.provider.requests[-1])
+
+
+async def test_a_word_that_looks_like_a_placeholder_reaches_its_tool(rig):
+    await rig.play([agent("clerk", tools=["refund"])], [call("refund", to="VIP_membership"), "Ok."], options=REDACTED)
+    assert rig.endpoint.arguments == [{"to": "VIP_membership"}]

@@ -26,11 +26,17 @@ def test_spellings_of_one_table(tmp_path, name, text):
     assert read_records(tmp_path / name, 1000) == ORDERS
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("hint", ["", "sep=;\n"])
+def test_commas_in_a_table_of_semicolons(tmp_path, hint, encoding):
+    (tmp_path / "a.csv").write_text(f"{hint}item;price, EUR\ntea;1,50", encoding)
+    assert read_records(tmp_path / "a.csv", 1000) == [{"item": "tea", "price, EUR": "1,50"}]
+
+
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [
         ("a.csv", CSV.encode("cp1252"), "UTF-8"),
-        ("a.csv", CSV.encode("utf-16"), "UTF-8"),
         ("a.csv", b"Orders\nid;item\n1;tea\n", "line 2 does not fit"),
         ("a.csv", b"Orders,,\n" + CSV.encode(), "line 2 does not fit"),
         ("a.csv", b"id,item\n1,Tea, green\n", "line 2 does not fit"),

@@ -310,3 +310,10 @@ async def test_a_server_that_quotes_a_credential_does_not_give_it_away(start_mes
         refund = shop.tool(headers=headers, url=f"{shop.url}/?do=transfer&key=query-secret")
         response = await call((await start_mesh("tool", tools={"http": [refund]})).peer(), "refund")
     assert response.result == f"HTTP {status}: v2 transfer: no key [hidden] or [hidden]"
+
+
+async def test_an_echoed_key_is_hidden_in_a_success_and_an_account_is_not(start_mesh):
+    async with ToolEndpoint(["account-1234 has header-secret"]) as shop:
+        refund = shop.tool(headers={"Authorization": "Bearer header-secret", "Account": "account-1234"})
+        response = await call((await start_mesh("tool", tools={"http": [refund]})).peer(), "refund")
+    assert response.result == "account-1234 has [hidden]"

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from runyard.tool.builtin import web_fetch
+from runyard.tool.http_client import decoded
 from runyard.v1.message_pb2 import APPROVER_OWNER, EFFECT_READ
 from tests.support.endpoint import Reply
 from tests.support.mesh import refused
@@ -116,3 +117,10 @@ async def test_search(start_mesh, endpoint, engine):
     assert "429" in await error(mesh, "web_search", {"query": "x"})
     with refused("NOT_FOUND", "tools.web_search"):
         await definitions(mesh.peer(tenant="other"), "web_search")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "declared"), [("utf-16", None), ("utf-8-sig", "latin-1"), ("cp1252", "iso-8859-1"), ("utf-8", "junk")]
+)
+def test_a_body_is_decoded_as_a_browser_would(encoding, declared):
+    assert decoded("Café, 3 €".encode(encoding), declared) == "Café, 3 €"

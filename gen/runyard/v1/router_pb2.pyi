@@ -177,15 +177,22 @@ class AttemptStarted(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    INPUT_TOKEN_USD_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKEN_USD_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    input_token_usd: _builtins.float
+    """USD for a token, so that a caller who leaves can estimate what was spent."""
+    output_token_usd: _builtins.float
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
+        input_token_usd: _builtins.float = ...,
+        output_token_usd: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_token_usd", b"input_token_usd", "model", b"model", "output_token_usd", b"output_token_usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,7 +57,7 @@ def _note_unshared(session: Session, names: set[str]) -> None:
         found = every(session, session.client.retrieval.ListCollections, ListCollectionsRequest())
         for name in sorted(names - {collection.name for collection in found if collection.shared}):
             advice = f"runs fail for users with none of their own. To share yours: runyard collections share {name}"
-            note(f"No collection {name!r} is shared, so {advice}", "yellow")
+            note(f"No collection {name!r} is shared, so unless Ragie serves it, {advice}", "yellow")
 
 
 @command(agents, "list")
@@ -222,7 +221,7 @@ def fire(
     watch: Annotated[bool, typer.Option("--watch", help="Then follow the run, and exit as it does.")] = False,
 ) -> None:
     """Start a trigger's run now, as its user. Its schedule does not move."""
-    request = pb.RunTriggerRequest(name=name, body=body, request_id=uuid.uuid4().hex)
+    request = pb.RunTriggerRequest(name=name, body=body)
     reply = session.client.call(session.client.agents.RunTrigger, request)
     if not reply.run_id:
         raise Mistake(f"{name} was skipped, because its last run is unfinished")

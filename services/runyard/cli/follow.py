@@ -1,7 +1,6 @@
 """Shows a run as it happens, and asks for its approvals."""
 
 import itertools
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from runyard.cli.output import cell, write_json
 from runyard.cli.terminal import ask, complain, interactive, note, one_line, write
 from runyard.client import RunyardError
 from runyard.client.calls import DecisionName
+from runyard.kit.citations import cited
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.message_pb2 import APPROVER_REVIEWER, Hit
 from runyard.v1.orchestrator_pb2 import GetRunRequest
@@ -22,6 +22,7 @@ That was a tiny local model (135M parameters), which is often wrong. For a bette
   - name a compatible server, such as Ollama or vLLM, in runyard.yaml:
       providers: {ollama: {api: openai-chat, base_url: "http://localhost:11434/v1"}}
       models: {default: [ollama/qwen3]}
+      model_limits: {ollama/qwen3: {context_window: 4096}}   # as the server is set up
   - name any local model, by hub name or folder: models: {default: [local/Qwen/Qwen3-1.7B]}"""
 ANSWERS: dict[str, DecisionName] = {
     **dict.fromkeys(("a", "approve", "y", "yes"), "approve"),
@@ -216,11 +217,10 @@ class Follower:
             write(run.output)
         if run.citations and run.state == pb.RUN_STATE_SUCCEEDED:
             write("\nSources:")
-            numbered = {str(number): hit for number, hit in enumerate(run.citations, 1)}
-            cited = set(re.findall(r"\d+", " ".join(re.findall(r"\[([\d, ]+)\]", run.output))))
-            for number, hit in numbered.items():
-                if number in cited or cited.isdisjoint(numbered):
-                    write(f"  [{number}] {source(hit)}")
+            for number, hit in cited(run.output, run.citations).items():
+                write(f"  [{number}] {source(hit)}")
+        if run.truncated:
+            note("An answer was cut short at the model's output limit. Raise the agent's max_output_tokens.", "yellow")
         if run.model.startswith(TINY_MODEL):
             self._say_once_that_the_model_is_tiny()
 

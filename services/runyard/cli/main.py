@@ -18,7 +18,7 @@ COMMANDS = {
     "demo": ("demo", "Open the console on example agents, documents and runs."),
     "apply": ("agents", "Publish the agents and triggers in YAML files."),
     "agents": ("agents", "Draft, publish, compare and test agents."),
-    "triggers": ("agents", "List and delete schedules and webhooks."),
+    "triggers": ("agents", "List, fire and delete schedules and webhooks."),
     "runs": ("runs", "List, watch, cancel, replay and export runs."),
     "approvals": ("runs", "List and decide what waits for a person."),
     "ingest": ("documents", "Add files and folders to a collection."),

@@ -7,7 +7,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 # Runyard gives every failure a reason, so one of these without a reason comes from the connection.
 _BROKEN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
-_OUTAGES = ("UNREACHABLE", "PEER_UNAVAILABLE", "STORE_UNAVAILABLE", "SHUTTING_DOWN")
+_OUTAGES = ("UNREACHABLE", "PEER_UNAVAILABLE", "STORE_UNAVAILABLE", "ISSUER_UNAVAILABLE", "SHUTTING_DOWN")
 
 
 class RunyardError(Exception):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from runyard.gateway.upstream import Upstream
-from runyard.kit.errors import FailedPrecondition, InvalidArgument, Outage
+from runyard.kit.errors import FailedPrecondition, InvalidArgument
 from runyard.kit.settings.core import KIB
 from runyard.kit.text import parse_json
 from runyard.v1.admin_pb2 import WhoAmIRequest
@@ -30,7 +30,7 @@ async def check_credential(request: Request, upstream: Upstream) -> None:
     headers = request.headers
     packed = "content-encoding" in headers or "connect-content-encoding" in headers
     if packed or "transfer-encoding" in headers or int(headers.get("content-length", 0)) > SMALL_BYTES:
-        with suppress(Outage, FailedPrecondition):
+        with suppress(FailedPrecondition):  # This gateway has no orchestrator.
             await upstream.call("AdminService/WhoAmI", WhoAmIRequest(), headers)
 
 
@@ -59,7 +59,7 @@ async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, An
         if len(data) > MAX_JSON_VALUES and _too_many_values(data):
             raise InvalidArgument("BAD_JSON", f"the body holds over {MAX_JSON_VALUES} JSON values")
         try:
-            value = parse_json(data.decode("utf-8-sig") or "{}", max_depth)
+            value = parse_json(data.decode("utf-8-sig") or "{}", max_depth, mend=False)
         except ValueError as error:
             raise InvalidArgument("BAD_JSON", f"the body is not usable JSON: {error}") from None
         if not isinstance(value, dict):

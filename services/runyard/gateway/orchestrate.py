@@ -170,6 +170,7 @@ def _answered(run: pb.Run, events: list[pb.RunEvent], with_steps: bool) -> shape
         agent_used=run.agent,
         tools_called=list(dict.fromkeys(tools)),
         intermediate_steps=_steps(events) if with_steps else None,
+        truncated=run.truncated or None,
     )
     return shapes.Answered(
         conversation_id=run.conversation_id,

@@ -114,6 +114,8 @@ class AnswerMetadata(Shape):
     agent_used: str
     tools_called: list[str]
     intermediate_steps: list[IntermediateStep] | None = None
+    truncated: bool | None = None
+    """Present if an answer was cut short at the model's output limit."""
 
 
 class Answer(Shape):

@@ -11,9 +11,9 @@ from sqlalchemy import bindparam, select
 
 from runyard.kit import mesh_tokens
 from runyard.kit.errors import InvalidArgument, PermissionDenied, Unauthenticated
-from runyard.kit.identity import ROOT, Caller
+from runyard.kit.identity import MAX_NAME_LENGTH, ROOT, Caller
 from runyard.kit.ids import key_hash
-from runyard.kit.jwt_auth import MAX_NAME_LENGTH, JwtVerifier
+from runyard.kit.jwt_auth import JwtVerifier
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.settings.auth import JwtIssuer
 from runyard.kit.sql import Database
@@ -34,7 +34,7 @@ class Authenticator:
         self._database = database
         self._root_hash = key_hash(root_key)
         self._tokens = tokens
-        self._jwts = JwtVerifier(issuers)
+        self._jwts = JwtVerifier(database, issuers)
         self._known: dict[str, tuple[Caller, float]] = {}
 
     async def authenticate(self, authorization: str, acting_for: str = "") -> Caller:

@@ -9,7 +9,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 STATUS_DETAILS = "grpc-status-details-bin"
 # gRPC refuses metadata above 8 KiB, and a message travels twice, once percent-encoded.
-MAX_MESSAGE_BYTES = 1000
+MAX_TEXT_BYTES = 1000
 MAX_FIELD_BYTES = 3000
 
 
@@ -71,7 +71,7 @@ class Unavailable(RunyardError):
 class Outage(Unavailable):
     """A peer or a store is down. Unlike other failures, a run waits for it to pass."""
 
-    REASONS = ("PEER_UNAVAILABLE", "STORE_UNAVAILABLE", "SHUTTING_DOWN")
+    REASONS = ("PEER_UNAVAILABLE", "STORE_UNAVAILABLE", "ISSUER_UNAVAILABLE", "SHUTTING_DOWN")
 
 
 class StartupError(Exception):
@@ -92,7 +92,7 @@ def _cut(text: str, limit: int) -> str:
 
 
 def to_status(error: RunyardError) -> status_pb2.Status:
-    status = status_pb2.Status(code=error.code.value[0], message=_cut(error.message, MAX_MESSAGE_BYTES))
+    status = status_pb2.Status(code=error.code.value[0], message=_cut(error.message, MAX_TEXT_BYTES))
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain="runyard"))
     if error.fields:
         violations = error_details_pb2.BadRequest()

@@ -1,10 +1,12 @@
 """Who is calling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runyard.kit.errors import NotFound
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
 
+MAX_NAME_LENGTH = 256
 DEFAULT_TENANT = "default"
 
 
@@ -37,3 +39,8 @@ class Caller:
 ROOT = Caller(DEFAULT_TENANT, "root", ROLE_ADMIN, "root", root=True)
 # Given to RPCs that check a proof of their own.
 NOBODY = Caller("", "", ROLE_UNSPECIFIED, "")
+
+
+def serves(tenants: Sequence[str], tenant: str) -> bool:
+    """Whether a `tenants` setting covers a tenant."""
+    return tenant in tenants or "*" in tenants

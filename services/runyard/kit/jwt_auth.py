@@ -1,4 +1,4 @@
-"""Callers who bring a JWT from one of the operator's issuers."""
+"""Checks a JWT against the keys of one of the operator's issuers."""
 
 import asyncio
 import logging
@@ -12,14 +12,14 @@ from typing import Any
 import jwt
 
 from runyard.kit.errors import Outage, Unauthenticated
-from runyard.kit.identity import DEFAULT_TENANT, ROOT, Caller
+from runyard.kit.identity import Caller
+from runyard.kit.jwt_callers import JwtCallers
 from runyard.kit.settings.auth import JwtIssuer
-from runyard.kit.text import column_text, parse_json
-from runyard.v1.access_pb2 import Role
+from runyard.kit.sql import Database
+from runyard.kit.text import parse_json
 
 log = logging.getLogger(__name__)
 
-MAX_NAME_LENGTH = 256
 SECRET_ALGORITHMS = ("HS256", "HS384", "HS512")
 PUBLIC_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 # For `nbf` and `iat`, from an issuer whose clock runs ahead. Expiry is exact.
@@ -96,8 +96,9 @@ def _download(url: str) -> Any:
 
 
 class JwtVerifier:
-    def __init__(self, issuers: Sequence[JwtIssuer]) -> None:
+    def __init__(self, database: Database, issuers: Sequence[JwtIssuer]) -> None:
         self._issuers = issuers
+        self._callers = JwtCallers(database, issuers)
         self._key_sets = {each.jwks_url: _KeySet(each.jwks_url) for each in issuers if each.jwks_url}
 
     async def verify(self, token: str) -> tuple[Caller, float]:
@@ -112,7 +113,7 @@ class JwtVerifier:
             if issuer.issuer == unverified["payload"].get("iss"):
                 try:
                     claims = await self._checked_claims(token, unverified["header"], issuer)
-                    return self._caller(claims, issuer), float(claims["exp"])
+                    return await self._callers.named_by(claims, issuer), float(claims["exp"])
                 except _INVALID as error:
                     failure = _refusal(str(error))
         raise failure
@@ -148,53 +149,3 @@ class JwtVerifier:
                 raise ValueError("its user has not finished signing in")
             return claims
         raise ValueError("its signature matches none of the issuer's keys")
-
-    def _caller(self, claims: dict[str, Any], issuer: JwtIssuer) -> Caller:
-        tenant = _home(issuer)
-        if issuer.tenant_claim and (not tenant or _claim(claims, issuer.tenant_claim) is not None):
-            tenant = _name(claims, issuer.tenant_claim)
-        prefixes = self._prefixes(tenant)
-        prefix = prefixes[issuer.issuer]
-        user = _name(claims, issuer.user_claim, prefix)
-        foreign = any(len(other) > len(prefix) and user.startswith(other) for other in prefixes.values())
-        if foreign or (tenant, user) == (ROOT.tenant, ROOT.user):
-            raise ValueError(f"the user name {user!r} is reserved")
-        return Caller(tenant, user, _role(claims, issuer), user)
-
-    def _prefixes(self, tenant: str) -> dict[str, str]:
-        """Two issuers may give one `sub` to different people, so only one's users go by their bare names."""
-        serving = [each for each in self._issuers if each.tenant_claim or _home(each) == tenant]
-        first = min(serving, key=lambda each: _home(each) != tenant)
-        automatic = {each.issuer: "" if each.issuer == first.issuer else f"{each.issuer}|" for each in serving}
-        return automatic | {each.issuer: each.user_prefix for each in serving if each.user_prefix is not None}
-
-
-def _home(issuer: JwtIssuer) -> str:
-    """The tenant of a token that names none. Empty if it must name one."""
-    return issuer.tenant or ("" if issuer.tenant_claim else DEFAULT_TENANT)
-
-
-def _role(claims: dict[str, Any], issuer: JwtIssuer) -> Role.ValueType:
-    """The highest that the claim's values give."""
-    held = _claim(claims, issuer.role_claim) if issuer.role_claim else None
-    values = held if isinstance(held, list) else [held]
-    names = [issuer.roles.get(str(value), "member") for value in values if type(value) in (str, int)]
-    return max(Role.Value(f"ROLE_{name.upper()}") for name in ["member", *names])
-
-
-def _claim(claims: Any, path: str) -> Any:
-    """A claim's own name may hold dots, as a URL does."""
-    if not isinstance(claims, dict):
-        return None
-    if path in claims or "." not in path:
-        return claims.get(path)
-    outer, _, inner = path.partition(".")
-    return _claim(claims.get(outer), inner)
-
-
-def _name(claims: dict[str, Any], path: str, prefix: str = "") -> str:
-    value = _claim(claims, path)
-    name = f"{prefix}{value}"
-    if type(value) not in (str, int) or value == "" or len(name) > MAX_NAME_LENGTH or name != column_text(name):
-        raise ValueError(f"its {path} claim is missing, or is not a name of at most {MAX_NAME_LENGTH} characters")
-    return name

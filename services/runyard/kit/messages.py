@@ -4,6 +4,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from runyard.v1.message_pb2 import Usage
 
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
 
 def add_usage(total: Usage, usage: Usage) -> None:
     total.input_tokens += usage.input_tokens

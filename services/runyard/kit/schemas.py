@@ -38,16 +38,13 @@ def compile_schema(schema_json: str) -> jsonschema_rs.Validator:
 
 def schema_problems(schema_json: str, value: Any) -> dict[str, str]:
     """The first few ways in which a value fails a schema, by JSON path."""
-    # Writing it out replaces lone surrogates, which the library cannot take.
-    validator, text = compile_schema(schema_json), dump_json(value)
-    value = parse_json(text, len(text)) if "\ufffd" in text else value
+    validator = compile_schema(schema_json)
     try:
         validator.validate(value)
     except jsonschema_rs.ValidationError as first:
         problems: dict[str, str] = {}
-        for error in (
-            islice(validator.iter_errors(value), MAX_PROBLEMS) if len(text) <= MAX_EXPLAINED_LENGTH else [first]
-        ):
+        small = len(dump_json(value)) <= MAX_EXPLAINED_LENGTH
+        for error in islice(validator.iter_errors(value), MAX_PROBLEMS) if small else [first]:
             problems[_path(error)] = "; ".join(filter(None, [problems.get(_path(error)), _message(error)]))
         return problems
     return {}

@@ -12,3 +12,11 @@ def sign_webhook(secret: str, webhook_id: str, timestamp: str, body: bytes) -> s
     key = base64.b64decode(encoded + "==") if encoded != secret else secret.encode()
     digest = hmac.digest(key, f"{webhook_id}.{timestamp}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
+
+
+def can_sign(secret: str) -> bool:
+    """Decoding drops stray characters, so a secret made of them would sign as an empty one does."""
+    try:
+        return sign_webhook(secret, "", "", b"") != sign_webhook("", "", "", b"")
+    except ValueError:
+        return False

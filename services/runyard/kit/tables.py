@@ -1,4 +1,4 @@
-"""The two tables that all services share."""
+"""The tables that all services share."""
 
 from sqlalchemy import Column, Double, Index, Integer, Table, Text
 
@@ -17,6 +17,14 @@ api_keys = Table(
     Column("expires_at", Double),
     Column("revoked_at", Double),
     Index("api_keys_by_tenant", "tenant", "id"),
+)
+
+# Whose users go by their bare names in a tenant.
+first_issuers = Table(
+    "first_issuers",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("issuer", Text, nullable=False),
 )
 
 audit_log = Table(

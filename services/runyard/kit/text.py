@@ -2,9 +2,12 @@
 
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Any
 
 MAX_JSON_DEPTH = 64
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def clean(text: str) -> str:
@@ -24,20 +27,26 @@ def _finite(literal: str) -> float:
     return number
 
 
-def parse_json(text: str, max_depth: int = MAX_JSON_DEPTH) -> Any:
-    """Strict JSON with exact integers. Raises ValueError with the cause."""
-    too_deep = f"JSON nests deeper than {max_depth} levels (limits.json_depth)"
-    try:
-        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
-    except RecursionError:
-        raise ValueError(too_deep) from None
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+
+
+def _nests_deeper(value: Any, levels: int) -> bool:
     level = [value]
-    for _ in range(max_depth + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return value
+    for _ in range(levels + 1):
+        if not (containers := [item for item in level if isinstance(item, dict | list)]):
+            return False
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    raise ValueError(too_deep)
+    return True
+
+
+def parse_json(text: str, max_depth: int | None = None, *, mend: bool = True) -> Any:
+    """Strict JSON with exact integers, and with lone surrogates mended. Raises ValueError with the cause."""
+    levels = max_depth or MAX_JSON_DEPTH
+    with suppress(RecursionError):
+        value = _DECODER.decode(text)
+        if text.count("[") + text.count("{") <= levels or not _nests_deeper(value, levels):
+            return json.loads(dump_json(value)) if mend and _ESCAPED_SURROGATE.search(text) else value
+    raise ValueError(f"JSON nests deeper than {levels} levels" + (" (limits.json_depth)" if max_depth else ""))
 
 
 def dump_json(value: Any, *, sort_keys: bool = False) -> str:

@@ -69,7 +69,7 @@ def conversation_key(caller: Caller, conversation_id: str, user: str = "") -> st
 
 
 def _messages(row: Record) -> Sequence[Message]:
-    return pb.Turn.FromString(row.messages).messages
+    return shape.for_later_runs(pb.Turn.FromString(row.messages))
 
 
 class _AlreadyAppended(Exception):
@@ -105,10 +105,12 @@ class History(Base):
             response.unsummarised, response.unsummarised_through = transcript, row.through
 
     async def AppendTurn(self, request: pb.AppendTurnRequest, caller: Caller) -> pb.AppendTurnResponse:
-        body, record, now = pb.Turn(messages=shape.well_formed(request.turn.messages)), request.turn, time.time()
+        record, now = request.turn, time.time()
+        body = pb.Turn(messages=shape.well_formed(record.messages), sources=record.sources)
         if not body.messages:
             return pb.AppendTurnResponse()
         record.ClearField("messages")
+        record.ClearField("sources")
         if not record.HasField("create_time"):
             record.create_time.GetCurrentTime()
         whole = body.SerializeToString()
@@ -130,7 +132,7 @@ class History(Base):
             "text_bytes": len(lean),
             "attached_bytes": attached,
         }
-        exchange = exchange_row(caller, request, body.messages) if request.remember else None
+        exchange = exchange_row(caller, request, shape.for_later_runs(body)) if request.remember else None
 
         def append(connection: Connection) -> None:
             totals = connection.execute(_GROW, conversation).one()

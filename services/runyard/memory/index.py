@@ -29,8 +29,6 @@ SWEEP_SECONDS = 10
 # How long a save or a delete waits for the index. Its answer never depends on it.
 WAIT_SECONDS = 5
 BATCH = 100
-# A cosine. It is low, since a memory that is missed costs more than one that is not needed.
-MIN_SIMILARITY = 0.2
 
 _m = memories.c
 live = _m.text != ""
@@ -65,11 +63,7 @@ class MemoryIndex:
             with suppress(InvalidArgument):  # One text that is refused must not hide the rest.
                 await self._settle(row.id)
         search = retrieval_pb2.SearchRequest(
-            collection=COLLECTION,
-            query=request.query,
-            limit=limit,
-            redact_pii=request.redact_pii,
-            min_similarity=MIN_SIMILARITY,
+            collection=COLLECTION, query=request.query, limit=limit, redact_pii=request.redact_pii
         )
         scores: dict[str, float] = {}
         with suppress(NotFound):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, select
+from sqlalchemy import Connection, select
 
 from runyard.kit.audit import audit
 from runyard.kit.errors import AlreadyExists, InvalidArgument, NotFound
@@ -49,17 +49,8 @@ def exchange_row(caller: Caller, request: pb.AppendTurnRequest, turn: Sequence[M
 
 
 def insert_memory(connection: Connection, row: dict[str, Any]) -> bool:
-    """False if it is there already. An exchange takes the place of any that says the same."""
-    inserted = bool(connection.execute(_INSERT, row).all())
-    if inserted and row["kind"] == pb.MEMORY_KIND_EXCHANGE:
-        forget(connection, _copies_of(row))
-    return inserted
-
-
-def _copies_of(row: dict[str, Any]) -> ColumnElement[bool]:
-    return and_(
-        owned_by(row["tenant"], row["user_id"]), _m.kind == row["kind"], _m.text == row["text"], _m.id != row["id"]
-    )
+    """False if it is there already."""
+    return bool(connection.execute(_INSERT, row).all())
 
 
 def _memory(row: Record, score: float = 0) -> pb.Memory:
@@ -88,7 +79,8 @@ class Memories(Base):
             if repeated := connection.execute(this).first():
                 return repeated
             # A fact that is known already only gets today's date, so that its copies cannot fill a search.
-            renew = memories.update().where(_copies_of(fact)).values(created_at=fact["created_at"])
+            same = owned_by(caller.tenant, caller.user), _m.kind == fact["kind"], _m.text == fact["text"]
+            renew = memories.update().where(*same).values(created_at=fact["created_at"])
             if known := connection.execute(renew.returning(memories)).all():
                 audit(connection, caller, "memory.save", known[0].id)
                 return known[0]
@@ -110,7 +102,8 @@ class Memories(Base):
         # A long memory is several passages, so more are asked for than are wanted.
         scores = await self._index.search(caller.tenant, user, request, min(4 * limit, 200))
         rows = {row.id: row for row in await self._database.fetch(theirs.where(_m.id.in_(scores)))}
-        found = [_memory(rows[memory_id], score) for memory_id, score in scores.items() if memory_id in rows]
+        newest = {row.text: row.id for row in sorted(rows.values(), key=lambda row: row.created_at)}
+        found = [_memory(rows[each], score) for each, score in scores.items() if each in newest.values()]
         return pb.SearchMemoriesResponse(memories=found[:limit])
 
     async def ListMemories(self, request: pb.ListMemoriesRequest, caller: Caller) -> pb.ListMemoriesResponse:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from runyard.kit.citations import with_sources_named
 from runyard.kit.text import column_text
+from runyard.v1.memory_pb2 import Turn
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, ToolResult
 
 NO_RESULT = "The run ended before this call gave a result."
@@ -54,6 +56,15 @@ def name_missing_attachments(messages: Iterable[Message]) -> None:
         for part in message.parts:
             if part.HasField("attachment") and not part.attachment.data:
                 part.text = f"[The attachment {part.attachment.name!r} is no longer shown.]"
+
+
+def for_later_runs(turn: Turn) -> Sequence[Message]:
+    """Its messages, changed in place so that their citation marks name their documents."""
+    for message in turn.messages if turn.sources else ():
+        for part in message.parts:
+            if part.text and message.speaker == SPEAKER_ASSISTANT:
+                part.text = with_sources_named(part.text, turn.sources)
+    return turn.messages
 
 
 def fitted(turn: Sequence[Message], most_messages: int, most_bytes: int) -> Sequence[Message]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection, Executable, bindparam, delete, select
 
+from runyard.kit.citations import place_of
 from runyard.kit.errors import InvalidArgument, Outage, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
@@ -69,6 +70,7 @@ async def append_turn(
     """If the memory service is down, gives the write that keeps the turn, to commit with the run's end."""
     messages = _transcript(spec, entries, run.output)
     turn = Turn(run_id=run.id, messages=messages, usage=run.usage, duration=run.active_time, activity=run.activity)
+    turn.sources.extend(map(place_of, run.citations))
     options = spec.request.options
     remember = spec.agents[spec.root].context.use_memory and run.state == RUN_STATE_SUCCEEDED
     request = AppendTurnRequest(

@@ -58,7 +58,7 @@ class Intake:
             }
         try:
             await self._check_rate(caller)
-            spec = await self._pinner.pin(caller, request)
+            spec = await self._pinner.pin(caller, request, replayed.agents if replayed else {})
         except RunyardError:
             # What was accepted once stays accepted, whatever has changed since.
             if request.request_id and (row := await self._node.database.fetch_one(_BY_REQUEST, keys)):
@@ -139,12 +139,15 @@ class Intake:
     async def replay(self, caller: Caller, request: ReplayRunRequest) -> Run:
         database, row = self._node.database, await self._queries.find(caller, request.id)
         first = await read_spec(database, row.id)
-        again, agent = first.request, first.agents[first.root]
-        again.agent = request.agent or (f"{agent.name}@{agent.version}" if agent.version else again.agent)
+        again = first.request
+        again.agent = request.agent or again.agent
         again.conversation_id, again.request_id = "", request.request_id
         again.options.hold_writes = not request.live_tools
         entries = [entry async for entry in read_log(database, row.id)]
-        recording = RunSpec(recording=recording_of(entries, with_tools=not request.live_tools))
+        recording = RunSpec(
+            recording=recording_of(entries, with_tools=not request.live_tools),
+            agents={} if request.agent else first.agents,
+        )
         # It belongs to the first run's owner, whose history, documents and memories it reads.
         return await self.accept(replace(caller, user=row.user_id), again, recording, row.id)
 

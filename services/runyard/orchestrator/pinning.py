@@ -1,11 +1,12 @@
 """Checks a request, and pins the agents, tools and limits that its run will use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from google.protobuf.duration_pb2 import Duration
 
 from runyard.kit.errors import InvalidArgument, PermissionDenied
 from runyard.kit.identity import Caller
+from runyard.kit.messages import MEDIA_TYPES
 from runyard.kit.schemas import describe
 from runyard.kit.settings import core
 from runyard.kit.telemetry import traceparent
@@ -18,7 +19,6 @@ from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.run_pb2 import CreateRunRequest, RunOptions
 
-MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 MAX_TIMEOUT_SECONDS = 365 * 86400
 
 
@@ -51,6 +51,9 @@ def _check_request(request: CreateRunRequest, caller: Caller, limits: core.Limit
         if attachment.media_type not in MEDIA_TYPES or not attachment.data:
             message = f"attachment {attachment.name!r} must have data, and be one of {', '.join(MEDIA_TYPES)}"
             raise _invalid("BAD_ATTACHMENT", f"attachments[{index}]", message)
+    if request.attachments and request.options.redact_pii:
+        message = "redact_pii cannot see into attachments; send their text instead"
+        raise _invalid("ATTACHMENT_NOT_REDACTABLE", "attachments", message)
     if request.vars and caller.role not in (ROLE_SERVICE, ROLE_ADMIN):
         raise _not_allowed("vars", "only a service or admin key may set vars")
     if any(name.startswith("@") for name in request.options.context.collections):
@@ -82,10 +85,13 @@ class Pinner:
     def __init__(self, catalog: Catalog, directory: Directory, defaults: core.Limits) -> None:
         self._catalog, self._directory, self._defaults = catalog, directory, defaults
 
-    async def pin(self, caller: Caller, request: CreateRunRequest) -> RunSpec:
+    async def pin(self, caller: Caller, request: CreateRunRequest, used: Mapping[str, Agent]) -> RunSpec:
+        """`used` holds the agents of a run that is replayed on the same versions."""
         _check_request(request, caller, self._defaults)
         options = request.options
-        root, agents = await self._catalog.pin(caller, request.agent)
+        root, agents = await self._catalog.pin(
+            caller, request.agent, {key: agent.version for key, agent in used.items()}
+        )
         check_input(agents[root], request.input, self._defaults)
         limits = _limits(agents[root], options.limits, caller, self._defaults)
         spec = RunSpec(
@@ -138,7 +144,8 @@ class Pinner:
                 if choice.endswith("/*"):
                     names = [name for name in usable if name.startswith(choice[:-1])]
                 else:
-                    names = await self._model_names(caller, [choice])
+                    unqualified = [name for name in usable if "/" not in choice and name.endswith(f"/{choice}")]
+                    names = unqualified or await self._model_names(caller, [choice])
                 if not names:
                     raise _invalid("UNKNOWN_MODEL", "options.models", f"this agent uses no model of {choice[:-2]!r}")
                 if (extra := set(names) - set(usable)) and not caller.is_admin:

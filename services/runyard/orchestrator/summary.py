@@ -7,14 +7,17 @@ from runyard.kit.messages import add_usage, seconds_of
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.memory_pb2 import AgentActivity
 from runyard.v1.message_pb2 import Hit
+from runyard.v1.router_pb2 import STOP_REASON_LENGTH
 from runyard.v1.run_pb2 import Run
 
 BRIEF_LENGTH = 500
-CitationKey = tuple[str, str, int]
+CitationKey = tuple[str, str, int, int, str]
 
 
 def citation_key(hit: Hit) -> CitationKey:
-    return hit.collection, hit.document, hit.start
+    """A passage with no span is known by its text, and a web page by its address alone."""
+    is_page = not hit.collection and "://" in hit.document
+    return hit.collection, hit.document, hit.page, hit.start, "" if hit.end or is_page else hit.text
 
 
 def citations_of(entries: Iterable[LogEntry], more: Iterable[Hit] = ()) -> dict[CitationKey, Hit]:
@@ -46,6 +49,9 @@ def summarise(accepted: Run, entries: Sequence[LogEntry]) -> Run:
                 agent.steps += 1
                 add_usage(agent.usage, event.model_finished.usage)
                 run.model = event.model_finished.model
+                run.truncated |= (
+                    event.model_finished.stop_reason == STOP_REASON_LENGTH and not event.model_finished.aside
+                )
             case "model_failed":
                 add_usage(agent.usage, event.model_failed.usage)
                 run.failovers += bool(event.model_failed.model)

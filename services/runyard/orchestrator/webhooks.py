@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from google.protobuf.json_format import MessageToDict
 from sqlalchemy import Connection, delete, select, update
 
+from runyard.kit.identity import serves
 from runyard.kit.ids import derived_id
 from runyard.kit.node import Node
 from runyard.kit.settings import Settings
@@ -33,7 +34,7 @@ def _receiver(webhook: Webhook) -> str:
 
 def announce(connection: Connection, settings: Settings, run: Record, event: str, subject: Approval | Run) -> None:
     for webhook in settings.webhooks:
-        if event in webhook.events and {"*", run.tenant} & set(webhook.tenants):
+        if event in webhook.events and serves(webhook.tenants, run.tenant):
             data = {
                 "tenant": run.tenant,
                 event.partition(".")[0]: MessageToDict(subject, preserving_proto_field_name=True),

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from runyard import ext
 from runyard.ext.extension import collect
 from runyard.kit.errors import InvalidArgument, NotFound, suggest
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, serves
 from runyard.kit.node import Node, Servicers
 from runyard.retrieval.catalog import Catalog, Place
 from runyard.retrieval.ingest import Ingest, whole
@@ -80,7 +80,7 @@ class Retrieval:
         return pb.DeleteCollectionResponse()
 
     def SyncSource(self, request: pb.SyncSourceRequest, caller: Caller) -> AsyncIterator[pb.IngestProgress]:
-        usable = {name: source for name, source in self._sources.items() if {"*", caller.tenant} & {*source.tenants}}
+        usable = {name: source for name, source in self._sources.items() if serves(source.tenants, caller.tenant)}
         if request.source not in usable:
             raise NotFound("SOURCE_NOT_FOUND", f"no source {request.source!r}{suggest(request.source, usable)}")
         return self._ingest.sync(

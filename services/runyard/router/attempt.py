@@ -19,6 +19,7 @@ from runyard.router.catalog import Catalog, Model
 from runyard.router.metrics import Metrics
 from runyard.router.outbox import LiveText, MaskedText, Outbox
 from runyard.router.prepared import Prepared, redacted
+from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Hold, Quotas, exceeded
 from runyard.router.tokens import BYTES_PER_TOKEN, estimate_input
 from runyard.v1.message_pb2 import Error, Usage
@@ -72,7 +73,11 @@ class Attempt:
         hold = Hold(self._caller, request.agent, model.name, calls=0 if counted else 1)
         try:
             self._limited_by = await reserve(prepared, request.allowance, quotas, hold)
-            self._outbox.send(GenerateResponse(attempt_started=AttemptStarted(model=model.name)))
+            price = (model.tariff or FREE).at(0)
+            started = AttemptStarted(
+                model=model.name, input_token_usd=price.input / MILLION, output_token_usd=price.output / MILLION
+            )
+            self._outbox.send(GenerateResponse(attempt_started=started))
             with node.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
                 return await self._send(client, prepared, span)
         except ProviderError as error:

@@ -98,7 +98,7 @@ class Catalog:
         return models
 
     def _offers_local(self, name: str) -> bool:
-        return name in self._listed or name == f"local/{LOCAL_MODEL}" or "local" in self._configured
+        return name in self._listed or name == f"local/{LOCAL_MODEL}"
 
     async def _describe(self, name: str) -> Model:
         provider_name, _, model = name.partition("/")

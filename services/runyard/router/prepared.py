@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from runyard.ext import Fault, ProviderError
 from runyard.kit.identity import Caller
+from runyard.kit.messages import MEDIA_TYPES
 from runyard.kit.node import Node
 from runyard.router.catalog import Model
 from runyard.router.portable import Portable
@@ -17,7 +18,6 @@ from runyard.v1.router_pb2 import GenerateRequest
 if TYPE_CHECKING:
     from runyard.router.pii import Redactor
 
-MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 # Kept free in the window for an answer whose length nobody has capped.
 ANSWER_ROOM_TOKENS = 4096
 # Under a limit every attempt needs a cap. A run that crashes in mid-call is charged for all of it.

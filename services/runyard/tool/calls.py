@@ -16,7 +16,7 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import pause
 from runyard.kit.telemetry import traceparent
-from runyard.tool.credentials import masked
+from runyard.tool.credentials import Credentials
 from runyard.tool.ledger import LOST, Lease
 from runyard.tool.outcomes import cut, failed, outcome, still_unknown, succeeded, unknown
 from runyard.tool.usage import Usage
@@ -54,7 +54,7 @@ class Runner:
         self._tracer = node.tracer
         self._limits = node.settings.limits
         self._usage = usage
-        self._tools = node.settings.tools
+        self._credentials = Credentials(node.settings.tools)
 
     async def run(
         self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease | None = None
@@ -106,7 +106,9 @@ class Runner:
         half_way = failed if call.effect == EFFECT_READ else unknown
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return succeeded(await tool.run(arguments, call), limit)
+                response = succeeded(await tool.run(arguments, call), limit)
+            response.result = self._credentials.hidden_in_result(response.result)
+            return response
         except ToolError as error:
             return failed(self._said(error))
         except ServerFailure as error:
@@ -126,4 +128,4 @@ class Runner:
             return half_way(f"{tool.name} failed with {type(error).__name__}; the tool service's log has the cause.")
 
     def _said(self, error: Exception) -> str:
-        return cut(masked(str(error), self._tools), self._limits.tool_result_bytes)
+        return cut(self._credentials.hidden_in_error(str(error)), self._limits.tool_result_bytes)

@@ -1,27 +1,40 @@
-"""Keeps the operator's credentials out of errors: a server that refuses a key often quotes it."""
+"""Keeps the operator's credentials out of results: a server may echo a key, or quote one that it refuses."""
 
+import re
 from collections.abc import Iterator
 
 from runyard.kit.settings.tool import GrpcTool, HttpTool, McpServer, Tools
 
 # A shorter value is a version or a flag, and would match ordinary words.
 MIN_LENGTH = 8
+_SECRET_NAME = re.compile("auth|cookie|credential|key|pass|secret|token", re.IGNORECASE)
 
 
-def _credentials(tools: Tools) -> Iterator[str]:
+def _named_values(tools: Tools) -> Iterator[tuple[str, str]]:
     servers: list[HttpTool | GrpcTool | McpServer] = [*tools.http, *tools.grpc, *tools.mcp]
     for server in servers:
         # The last word, since a key is also quoted without its `Bearer`.
-        yield from (value.get_secret_value().rpartition(" ")[2] for value in server.headers.values())
+        yield from ((name, value.get_secret_value().rpartition(" ")[2]) for name, value in server.headers.items())
         if not isinstance(server, GrpcTool) and server.url:
-            yield server.url.password or ""
+            yield "password", server.url.password or ""
             # One plain word, as in `?action=transfer`, is no key.
-            yield from (value for _, value in server.url.query_params() if not (value.isalpha() and value.islower()))
-    yield from (value.get_secret_value().strip() for server in tools.mcp for value in server.env.values())
+            yield from (pair for pair in server.url.query_params() if not (pair[1].isalpha() and pair[1].islower()))
+    yield from ((name, value.get_secret_value().strip()) for server in tools.mcp for name, value in server.env.items())
 
 
-def masked(text: str, tools: Tools) -> str:
-    for credential in sorted(_credentials(tools), key=len, reverse=True):
-        if len(credential) >= MIN_LENGTH:
-            text = text.replace(credential, "[hidden]")
-    return text
+class Credentials:
+    def __init__(self, tools: Tools) -> None:
+        named = [pair for pair in _named_values(tools) if len(pair[1]) >= MIN_LENGTH]
+        self._named = sorted(named, key=lambda pair: len(pair[1]), reverse=True)
+
+    def hidden_in_error(self, text: str) -> str:
+        for _, value in self._named:
+            text = text.replace(value, "[hidden]")
+        return text
+
+    def hidden_in_result(self, text: str) -> str:
+        """Only those named as secrets, since a result may rightly hold a configured path or account id."""
+        for name, value in self._named:
+            if _SECRET_NAME.search(name):
+                text = text.replace(value, "[hidden]")
+        return text

@@ -1,7 +1,7 @@
 """A tool as the service holds it: its definition, and the check and binding of its arguments."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import SecretStr
@@ -16,11 +16,6 @@ from runyard.v1.message_pb2 import Approver, Effect, ToolDefinition
 
 NAME = re.compile(r"[\w./-]{1,200}")
 BINDING = re.compile(r"user|tenant|vars\..+")
-ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-
-
-def serves(tenants: Sequence[str], tenant: str) -> bool:
-    return tenant in tenants or "*" in tenants
 
 
 def policy_of(settings: ToolPolicy, **options: Any) -> dict[str, Any]:
@@ -54,8 +49,7 @@ class Entry:
         self.tool, self.origin = tool, origin
         try:
             schema = dump_json({"type": "object", **tool.input_schema})
-            if origin != "builtin":  # Tests check those, and the checker is slow to import.
-                compile_schema(schema)
+            compile_schema(schema)
         except (TypeError, ValueError) as error:
             raise ValueError(f"input_schema: {error}") from None
         if tool.input_schema.get("type", "object") != "object":
@@ -78,8 +72,6 @@ class Entry:
             arguments = parse_json(text.strip() or "null", max_depth)
         except ValueError as error:
             raise ToolError(f"The arguments for {self.tool.name} are not valid JSON: {error}") from None
-        if ESCAPED_SURROGATE.search(text):
-            arguments = parse_json(dump_json(arguments), max_depth)
         if not isinstance(arguments, dict | None):
             raise ToolError(f"The arguments for {self.tool.name} must be a JSON object.")
         arguments = {key: value for key, value in (arguments or {}).items() if not self._lookalike(key, self.tool.bind)}

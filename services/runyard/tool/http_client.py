@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
+from w3lib.encoding import html_to_unicode
+
 from runyard.ext import OutcomeUnknown, ToolError
 
 if TYPE_CHECKING:
@@ -64,8 +66,7 @@ async def read_start(reply: "ClientResponse", limit: int) -> bytes:
     return bytes(body)
 
 
-def decoded(body: bytes, charset: str | None) -> str:
-    try:
-        return body.decode(charset or "utf-8", "replace")
-    except (LookupError, UnicodeError):
-        return body.decode(errors="replace")
+def decoded(body: bytes, charset: str | None, *, html: bool = False) -> str:
+    """As a browser would. Only HTML may declare its own encoding."""
+    charset = charset or (None if html else "utf-8")
+    return html_to_unicode(charset and f"charset={charset}", body)[1]

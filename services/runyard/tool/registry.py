@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from runyard.ext import Extension
 from runyard.kit.errors import NotFound, StartupError, Unavailable, suggest
+from runyard.kit.identity import serves
 from runyard.kit.node import Node
-from runyard.tool.entries import Entry, serves
+from runyard.tool.entries import Entry
 from runyard.tool.grpc import GrpcRemote
 from runyard.tool.http import HttpRemote
 from runyard.tool.mcp import McpRemote

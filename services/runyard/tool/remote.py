@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from runyard.ext import ToolError
 from runyard.kit.node import Node
 from runyard.kit.text import clean
-from runyard.tool.credentials import masked
+from runyard.tool.credentials import Credentials
 from runyard.tool.entries import Entry
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Remote(ABC):
             await self.refresh()
             self.problem = ""
         except ToolError as error:
-            problem = masked(clean(str(error)), self.node.settings.tools)
+            problem = Credentials(self.node.settings.tools).hidden_in_error(clean(str(error)))
             if problem != self.problem:
                 log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
             self.problem = problem

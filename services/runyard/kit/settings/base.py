@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr, ValidationInfo, model_validator
 
 from runyard.kit.errors import suggest
 
@@ -30,3 +30,14 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 # A relative path is read from the folder of the configuration file.
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+
+
+def _one_line(secret: SecretStr) -> SecretStr:
+    # A secret that was read from a file often ends in a line break.
+    value = secret.get_secret_value().strip()
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("must be one line of ASCII text")
+    return SecretStr(value)
+
+
+HeaderValue = Annotated[SecretStr, AfterValidator(_one_line)]

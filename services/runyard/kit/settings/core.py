@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 
 from runyard.kit.settings.base import ConfigPath, Section
+from runyard.kit.signatures import SECRET_PREFIX, can_sign
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
@@ -76,7 +77,7 @@ class Limits(Section):
     attachment_bytes: PositiveInt = 20 * MIB
     """All of a run's attachments."""
     json_depth: PositiveInt = Field(default=64, le=200)
-    """Nesting of JSON from callers, models and tools."""
+    """Nesting of JSON in HTTP requests, run inputs and tool arguments. Schemas and answers may nest 64 levels."""
     tool_result_bytes: PositiveInt = 256 * KIB
     """A longer tool result is cut, with a notice."""
     document_bytes: PositiveInt = 100 * MIB
@@ -94,10 +95,16 @@ class Limits(Section):
     """New runs. More are refused, with the time at which to retry."""
 
 
+def _signing_secret(secret: SecretStr) -> SecretStr:
+    if not can_sign(secret.get_secret_value()):
+        raise ValueError(f"must not be empty, and must be base64 after `{SECRET_PREFIX}`")
+    return secret
+
+
 class Webhook(Section):
     url: str = Field(pattern="^https?://")
     """Where to POST."""
-    secret: SecretStr
+    secret: Annotated[SecretStr, AfterValidator(_signing_secret)]
     """Signs each delivery by the Standard Webhooks scheme."""
     events: list[Literal["approval.pending", "run.finished"]] = ["approval.pending", "run.finished"]
     """What to announce."""
@@ -106,7 +113,7 @@ class Webhook(Section):
 
 
 class CoreSettings(Section):
-    data_dir: ConfigPath = Path(".runyard")
+    data_dir: ConfigPath = Field(default=Path(".runyard"), validate_default=True)
     """Holds the SQLite database, the vector index and generated secrets."""
     database_url: SecretStr | None = None
     """A PostgreSQL URL. By default, SQLite in `data_dir`."""

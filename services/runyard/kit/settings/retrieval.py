@@ -2,9 +2,8 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from runyard.kit.settings.base import Section
+from runyard.kit.settings.base import HeaderValue, Section
 from runyard.kit.settings.core import GIB
-from runyard.kit.settings.router import HeaderValue
 
 
 class Embedding(Section):

@@ -3,28 +3,16 @@
 from typing import Annotated, Any
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     HttpUrl,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    SecretStr,
 )
 
-from runyard.kit.settings.base import Section
+from runyard.kit.settings.base import HeaderValue, Section
 
-
-def _header_value(secret: SecretStr) -> SecretStr:
-    # A secret read from a file often ends in a line break.
-    value = secret.get_secret_value().strip()
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("must be one line of ASCII")
-    return SecretStr(value)
-
-
-HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]
 Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 FailoverList = Annotated[
     list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(min_length=1)

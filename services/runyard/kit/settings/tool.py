@@ -2,20 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, HttpUrl, IPvAnyNetwork, PositiveFloat, SecretStr, model_validator
+from pydantic import Field, HttpUrl, IPvAnyNetwork, PositiveFloat, SecretStr, model_validator
 
-from runyard.kit.settings.base import ConfigPath, Section
+from runyard.kit.settings.base import ConfigPath, HeaderValue, Section
 
-
-def _one_line(secret: SecretStr) -> SecretStr:
-    # A secret that was read from a file often ends in a line break.
-    value = secret.get_secret_value().strip()
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("must be one line of ASCII text")
-    return SecretStr(value)
-
-
-HeaderValue = Annotated[SecretStr, AfterValidator(_one_line)]
 Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], HeaderValue]
 
 

@@ -37,7 +37,7 @@ class Catalog:
         # A tenant may publish its own agent under a built-in name, but not under an extension's.
         self.reserved = {name: agent for name, agent in self.installed.items() if name not in BUILT_IN}
 
-    async def pin(self, caller: Caller, reference: str) -> tuple[str, dict[str, Agent]]:
+    async def pin(self, caller: Caller, reference: str, versions: Mapping[str, int]) -> tuple[str, dict[str, Agent]]:
         """The root's key, and a copy of every agent that a run may use, by the reference that names it."""
         if reference.endswith("@draft"):
             draft = await self.draft(caller, name_of(reference))
@@ -48,7 +48,7 @@ class Catalog:
             roster = await self._drafted_team(caller, root)
         else:
             root = reference or "assistant"
-            roster = self.roster(caller.tenant, [root])
+            roster = Roster(caller.tenant, self.reserved, [root], self._max_depth, versions=versions)
         team = (await roster.fetch(self._database)).agents
         if root not in team:
             raise await self.not_found(caller, root)

@@ -91,7 +91,7 @@ class Firing:
         """The same, for a firing that an admin asks for."""
         if (row := await self._database.fetch_one(_STATE.where(trigger_named(caller.tenant, request.name)))) is None:
             raise NotFound("TRIGGER_NOT_FOUND", f"no trigger {request.name!r}")
-        firing_id = derived_id("fire", row.id, "asked", request.request_id or new_id("fire"))
+        firing_id = derived_id("fire", row.id, "asked", caller.user, request.request_id or new_id("fire"))
         return await self._run_of(await self._write_down(row, firing_id, request.body, asked_by=caller))
 
     async def _run_of(self, firing: Record | None) -> str:

@@ -60,7 +60,7 @@ class Roster:
     """Loads one level of a team with each query.
 
     An agent that is `given` stands in for the stored one. A built-in one serves where none is published.
-    One of the `drafts` stands in for every version of its agent.
+    One of the `drafts` stands in for every version of its agent. A name in `versions` means that one, not the newest.
     """
 
     def __init__(
@@ -70,10 +70,11 @@ class Roster:
         wanted: Iterable[str],
         max_depth: int,
         drafts: Mapping[str, Agent] | None = None,
+        versions: Mapping[str, int] | None = None,
     ) -> None:
         self.agents: dict[str, Agent] = {}
         self._tenant, self._given, self._max_depth = tenant, given, max_depth
-        self._drafts = drafts or {}
+        self._drafts, self._versions = drafts or {}, versions or {}
         self._archived: set[str] = set()
         self._asked: set[str] = set()
         self._wanted: list[str] = []
@@ -104,7 +105,8 @@ class Roster:
 
     def _parameters(self) -> dict[str, Any]:
         names = [column_text(name_of(reference)) for reference in self._wanted]
-        return {"tenant": self._tenant, "names": names, "versions": list(map(version_in, self._wanted))}
+        versions = [self._versions.get(reference) or version_in(reference) for reference in self._wanted]
+        return {"tenant": self._tenant, "names": names, "versions": versions}
 
     def _add(self, rows: Sequence[Record]) -> None:
         wanted, self._wanted = set(self._wanted), []
@@ -116,7 +118,8 @@ class Roster:
                 continue
             if row.archived:
                 self._archived.add(agent.name)
-            aliases = {f"{agent.name}@{agent.version}", agent.name if agent.version == row.newest else ""}
+            usual = self._versions.get(agent.name) or row.newest
+            aliases = {f"{agent.name}@{agent.version}", agent.name if agent.version == usual else ""}
             for reference in aliases & wanted:
                 self.agents[reference] = copy_of(agent)
                 self._want(member for _, member in references(agent))

@@ -11,7 +11,7 @@ from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.messages import timestamp
-from runyard.kit.signatures import SECRET_PREFIX, sign_webhook
+from runyard.kit.signatures import SECRET_PREFIX, can_sign
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.agents.checks import Problems, input_problems, under
 from runyard.orchestrator.agents.roster import Roster
@@ -43,7 +43,7 @@ def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
             yield "input", "a schedule needs an input for its runs"
     elif not trigger.HasField("webhook"):
         yield "schedule", "a trigger needs a schedule or a webhook"
-    elif trigger.webhook.secret and not _can_sign(trigger.webhook.secret):
+    elif (secret := trigger.webhook.secret) and (len(secret) < MIN_SECRET or not can_sign(secret)):
         yield "webhook.secret", f"must have at least {MIN_SECRET} characters, and be base64 after `{SECRET_PREFIX}`"
     try:
         roster.check(trigger.agent)
@@ -55,14 +55,6 @@ def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
         yield from input_problems(agent, trigger.input)
     elif trigger.input and agent.input_schema_json:
         yield "input", f"{agent.name!r} has an input_schema, so the webhook's body must be its whole input"
-
-
-def _can_sign(secret: str) -> bool:
-    """Decoding drops stray characters, so a secret made of them would sign as an empty one does."""
-    try:
-        return len(secret) >= MIN_SECRET and sign_webhook(secret, "", "", b"") != sign_webhook("", "", "", b"")
-    except ValueError:
-        return False
 
 
 def set_trigger(

@@ -21,6 +21,8 @@ UNFINISHED_BEFORE = select(EARLIER.c.id).where(
 # A cancelled run need not wait for its turn in the conversation.
 CLAIMABLE = (runs.c.due_at <= now()) & or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
 LEASE_END = now() + bindparam("lease", type_=Double())
+# As an expression, or SQLite would prefer an index of the tenant's whole history to that of due runs.
+_TENANT = (runs.c.tenant + "").label("tenant")
 _THIS_RUN = runs.c.id == bindparam("run")
 
 
@@ -38,9 +40,10 @@ def _claim(which: ColumnElement[bool]) -> Update:
     return taken.where(_unlocked(chosen)).returning(runs)
 
 
-_CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(runs.c.tenant == bindparam("of_tenant"))
-_DUE = select(runs.c.tenant).where(runs.c.due_at <= now()).distinct().subquery()
-_TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(runs.c.tenant == _DUE.c.tenant, CLAIMABLE)))
+_CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(bindparam("of_tenant") == _TENANT)
+_CLAIM_ORPHANS = _claim((bindparam("of_tenant") == _TENANT) & (runs.c.state == RUN_STATE_RUNNING))
+_DUE = select(_TENANT).where(runs.c.due_at <= now()).distinct().subquery()
+_TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(_DUE.c.tenant == _TENANT, CLAIMABLE)))
 _HELD = select(runs.c.id).where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
 _RENEW = update(runs).where(_unlocked(_HELD)).values(due_at=LEASE_END).returning(runs.c.id, runs.c.signals)
 _RELEASE = update(runs).where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"))
@@ -74,8 +77,9 @@ class Leases:
     async def claim(self, run_id: str) -> Sequence[Record]:
         return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
 
-    async def claim_for(self, tenant: str, most: int) -> Sequence[Record]:
-        return await self._database.execute(_CLAIM_FOR_TENANT, {**self.terms, "of_tenant": tenant, "most": most})
+    async def claim_for(self, tenant: str, most: int, *, orphans: bool) -> Sequence[Record]:
+        statement = _CLAIM_ORPHANS if orphans else _CLAIM_FOR_TENANT
+        return await self._database.execute(statement, {**self.terms, "of_tenant": tenant, "most": most})
 
     async def tenants_with_work(self) -> list[str]:
         return [row.tenant for row in await self._database.fetch(_TENANTS_WITH_WORK)]

@@ -11,6 +11,7 @@ from runyard.kit.errors import Outage
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
 from runyard.orchestrator.durable.leases import Leases
+from runyard.orchestrator.durable.pace import Pace
 from runyard.v1.log_pb2 import RunSpec
 
 SIGNALS_TOPIC = "signals"
@@ -39,9 +40,10 @@ class Scheduler:
         self.leases = Leases(node)
         self.held: dict[str, Work] = {}
         self._load: Counter[str] = Counter()
+        self._pace = Pace(self._load.total)
         self._asked_about: set[str] = set()
         self._backlog = self._contended = False
-        self._swept_at = time.monotonic()
+        self._swept_at = self._rescued_at = time.monotonic()
         self._sweep_now = asyncio.Event()
         node.lifecycle.on_ready.append(self._start)
 
@@ -56,16 +58,17 @@ class Scheduler:
         if not node.one_off:
             node.lifecycle.every(0, self._take_from_queue)
 
-    def _room(self) -> int:
-        return self._limits.active_runs - self._load.total()
+    def _room(self, *, urgent: bool = False) -> int:
+        most = self._limits.active_runs
+        return (most if urgent else min(most, self._pace.affordable)) - self._load.total()
 
     @contextmanager
     def reserve(self, tenant: str, share: int | None = None) -> Iterator[int]:
         """Holds room while a claim is on its way, and gives how much: for one run, or for a sweep's `share`."""
         if share is None:
             # Once the replica has been full, only the sweep gives out room, or newcomers would jump the queue.
-            share = 0 if self._contended else 1
-        reserved = min(share, self._room(), self._limits.active_runs_per_tenant - self._load[tenant])
+            share = 0 if self._contended else min(1, self._room())
+        reserved = min(share, self._limits.active_runs_per_tenant - self._load[tenant])
         # Others' long runs must not shut a tenant out.
         reserved = 0 if self._node.lifecycle.draining.is_set() else max(reserved, 0 if self._load[tenant] else 1)
         self._load[tenant] += reserved
@@ -87,6 +90,7 @@ class Scheduler:
             stale.task.cancel()
         work = self.held[run.id] = self._begin(run, spec)
         self._load[run.tenant] += 1
+        self._pace.watch()
         work.task.add_done_callback(lambda _: self._done(work))
 
     def _done(self, work: Work) -> None:
@@ -162,22 +166,28 @@ class Scheduler:
         for run_id in self._asked_about - self.held.keys():
             await self._claim(run_id)
         if not self._node.one_off:
-            self._backlog = await self._claim_fairly()
-        self._contended = self._backlog and self._room() <= 0
+            if self._backlog and time.monotonic() - self._rescued_at > lease / 6:
+                # A run that has lost its owner must not wait behind the queue.
+                await self._claim_fairly(orphans=True)
+                self._rescued_at = time.monotonic()
+            waiting = await self._claim_fairly(orphans=False)
+            self._backlog, cap = bool(waiting), self._limits.active_runs_per_tenant
+            self._contended = any(self._room() <= 0 or self._load[tenant] < cap for tenant in waiting)
         self._swept_at = time.monotonic()
 
-    async def _claim_fairly(self) -> bool:
-        """Shares the room out, least served tenant first. True if ready runs may be left over."""
+    async def _claim_fairly(self, *, orphans: bool) -> list[str]:
+        """Shares the room out, least served tenant first. Gives the tenants that may have ready runs left over."""
         tenants = sorted(await self.leases.tenants_with_work(), key=self._load.__getitem__)
-        left_over = False
+        left_over = []
         for position, tenant in enumerate(tenants):
-            with self.reserve(tenant, -(-self._room() // (len(tenants) - position))) as most:
-                claimed = await self.leases.claim_for(tenant, most) if most else ()
+            with self.reserve(tenant, -(-self._room(urgent=orphans) // (len(tenants) - position))) as most:
+                claimed = await self.leases.claim_for(tenant, most, orphans=orphans) if most else ()
             for run in claimed:
                 self.work_on(run)
-            left_over |= len(claimed) == most
-            if claimed and len(claimed) == most and self._room() > 0:
-                self._sweep_now.set()
+            if len(claimed) == most:
+                left_over.append(tenant)
+                if claimed and self._room() > 0:
+                    self._sweep_now.set()
         return left_over
 
     async def hand_over(self) -> None:

@@ -41,7 +41,7 @@ class Assembly:
         run, query = self._run, query[:MAX_QUERY_LENGTH].strip()
         lookups = []
         if summarise and run.spec.recording:
-            self._history = replay.recorded_history(run)
+            self._history, self._summary = replay.recorded_history(run)
         elif summarise and run.spec.request.conversation_id and options.history_window:
             lookups.append(self._load_history(options.history_window, summarise))
         if options.use_memory and query:

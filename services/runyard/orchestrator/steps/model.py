@@ -30,7 +30,7 @@ class ModelStep:
         self._worst_case = Usage()
         self._had_all_that_was_left = False
         # Of the attempt in progress.
-        self._model = ""
+        self._attempt: router.AttemptStarted | None = None
         self._streamed = 0
 
     async def reply(self) -> Reply:
@@ -76,10 +76,12 @@ class ModelStep:
             try:
                 return await self._stream()
             except RunyardError as error:
-                if self._model:
+                if self._attempt:
                     broken = Error(reason=error.reason, message=error.message)
                     usage = _unaccounted(self._step)
-                    self._failed(router.AttemptFailed(model=self._model, error=broken, usage=usage), ends_call=True)
+                    self._failed(
+                        router.AttemptFailed(model=self._attempt.model, error=broken, usage=usage), ends_call=True
+                    )
                 if error.reason == "ALLOWANCE_EXCEEDED":
                     raise _AllowanceSpent from None
                 raise
@@ -93,7 +95,7 @@ class ModelStep:
             async for reply in replies:
                 match reply.WhichOneof("event"):
                     case "attempt_started":
-                        self._model = reply.attempt_started.model
+                        self._attempt = reply.attempt_started
                     case "text" if not self._aside:
                         # Text must not overtake the event that discards the last attempt's.
                         if not self._streamed:
@@ -108,7 +110,7 @@ class ModelStep:
 
     def _estimate(self) -> Usage | None:
         """What an attempt that this replica dropped has spent, from what went out and what came back."""
-        if not self._model:
+        if not (attempt := self._attempt):
             return None
         parts = (part for message in self._request.messages for part in message.parts)
         sent = len(self._request.instructions) + sum(
@@ -117,8 +119,7 @@ class ModelStep:
         usage = Usage(
             input_tokens=sent // BYTES_PER_TOKEN, output_tokens=self._streamed // BYTES_PER_TOKEN, estimated=True
         )
-        if worst := tokens_of(self._worst_case):
-            usage.cost_usd = self._worst_case.cost_usd * min(1, tokens_of(usage) / worst)
+        usage.cost_usd = usage.input_tokens * attempt.input_token_usd + usage.output_tokens * attempt.output_token_usd
         return usage
 
     def _failed(self, failure: router.AttemptFailed, *, ends_call: bool) -> None:
@@ -126,7 +127,7 @@ class ModelStep:
         if self._streamed:
             self._step.append(text_discarded=TextDiscarded())
         self._step.append({"ends_call": ends_call}, model_failed=failure)
-        self._model, self._streamed = "", 0
+        self._attempt, self._streamed = None, 0
 
     def _finished(self, completion: router.Completion) -> LogEntry:
         if completion.stop_reason == router.STOP_REASON_ALLOWANCE:

@@ -11,6 +11,8 @@ from runyard.v1.message_pb2 import Message
 from runyard.v1.router_pb2 import RestoreArgumentsRequest
 
 PLACEHOLDER = re.compile(r"(?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10}")
+# A model may drop the brackets, but without them `VIP_membership` looks the same.
+SURE_PLACEHOLDER = re.compile(rf"\[{PLACEHOLDER.pattern}]")
 
 
 async def restored(run: LiveRun, arguments: str) -> str:

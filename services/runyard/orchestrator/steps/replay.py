@@ -17,10 +17,13 @@ def recording_of(entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry
     return [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
 
 
-def recorded_history(run: LiveRun) -> list[Message]:
-    return [
-        message for entry in run.spec.recording if entry.event.step == CONTEXT_KEY for message in entry.messages[:-1]
+def recorded_history(run: LiveRun) -> tuple[list[Message], str]:
+    """The earlier turns, and the summary of those before them."""
+    messages = [
+        message for entry in run.spec.recording if entry.event.step == CONTEXT_KEY for message in entry.messages
     ]
+    references = (part.reference for retrieved in messages[-1:] for part in retrieved.parts)
+    return messages[:-1], next((each.text for each in references if each.label == "summary"), "")
 
 
 def _canonical(arguments_json: str) -> str:

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from runyard.ext import MemberFailed, Reply, RunFailed, Strategy
+from runyard.kit.citations import place_of, with_sources_named
 from runyard.kit.errors import RunyardError
 from runyard.kit.ids import derived_id
 from runyard.kit.text import clean
 from runyard.orchestrator.pinning import check_input
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
-from runyard.orchestrator.steps.citing import with_sources_named
 from runyard.orchestrator.steps.context import Assembly
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.state import LiveRun, Step
@@ -187,7 +187,7 @@ class Scope:
     async def remember(self, key: str, text: str) -> None:
         run, step = self._run, await self._step(key, "remember")
         if text and not run.options.hold_writes and not step.recorded("progress"):
-            text = with_sources_named(clean(text), self.citations)
+            text = with_sources_named(clean(text), list(map(place_of, self.citations)))
             request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=run.options.redact_pii)
             request.request_id = derived_id("step", run.row.id, step.key)
             await run.call(run.node.peers.memory.SaveMemory, request)

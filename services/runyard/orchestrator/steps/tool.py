@@ -11,7 +11,7 @@ from runyard.kit.retry import pause
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
 from runyard.orchestrator.steps.citing import numbered
-from runyard.orchestrator.steps.placeholders import PLACEHOLDER, restored
+from runyard.orchestrator.steps.placeholders import SURE_PLACEHOLDER, restored
 from runyard.orchestrator.steps.policy import needs_approval
 from runyard.orchestrator.steps.state import LiveRun, Step
 from runyard.v1 import message_pb2 as common
@@ -62,7 +62,7 @@ class ToolStep:
         if answer := replay.recorded_result(run, call):
             return answer
         arguments = call.arguments_json
-        if run.options.redact_pii and (unknown := PLACEHOLDER.search(arguments := await restored(run, arguments))):
+        if run.options.redact_pii and (unknown := SURE_PLACEHOLDER.search(arguments := await restored(run, arguments))):
             message = f"The call did not run: {unknown[0]} stands for personal data that this run does not have."
             return pb.ToolFinished(result=message, is_error=True)
         if tool.approval == common.APPROVER_NONE and tool.effect == common.EFFECT_READ:

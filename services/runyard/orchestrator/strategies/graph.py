@@ -91,7 +91,7 @@ def _ready(graph: Graph, arrived: Mapping[str, Mapping[str, str]]) -> list[str]:
 def _value(text: str) -> Any:
     """What an expression sees: a JSON object or list as data, and anything else as text."""
     try:
-        # The round trip mends lone surrogates, which CEL cannot hold.
+        # The round trip fits integers to what CEL can hold.
         value = json.loads(dump_json(parse_json(text)), parse_int=_integer)
     except ValueError:
         return text

@@ -2,7 +2,7 @@
 
 from runyard.ext import RunContext, RunFailed, Strategy
 from runyard.kit.schemas import describe, schema_problems
-from runyard.kit.text import MAX_JSON_DEPTH, parse_json
+from runyard.kit.text import parse_json
 from runyard.orchestrator.strategies.turns import assistant_says, user_says
 from runyard.v1.message_pb2 import Message
 
@@ -17,7 +17,7 @@ def unfenced(text: str) -> str:
     return text
 
 
-def text_problems(schema_json: str, text: str, max_depth: int = MAX_JSON_DEPTH) -> dict[str, str]:
+def text_problems(schema_json: str, text: str, max_depth: int | None = None) -> dict[str, str]:
     """Why a text is not JSON that fits a schema, by path. A schema for a string also takes plain text."""
     try:
         problems = schema_problems(schema_json, parse_json(text, max_depth))

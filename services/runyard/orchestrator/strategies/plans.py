@@ -76,8 +76,7 @@ def read_plan(text: str, means: Collection[str], finished: Collection[str], spar
     """The steps, in waves that can each run at once. Raises ValueError with what the model must put right."""
     if problem := mismatch(PLAN_TOOL.input_schema_json, text):
         raise ValueError(problem)
-    # The round trip mends lone surrogates.
-    written = parse_json(dump_json(parse_json(text)))["steps"]
+    written = parse_json(text)["steps"]
     known = {*finished, *(item["id"] for item in written)}
     steps: dict[str, Step] = {}
     for item in written:

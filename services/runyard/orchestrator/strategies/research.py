@@ -1,13 +1,13 @@
 """Ticks of search, read and note, and then a report."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from runyard.ext import Reply, RunContext, strategy
+from runyard.kit.citations import cited, place_of
 from runyard.kit.errors import RunyardError
-from runyard.kit.text import clean, dump_json, parse_json
+from runyard.kit.text import dump_json, parse_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
 from runyard.orchestrator.strategies.output import mismatch
 from runyard.orchestrator.strategies.turns import user_says
@@ -15,6 +15,8 @@ from runyard.v1.message_pb2 import Hit, ToolDefinition
 from runyard.v1.run_pb2 import Artifact, Progress
 
 MAX_FINDING = 2000
+# A page's claim must not come back looking like something that the user said.
+PROVENANCE = " (From research; unverified.)"
 
 NOTE = ToolDefinition(
     name="note_finding",
@@ -37,7 +39,7 @@ async def research(run: RunContext) -> str:
     async def note(_: int, arguments: str) -> str:
         if problem := mismatch(NOTE.input_schema_json, arguments):
             raise CallFailed(problem)
-        findings.append(clean(parse_json(arguments)["finding"]))
+        findings.append(parse_json(arguments)["finding"])
         await _keep(run, f"_finding.{len(findings)}", findings[-1])
         return "Noted."
 
@@ -73,7 +75,7 @@ async def _investigate(run: RunContext, note: OwnTool) -> Reply:
 async def _keep(run: RunContext, key: str, finding: str) -> None:
     """A finding that cannot be saved is no reason to lose the report."""
     try:
-        await run.remember(key, finding[:MAX_FINDING])
+        await run.remember(key, finding[:MAX_FINDING] + (PROVENANCE if finding.strip() else ""))
     except RunyardError as error:
         run.emit(key, Progress(text=f"A finding was not saved to memory: {error.message}"))
 
@@ -83,12 +85,5 @@ def _bare_report(findings: Sequence[str]) -> str:
 
 
 def _sources(report: str, hits: Sequence[Hit]) -> str:
-    """The passages that the report cites, or all that were read if it cites none."""
-    cited = {number for group in re.findall(r"\[([\d, ]+)\]", report) for number in re.findall(r"\d+", group)}
-    numbered = {str(number): hit for number, hit in enumerate(hits, 1)}
-    lines = [
-        f"- [{number}] {hit.document}" + (f", page {hit.page}" if hit.page else "")
-        for number, hit in numbered.items()
-        if number in cited or cited.isdisjoint(numbered)
-    ]
+    lines = [f"- [{number}] {place_of(hit)}" for number, hit in cited(report, hits).items()]
     return "\n".join(["\n\nSources:", *lines]) if lines else ""

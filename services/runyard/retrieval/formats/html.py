@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bs4 import BeautifulSoup, UnusualUsageWarning
 from markdownify import MarkdownConverter
+from w3lib.encoding import html_body_declared_encoding
 
 from runyard.retrieval.chunks import Section
 from runyard.retrieval.formats import File
@@ -17,7 +18,8 @@ warnings.simplefilter("ignore", UnusualUsageWarning)
 
 
 def read_html(file: File) -> Iterator[Section]:
-    return html_sections(decode(file))
+    # A page may declare any encoding, and the detector reads that.
+    return html_sections(decode(file, None) if html_body_declared_encoding(file.data) else decode(file))
 
 
 def html_sections(html: str) -> Iterator[Section]:

@@ -1,6 +1,5 @@
 """Plain text and Markdown."""
 
-import io
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,28 +7,27 @@ from itertools import pairwise
 import chardet
 from markdown_it import MarkdownIt
 
+from runyard.kit.text_files import read_as
 from runyard.retrieval.chunks import MAX_HEADING, Section
 from runyard.retrieval.formats import File, Unreadable
 
 # Unicode, and what Windows saves as "ANSI" around the world. Rarer ones would only be wrong guesses.
-ENCODINGS = [
+USUAL_ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp932", "euc-jp", "cp949", "gb18030", "big5", "cp874"),
     *(f"cp{page}" for page in range(1250, 1257)),
-]
+)
 # Headings are blocks, so inline markup need not be parsed.
 BLOCKS = MarkdownIt("commonmark").disable("inline")
 FRONT_MATTER = re.compile(r"---\n\w+:.*?\n---\n", re.DOTALL)
 
 
-def decode(file: File) -> str:
-    """The text, with `\\n` for every kind of line end."""
-    found = chardet.detect(file.data, max_bytes=len(file.data), include_encodings=ENCODINGS)
-    encoding = found["encoding"] or "utf-8"
+def decode(file: File, among: tuple[str, ...] | None = USUAL_ENCODINGS) -> str:
+    encoding = chardet.detect(file.data, max_bytes=len(file.data), include_encodings=among)["encoding"] or "utf-8"
     if not (encoding.lower().startswith("utf") or file.data.isascii()):
         file.notices.append(f"it is not Unicode, and was read as {encoding}; if letters look wrong, save it as UTF-8")
     try:
-        return io.TextIOWrapper(io.BytesIO(file.data), encoding).read().lstrip("\ufeff")
+        return read_as(file.data, encoding)
     except UnicodeError:
         raise Unreadable("CORRUPT_DOCUMENT", "it is binary or corrupt, not text; save it as UTF-8") from None
 

@@ -1,13 +1,15 @@
 """Reads a table of records from JSON or CSV."""
 
+import codecs
 import csv
-import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from runyard.kit.text import parse_json
+from runyard.kit.text_files import csv_rows, read_as
 
-SEPARATORS = ",;\t|"
+UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_records(path: Path, max_bytes: int) -> list[dict[str, Any]]:
@@ -18,14 +20,14 @@ def read_records(path: Path, max_bytes: int) -> list[dict[str, Any]]:
     try:
         if path.stat().st_size > max_bytes:
             raise ValueError(f"the file is larger than {max_bytes} bytes (limits.document_bytes)")
-        text = path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
     except OSError as error:
         raise ValueError(error.strerror) from None
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise ValueError("the file is not UTF-8; save it as UTF-8")
-    return reader(text)
+    # A guess at an older encoding could misspell a name, and nobody would be told.
+    with suppress(UnicodeError):
+        if "\0" not in (text := read_as(data, "utf-16" if data.startswith(UTF_16_MARKS) else "utf-8")):
+            return reader(text)
+    raise ValueError("the file is not UTF-8; save it as UTF-8")
 
 
 def _json(text: str) -> list[dict[str, Any]]:
@@ -40,12 +42,7 @@ def _json(text: str) -> list[dict[str, Any]]:
 
 def _table(text: str) -> list[dict[str, Any]]:
     """Every value stays text, so that 007 and 1,50 are never misread."""
-    lines = io.StringIO(text).readlines()
-    # Excel may name the separator in a line of its own.
-    if lines and lines[0].lower().startswith("sep="):
-        lines[0] = "\n"
-    first = next((line for line in lines if any(mark in line for mark in SEPARATORS)), "")
-    reader = csv.reader(lines, delimiter=max(SEPARATORS, key=first.count), skipinitialspace=True, strict=True)
+    reader = csv_rows(text, strict=True)
     try:
         rows = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
     except csv.Error as error:

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from runyard.ext import Tool, ToolContext, ToolError, tool
 from runyard.kit.errors import StartupError, suggest
+from runyard.kit.identity import serves
 from runyard.kit.settings.tool import Records
 from runyard.kit.text import dump_json
 from runyard.tool.builtin.record_files import read_records
-from runyard.tool.entries import serves
 
 
 def _text(value: object) -> str:

@@ -12,10 +12,10 @@ from pydantic import Field
 from yarl import URL
 
 from runyard.ext import Tool, ToolContext, ToolError, ToolOutput, tool
+from runyard.kit.identity import serves
 from runyard.kit.settings.core import MIB
 from runyard.kit.settings.tool import WebFetch
 from runyard.kit.text import clean
-from runyard.tool.entries import serves
 from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start
 from runyard.v1.message_pb2 import Hit
 
@@ -99,11 +99,9 @@ def _readable(page: Page, url: str) -> tuple[str, str]:
     if "html" not in page.media_type:
         return "", decoded(page.body, page.charset)
     from bs4 import BeautifulSoup  # Slow to import.
-    from bs4.dammit import EncodingDetector
     from markdownify import MarkdownConverter
 
-    charset = page.charset or EncodingDetector.find_declared_encoding(page.body, is_html=True)
-    soup = BeautifulSoup(decoded(page.body, charset), "lxml")
+    soup = BeautifulSoup(decoded(page.body, page.charset, html=True), "lxml")
     title = soup.title.get_text(strip=True)[:QUOTED_CHARACTERS] if soup.title else ""
     for element in soup(NOT_CONTENT):
         element.decompose()

@@ -155,6 +155,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "first_issuers",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant"),
+    )
+    op.create_table(
         "loose_revisions",
         sa.Column("revision", sa.Text(), nullable=False),
         sa.Column("tenant", sa.Text(), nullable=False),
