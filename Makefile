@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-live install tools gen lint chaos bench constraints
+.PHONY: run test test-live install tools gen lint chaos bench bench-scale constraints
 
 run: install
 	@$(BIN)/python examples/first_run.py
@@ -46,6 +46,10 @@ chaos: tools
 
 bench: tools
 	$(BIN)/python -m bench.cost $(ARGS)
+
+bench-scale: tools
+	$(BIN)/python -m bench.scale $(ARGS)
+	$(BIN)/python -m bench.retrieval_scale
 
 # Pins whatever pyproject.toml has gained, and keeps the other pins.
 constraints:

@@ -19,31 +19,39 @@ MOST_KIB_EACH, GATHERING_SECONDS = 200, 180
 LEAST_GOODPUT, QUICK_SECONDS = 0.8, 1
 
 
-async def concurrent(lab):
-    """1,000 paced tools runs at once on one replica."""
-    count, text = lab.sized(1000), prompt(calls=3, pace=PACE_SECONDS, held=True)
+async def _crowd(lab, held):
+    count, text = lab.sized(1000), prompt(calls=3, pace=PACE_SECONDS, held=held)
     async with lab.mesh() as mesh, aiohttp.ClientSession(lab.rig.provider) as provider:
         before = peak = rss_mib(mesh.pids)
         started, together = time.monotonic(), 0
         tasks = [asyncio.create_task(checked_run(mesh.stream, text)) for _ in range(count)]
-        # The provider holds each answer after its first token, until every run that has not failed is that far.
-        while together + sum(task.done() for task in tasks) < count and time.monotonic() < started + GATHERING_SECONDS:
-            await asyncio.sleep(0.2)
-            together = int(await (await provider.get("/held")).text())
+        if held:
+            while together < count and time.monotonic() < started + GATHERING_SECONDS:
+                await asyncio.sleep(0.2)
+                together = int(await (await provider.get("/held")).text())
+            each = (rss_mib(mesh.pids) - before) * 1024 / count
+            lab.say(f"{together:,} of {count:,} were mid-answer together, at {each:.0f} KiB each", together == count)
         while not all(task.done() for task in tasks):
             peak = max(peak, rss_mib(mesh.pids))
             (await provider.post("/release")).release()
             await asyncio.sleep(0.2)
     failures = [task.exception() for task in tasks if task.exception()]
     each = (peak - before) * 1024 / count
-    lab.say(
-        f"{together:,} of {count:,} were mid-answer together; all ended in {time.monotonic() - started:.0f} s",
-        together == count,
-    )
-    lab.say(f"{len(failures)} failed" + (f", the first with {failures[0]!r}" if failures else ""), not failures)
+    ending = f"All ended in {time.monotonic() - started:.0f} s, and {len(failures)} failed"
+    lab.say(ending + (f", the first with {failures[0]!r}" if failures else ""), not failures)
     lab.say(
         f"RSS went from {before:.0f} MiB to {peak:.0f}: {each:.0f} KiB each, of {MOST_KIB_EACH}", each <= MOST_KIB_EACH
     )
+
+
+async def concurrent(lab):
+    """1,000 paced tools runs, all streamed at once from one replica."""
+    await _crowd(lab, held=False)
+
+
+async def held(lab):
+    """The same, but the provider holds each answer after its first token until all 1,000 are that far."""
+    await _crowd(lab, held=True)
 
 
 class Arrivals:
@@ -88,7 +96,7 @@ async def overload(lab):
     """Twice the load that it can serve."""
     seconds = lab.sized(30)
     async with lab.mesh() as mesh:
-        peak = max([await _peak(mesh, lab.sized(callers), lab.sized(4)) for callers in (CONCURRENCY, 50)])
+        peak = max([await _peak(mesh, lab.sized(callers), lab.sized(10)) for callers in (CONCURRENCY, 50)])
         arrivals, start = Arrivals(mesh), time.monotonic()
         async with asyncio.TaskGroup() as group:
             # An open loop: each arrives at its time, however the others fare.

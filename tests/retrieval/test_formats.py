@@ -41,6 +41,11 @@ def paragraph(text):
     return f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>"
 
 
+@pytest.mark.parametrize(("encoding", "text"), [("koi8-r", "Возврат товара"), ("iso-8859-2", "w ciągu miesiąca")])
+def test_html_is_read_in_the_encoding_that_it_declares(encoding, text):
+    assert read("a.html", f'<meta charset="{encoding}"><p>{text}</p>'.encode(encoding))[0].text == text
+
+
 @needs_shared_data
 async def test_real_documents_give_their_phrases_or_their_refusal(start_mesh):
     mesh = await start_mesh("retrieval", "router")

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from runyard.kit.errors import from_rpc
+from runyard.orchestrator.durable import pace
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 from tests.support.runs import apply, create, decide, finished, get, pending, reaches, state
@@ -104,3 +105,14 @@ async def test_delegations_are_bounded_across_the_run(start_shop, provider):
     await apply(mesh, name="relay", strategy="sequential", members=["shop"], max_rounds=50)
     provider.script = lambda _: "ok"
     assert ((await mesh.run(agent="relay")).error.reason, len(provider.requests)) == ("MEMBER_LIMIT", 3)
+
+
+async def test_a_saturated_replica_queues_new_runs_until_it_recovers(start_shop, provider, monkeypatch):
+    monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
+    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", -1)
+    mesh = await start_shop()
+    provider.script = lambda _: Turn("ok", hold=asyncio.Event())
+    runs = [await create(mesh) for _ in range(4)]
+    assert [state(run) for run in runs] == ["RUNNING", "RUNNING", "QUEUED", "QUEUED"]
+    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", 60)
+    await eventually(lambda: len(provider.requests) == 4)

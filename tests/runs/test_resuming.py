@@ -6,6 +6,7 @@ from sqlalchemy import update
 
 from runyard.ext import Extension, strategy
 from runyard.kit.sql import open_database
+from runyard.orchestrator.durable import pace
 from runyard.orchestrator.tables import runs
 from runyard.v1 import memory_pb2
 from runyard.v1.message_pb2 import ToolCall
@@ -108,6 +109,18 @@ async def test_five_takeovers_with_no_progress_fail_the_run(start_shop, provider
         await take_lease(mesh, run)
     run = await finished(mesh, run)
     assert (run.error.reason, run.takeovers, len(provider.requests)) == ("NO_PROGRESS", 5, 5)
+
+
+async def test_a_takeover_does_not_wait_behind_the_queue(start_shop, provider, stores, monkeypatch):
+    monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
+    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", -1)
+    mesh = await start_shop({"lease_seconds": 2, **stores})
+    provider.script = lambda _: Turn(hold=asyncio.Event())
+    _, orphan, *queued = [await create(mesh, text) for text in ("busy", "orphan", "second", "third", "fourth")]
+    await eventually(lambda: len(provider.requests) == 2)
+    await take_lease(mesh, orphan)
+    await eventually(lambda: [body["messages"][-1]["content"] for body in provider.requests].count("orphan") == 2)
+    assert state(await get(mesh, queued[-1])) == "QUEUED"
 
 
 async def test_a_lost_call_is_charged_its_reservation(start_shop, provider):

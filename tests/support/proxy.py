@@ -31,7 +31,7 @@ class Proxy:
     async def _copy(self, reader, writer):
         self._writers.add(writer)
         with suppress(OSError):
-            while data := await reader.read(65536):
+            while (data := await reader.read(65536)) and not writer.is_closing():
                 writer.write(data)
                 await writer.drain()
         self._writers.discard(writer)

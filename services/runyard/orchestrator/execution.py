@@ -56,7 +56,7 @@ class Execution:
         """`spec` is given for a run that was claimed as it was accepted, whose log is empty."""
         self._node, self._strategies, self._metrics, self.run = node, strategies, metrics, run
         self._attention = asyncio.Event()
-        self._signals_seen, self._signalled = 0, spec is None
+        self._signals_seen, self._signalled = 0, run.signals > 0 or run.epoch > 1
         self._idle = self._leaving = self._performed = False
         self._ready_next: str | None = None
         self._feed = hub.open_feed(run.id, resumed=spec is None)
@@ -78,6 +78,7 @@ class Execution:
     async def _execute(self, spec: RunSpec | None) -> str | None:
         if spec is None:
             spec = await patiently(lambda: read_spec(self._node.database, self.run.id))
+        if self.run.epoch > 1:
             await self._log.load()
             self._feed.sequence = self._log.stored
         live = LiveRun(self._node, self.run, spec, self._log, self._feed, self._attention)

@@ -178,11 +178,12 @@ class Hub:
             while True:
                 if behind:
                     progress = await patiently(lambda: self._node.database.fetch_one(_PROGRESS, {"ids": [run_id]}))
-                    async for entry in read_log(self._node.database, run_id, watcher.cursor):
-                        for event in watcher.accept(entry.event, 0):
-                            yield event
-                            if event.HasField("run_finished"):
-                                return
+                    if progress and progress.sequence > watcher.cursor:
+                        async for entry in read_log(self._node.database, run_id, watcher.cursor):
+                            for event in watcher.accept(entry.event, 0):
+                                yield event
+                                if event.HasField("run_finished"):
+                                    return
                     if progress is None or progress.ended_at is not None:
                         return
                     behind, watcher.lacks_text = False, True
