@@ -1,6 +1,7 @@
 """Many runs at once: active, arriving too fast, and waiting."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter
 from statistics import median, quantiles
@@ -55,13 +56,20 @@ async def held(lab):
 
 
 class Arrivals:
-    """Tools runs, each created and then watched, so that the wait to be accepted is seen apart."""
+    """Tools runs. One in `every` is created and then watched, which shows its wait to be accepted; the rest stream."""
 
-    def __init__(self, mesh):
-        self._mesh = mesh
+    def __init__(self, mesh, every):
+        self._mesh, self._streams = mesh, itertools.cycle([False, *[True] * (every - 1)])
         self.fates, self.replies, self.successes, self.failures = Counter(), [], [], 0
 
     async def one(self):
+        if next(self._streams):
+            await checked_run(self._mesh.stream, TOOLS_RUN)
+            self.successes.append(time.monotonic())
+        else:
+            await self._create_and_watch()
+
+    async def _create_and_watch(self):
         user, started = self._mesh.next_user(), time.monotonic()
         try:
             run = await create(user, TOOLS_RUN, agent="bench")
@@ -81,8 +89,8 @@ class Arrivals:
         return sum(start <= moment < end for moment in self.successes) / (end - start)
 
 
-async def _peak(mesh, callers, seconds):
-    arrivals, start = Arrivals(mesh), time.monotonic()
+async def _peak(mesh, every, callers, seconds):
+    arrivals, start = Arrivals(mesh, every), time.monotonic()
 
     async def caller():
         while time.monotonic() < start + seconds:
@@ -93,11 +101,20 @@ async def _peak(mesh, callers, seconds):
 
 
 async def overload(lab):
-    """Twice the load that it can serve."""
+    """Twice the load that it can serve, nine runs in ten through StreamRun."""
+    await _overload(lab, every=10)
+
+
+async def overload_watched(lab):
+    """The same, with CreateRun and then WatchRun for each run."""
+    await _overload(lab, every=1)
+
+
+async def _overload(lab, every):
     seconds = lab.sized(30)
     async with lab.mesh() as mesh:
-        peak = max([await _peak(mesh, lab.sized(callers), lab.sized(10)) for callers in (CONCURRENCY, 50)])
-        arrivals, start = Arrivals(mesh), time.monotonic()
+        peak = max([await _peak(mesh, every, lab.sized(callers), lab.sized(10)) for callers in (CONCURRENCY, 50)])
+        arrivals, start = Arrivals(mesh, every), time.monotonic()
         async with asyncio.TaskGroup() as group:
             # An open loop: each arrives at its time, however the others fare.
             for number in range(max(2, round(2 * peak * seconds))):

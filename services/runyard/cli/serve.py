@@ -79,7 +79,7 @@ def serve_until_stopped(settings: Settings, services: Collection[str], when_read
             started = True
             # What start-up made lives for ever, and runs leave few cycles, so the collector need seldom look.
             gc.freeze()
-            gc.set_threshold(10_000, 10, 10)
+            gc.set_threshold(50_000, 10, 10)
             with advertise(settings.data_dir, services, process.local_address, process.http_address):
                 addresses = {"grpc": process.grpc_address, "http": process.http_address}
                 log.info("serving", extra={"services": list(services), **addresses})
