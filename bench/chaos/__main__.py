@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import os
 import random
 import shutil
@@ -96,6 +97,8 @@ def main():
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sabotage", choices=["fence", "ledger"], help="break a safeguard, to see this check fail")
+    # It warns of every write to a connection that a fault has cut.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
     folder = Path(tempfile.mkdtemp(prefix="runyard-chaos-"))
     if not report(*asyncio.run(play(parser.parse_args(), folder))):
         sys.exit(f"A promise was broken. The replicas' logs are in {folder}")

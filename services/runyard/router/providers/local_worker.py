@@ -31,6 +31,8 @@ def model_folder(model: str) -> Path:
     try:
         return Path(snapshot_download(model, local_files_only=True, **wanted))
     except LocalEntryNotFoundError:
+        if not sys.stderr.isatty():
+            print(json.dumps({"level": "info", "message": "downloading a model", "model": model}), file=sys.stderr)
         return Path(snapshot_download(model, **wanted))
 
 
