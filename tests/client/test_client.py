@@ -204,3 +204,13 @@ def test_mistakes_are_refused_before_any_call():
         for nobody in ("", None):
             with pytest.raises(ValueError, match="empty"):
                 client.acting_for(nobody)
+
+
+async def test_a_run_behind_one_that_waits_comes_back_queued(start_mesh, provider, connect):
+    provider.script = [call("task_create", title="Call back"), "Filed.", "Hello."]
+    mesh = await start_mesh(**provider.settings)
+    client = connect(mesh.process.grpc_address, (await mesh.user("ann")).key)
+    first, second = [await client.run(text, conversation_id="chat") for text in ("File it.", "Still there?")]
+    assert (second.state, second.waiting_behind) == (run_pb2.RUN_STATE_QUEUED, first.id)
+    await client.approve((await client.pending_approvals(first.id))[0].id)
+    assert (await client.wait(second.id)).output == "Hello."

@@ -46,6 +46,22 @@ def test_html_is_read_in_the_encoding_that_it_declares(encoding, text):
     assert read("a.html", f'<meta charset="{encoding}"><p>{text}</p>'.encode(encoding))[0].text == text
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("a.html", "<table><tr><td rowspan=2>EU<td>A<td rowspan=2>9<tr><td>B<tr><td>US<td>C</table>", "| EU | B | 9 |"),
+        ("a.html", "<p>10<sup>6</sup> cycles</p>", "10^6 cycles"),
+        ("a.csv", 'item,size\n"big,1\nsmall,2\n', "\n| small | 2 |"),
+    ],
+)
+def test_a_value_keeps_its_meaning(name, data, words):
+    assert words in read(name, data.encode())[0].text
+
+
+def test_front_matter_is_no_heading():
+    assert read("a.md", b"---\n# Generated\nside-bar: 2\n---\nText")[0].heading == ""
+
+
 @needs_shared_data
 async def test_real_documents_give_their_phrases_or_their_refusal(start_mesh):
     mesh = await start_mesh("retrieval", "router")
@@ -117,7 +133,7 @@ def test_accents_are_the_same_however_they_are_composed():
     assert read("a.md", "# Cafe\u0301".encode()) == read("a.md", "# Caf\u00e9".encode())
 
 
-def test_front_matter_is_no_heading():
+def test_front_matter_may_open_with_a_comment():
     [chunk] = read("a.md", b"---\ntitle: Rates\n---\n# Rates\nLow")
     assert (chunk.heading, chunk.start) == ("Rates", 0)
 

@@ -6,6 +6,7 @@ import pytest
 
 from runyard.kit.errors import from_rpc
 from runyard.orchestrator.durable import pace
+from runyard.router import quotas
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 from tests.support.runs import apply, create, decide, finished, get, pending, reaches, state
@@ -116,3 +117,24 @@ async def test_a_saturated_replica_queues_new_runs_until_it_recovers(start_shop,
     assert [state(run) for run in runs] == ["RUNNING", "RUNNING", "QUEUED", "QUEUED"]
     monkeypatch.setattr(pace, "MAX_LAG_SECONDS", 60)
     await eventually(lambda: len(provider.requests) == 4)
+
+
+async def test_a_run_waits_for_money_that_other_calls_only_hold(start_shop, provider, monkeypatch):
+    monkeypatch.setattr(quotas, "WAIT_SECONDS", 0)
+    mesh, release = await start_shop({"quotas": {"daily_cost_usd_per_user": 0.1}}), asyncio.Event()
+    provider.script = [Turn("first", hold=release), "second"]
+    await create(mesh)
+    await eventually(lambda: provider.requests)
+    second = await create(mesh)
+    await asyncio.sleep(0.5)
+    assert (state(await get(mesh, second)), len(provider.requests)) == ("RUNNING", 1)
+    release.set()
+    assert (await finished(mesh, second)).output == "second"
+
+
+async def test_at_a_tenants_cap_new_runs_do_not_pass_queued_ones(start_shop, provider):
+    mesh = await start_shop({"limits": {"active_runs_per_tenant": 1}})
+    provider.script = lambda _: "ok"
+    runs = [await create(mesh, str(number)) for number in range(20)]
+    await finished(mesh, runs[-1])
+    assert [body["messages"][-1]["content"] for body in provider.requests] == list(map(str, range(20)))

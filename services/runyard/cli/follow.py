@@ -156,13 +156,11 @@ class Follower:
         client = self._session.client
         if run.state != pb.RUN_STATE_QUEUED or not run.waiting_behind:
             return False
-        earlier = client.call(client.orchestrator.GetRun, GetRunRequest(id=run.waiting_behind))
-        note(f"Run {run.id} is queued behind {earlier.id}, in the same conversation.")
-        if self._held_up(earlier):
-            return True
-        if client.wait(earlier.id).state in EXITS:
+        note(f"Run {run.id} is queued behind {run.waiting_behind}, in the same conversation.")
+        if (earlier := client.wait(run.waiting_behind)).state in EXITS:
             return False
-        note(f"{earlier.id} waits for a person. See: runyard approvals list --run {earlier.id}", "yellow")
+        only = "" if earlier.waiting_behind else f" --run {earlier.id}"
+        note(f"{earlier.id} waits for a person. See: runyard approvals list{only}", "yellow")
         return True
 
     def _show(self, event: pb.RunEvent, text: _Text) -> None:

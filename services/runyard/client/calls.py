@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 DecisionName = Literal["approve", "reject", "skip", "already_done"]
 UPLOAD_PIECE_BYTES = 2**20
+QUEUE_CHECK_SECONDS = 0.25
 # Sending one of these twice does no more than sending it once. So does any request with a `request_id`.
 REPEATABLE = ("Get", "List", "Search", "Export", "Diff", "Validate", "WhoAmI", "Cancel", "Ingest", "Upload", "Share")
 
@@ -87,11 +88,11 @@ class Calls(ABC):
 
     async def run(self, input: str, **arguments: Unpack[RunArguments]) -> Run:
         """Creates a run and returns it once it has ended or waits for a person. Check its `state`."""
-        return await self._settled(self.stream(input, **arguments))
+        return await self._settled(await self.start(input, **arguments))
 
     async def wait(self, run_id: str) -> Run:
         """Returns a run once it has ended or waits for a person."""
-        return await self._settled(self.watch(run_id))
+        return await self._settled(await self._get(run_id))
 
     def stream(self, input: str, **arguments: Unpack[RunArguments]) -> AsyncGenerator[RunEvent, None]:
         """Creates a run and gives its events up to `run_finished`, each once, reconnecting as needed."""
@@ -186,14 +187,26 @@ class Calls(ABC):
                 call.cancel()
             await self._sleep(patience.delay(error, repeatable=True))
 
-    async def _settled(self, events: AsyncGenerator[RunEvent, None]) -> Run:
-        async with aclosing(events):
+    async def _get(self, run_id: str) -> Run:
+        return await self.call(self.orchestrator.GetRun, orchestrator_pb2.GetRunRequest(id=run_id))
+
+    async def _settled(self, run: Run) -> Run:
+        # A run has no events until its turn, which a person may be holding up for days.
+        while run.waiting_behind:
+            ahead = orchestrator_pb2.ListRunsRequest(
+                conversation_id=run.conversation_id, user=run.user, state=run_pb2.RUN_STATE_WAITING
+            )
+            if (await self.call(self.orchestrator.ListRuns, ahead)).runs:
+                return await self._get(run.id)
+            await self._sleep(QUEUE_CHECK_SECONDS)
+            run = await self._get(run.id)
+        async with aclosing(self.watch(run.id)) as events:
             async for event in events:
                 if event.HasField("run_finished"):
                     return event.run_finished.run
                 if await self.waiting_for(event):
                     break
-        return await self.call(self.orchestrator.GetRun, orchestrator_pb2.GetRunRequest(id=event.run_id))
+        return await self._get(run.id)
 
 
 class _Patience:

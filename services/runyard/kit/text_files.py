@@ -15,7 +15,7 @@ def read_as(data: bytes, encoding: str) -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding).read().lstrip("\ufeff")
 
 
-def csv_rows(text: str, *, strict: bool = False) -> Any:
+def csv_rows(text: str, **options: Any) -> Any:
     """A `csv.reader` with the file's own separator."""
     import clevercsv
 
@@ -24,4 +24,4 @@ def csv_rows(text: str, *, strict: bool = False) -> Any:
     else:
         dialect = clevercsv.Detector().detect(text[:SAMPLE_CHARACTERS], delimiters=[",", ";", "\t", "|"])
         separator = (dialect and dialect.delimiter) or ","
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **options)

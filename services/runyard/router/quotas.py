@@ -142,7 +142,7 @@ class Quotas:
         while blocker := await self._try(hold, least_usd, most_usd):
             if time.monotonic() > deadline:
                 message = f"calls in progress hold what is left of the quota {blocker}; try again shortly"
-                raise ResourceExhausted("QUOTA_EXCEEDED", message, retry_after=WAIT_SECONDS)
+                raise ResourceExhausted("QUOTA_HELD", message, retry_after=WAIT_SECONDS)
             await pause(attempt := attempt + 1)
 
     def _insert(self, connection: Connection, hold: Hold, least_usd: float, most_usd: float) -> str | None:

@@ -41,7 +41,7 @@ def _claim(which: ColumnElement[bool]) -> Update:
 
 
 _CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(bindparam("of_tenant") == _TENANT)
-_CLAIM_ORPHANS = _claim((bindparam("of_tenant") == _TENANT) & (runs.c.state == RUN_STATE_RUNNING))
+_CLAIM_RESUMED = _claim((bindparam("of_tenant") == _TENANT) & (runs.c.epoch > 0))
 _DUE = select(_TENANT).where(runs.c.due_at <= now()).distinct().subquery()
 _TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(_DUE.c.tenant == _TENANT, CLAIMABLE)))
 _HELD = select(runs.c.id).where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
@@ -77,8 +77,8 @@ class Leases:
     async def claim(self, run_id: str) -> Sequence[Record]:
         return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
 
-    async def claim_for(self, tenant: str, most: int, *, orphans: bool) -> Sequence[Record]:
-        statement = _CLAIM_ORPHANS if orphans else _CLAIM_FOR_TENANT
+    async def claim_for(self, tenant: str, most: int, *, resumed: bool) -> Sequence[Record]:
+        statement = _CLAIM_RESUMED if resumed else _CLAIM_FOR_TENANT
         return await self._database.execute(statement, {**self.terms, "of_tenant": tenant, "most": most})
 
     async def tenants_with_work(self) -> list[str]:

@@ -17,8 +17,8 @@ GROWTH_PER_TICK = 16
 
 
 class Pace:
-    def __init__(self, active: Callable[[], int]) -> None:
-        self._active = active
+    def __init__(self, active: Callable[[], int], on_change: Callable[[], None]) -> None:
+        self._active, self._on_change = active, on_change
         self._due: float | None = None
         self.affordable = ALWAYS_AFFORDABLE
 
@@ -32,4 +32,5 @@ class Pace:
         lagging = time.monotonic() - (self._due or 0) > MAX_LAG_SECONDS
         self.affordable = max(ALWAYS_AFFORDABLE, 0 if lagging else self._active() + GROWTH_PER_TICK)
         self._due = None
+        self._on_change()
         self.watch()

@@ -40,9 +40,11 @@ class Scheduler:
         self.leases = Leases(node)
         self.held: dict[str, Work] = {}
         self._load: Counter[str] = Counter()
-        self._pace = Pace(self._load.total)
+        self._pace = Pace(self._load.total, self._use_room)
         self._asked_about: set[str] = set()
-        self._backlog = self._contended = False
+        # The tenants that may have ready runs with no owner.
+        self._backlog: set[str] = set()
+        self._newly_queued: set[str] = set()
         self._swept_at = self._rescued_at = time.monotonic()
         self._sweep_now = asyncio.Event()
         node.lifecycle.on_ready.append(self._start)
@@ -65,12 +67,15 @@ class Scheduler:
     @contextmanager
     def reserve(self, tenant: str, share: int | None = None) -> Iterator[int]:
         """Holds room while a claim is on its way, and gives how much: for one run, or for a sweep's `share`."""
+        cap, newcomer = self._limits.active_runs_per_tenant, share is None
         if share is None:
-            # Once the replica has been full, only the sweep gives out room, or newcomers would jump the queue.
-            share = 0 if self._contended else min(1, self._room())
-        reserved = min(share, self._limits.active_runs_per_tenant - self._load[tenant])
+            # Room that a queued run could use is for the sweep to give out, or newcomers would jump the queue.
+            queue_first = any(each == tenant or self._load[each] < cap for each in self._backlog)
+            share = 0 if queue_first else min(1, self._room())
+        reserved = min(share, cap - self._load[tenant])
         # Others' long runs must not shut a tenant out.
-        reserved = 0 if self._node.lifecycle.draining.is_set() else max(reserved, 0 if self._load[tenant] else 1)
+        least = 0 if self._load[tenant] or (newcomer and tenant in self._backlog) else 1
+        reserved = 0 if self._node.lifecycle.draining.is_set() else max(reserved, least)
         self._load[tenant] += reserved
         try:
             yield reserved
@@ -102,6 +107,11 @@ class Scheduler:
         if not work.task.cancelled() and not work.task.exception() and (ready := work.task.result()):
             self._node.lifecycle.spawn(self.offer(ready, work.run.tenant))
 
+    def _use_room(self) -> None:
+        cap = self._limits.active_runs_per_tenant
+        if self._room() > 0 and any(self._load[tenant] < cap for tenant in self._backlog):
+            self._sweep_now.set()
+
     def adopt(self, run_id: str) -> None:
         """A one-off mesh works only on the runs that it is asked about."""
         if self._node.one_off:
@@ -116,7 +126,8 @@ class Scheduler:
             if room:
                 await self._claim(run_id)
                 return
-        self._backlog, self._contended = True, self._contended or self._room() <= 0
+        self._backlog.add(tenant)
+        self._newly_queued.add(tenant)
         self._sweep_now.set()
         await self._node.bus.enqueue(run_id)
 
@@ -167,25 +178,24 @@ class Scheduler:
             await self._claim(run_id)
         if not self._node.one_off:
             if self._backlog and time.monotonic() - self._rescued_at > lease / 6:
-                # A run that has lost its owner must not wait behind the queue.
-                await self._claim_fairly(orphans=True)
+                # A run that is under way, such as one that has lost its owner, must not wait behind new ones.
+                await self._claim_fairly(resumed=True)
                 self._rescued_at = time.monotonic()
-            waiting = await self._claim_fairly(orphans=False)
-            self._backlog, cap = bool(waiting), self._limits.active_runs_per_tenant
-            self._contended = any(self._room() <= 0 or self._load[tenant] < cap for tenant in waiting)
+            self._newly_queued.clear()
+            self._backlog = await self._claim_fairly(resumed=False) | self._newly_queued
         self._swept_at = time.monotonic()
 
-    async def _claim_fairly(self, *, orphans: bool) -> list[str]:
+    async def _claim_fairly(self, *, resumed: bool) -> set[str]:
         """Shares the room out, least served tenant first. Gives the tenants that may have ready runs left over."""
         tenants = sorted(await self.leases.tenants_with_work(), key=self._load.__getitem__)
-        left_over = []
+        left_over = set()
         for position, tenant in enumerate(tenants):
-            with self.reserve(tenant, -(-self._room(urgent=orphans) // (len(tenants) - position))) as most:
-                claimed = await self.leases.claim_for(tenant, most, orphans=orphans) if most else ()
+            with self.reserve(tenant, -(-self._room(urgent=resumed) // (len(tenants) - position))) as most:
+                claimed = await self.leases.claim_for(tenant, most, resumed=resumed) if most else ()
             for run in claimed:
                 self.work_on(run)
             if len(claimed) == most:
-                left_over.append(tenant)
+                left_over.add(tenant)
                 if claimed and self._room() > 0:
                     self._sweep_now.set()
         return left_over

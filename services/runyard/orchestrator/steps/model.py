@@ -84,6 +84,8 @@ class ModelStep:
                     )
                 if error.reason == "ALLOWANCE_EXCEEDED":
                     raise _AllowanceSpent from None
+                if error.reason == "QUOTA_HELD":  # Other calls hold the money, and will spend far less of it.
+                    raise Outage(error.reason, error.message) from None
                 raise
 
     async def _stream(self) -> LogEntry:

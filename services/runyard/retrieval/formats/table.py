@@ -12,8 +12,13 @@ csv.field_size_limit(sys.maxsize)
 
 
 def read_csv(file: File) -> list[Section]:
-    lines, header = [], ""
-    for record in csv_rows(decode(file)):
+    text, lines, header = decode(file), [], ""
+    try:
+        records = list(csv_rows(text, strict=True))
+    except csv.Error:
+        file.notices.append("a quote in it is never closed, or has text after it, so its quotes were read as text")
+        records = list(csv_rows(text, quoting=csv.QUOTE_NONE))
+    for record in records:
         cells = [" ".join(cell.split()) for cell in record]
         while cells and not cells[-1]:
             cells.pop()

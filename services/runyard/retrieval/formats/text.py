@@ -19,7 +19,7 @@ USUAL_ENCODINGS = (
 )
 # Headings are blocks, so inline markup need not be parsed.
 BLOCKS = MarkdownIt("commonmark").disable("inline")
-FRONT_MATTER = re.compile(r"---\n\w+:.*?\n---\n", re.DOTALL)
+FRONT_MATTER = re.compile(r"---\n(?:#.*\n)*+[\w-]+:(?s:.*?)\n---\n")
 
 
 def decode(file: File, among: tuple[str, ...] | None = USUAL_ENCODINGS) -> str:
