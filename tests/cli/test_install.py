@@ -31,8 +31,8 @@ def wheel(project, folder):
 
 
 def install(python, requirement):
-    options = ["--constraint", ROOT / "constraints.txt", "--reinstall-package", "runyard"]
-    uv("pip", "install", "--python", python, *options, requirement)
+    """Without the pins, as a user would."""
+    uv("pip", "install", "--python", python, "--reinstall-package", "runyard", requirement)
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +65,11 @@ async def test_the_client_wheel_needs_nothing_of_the_server(cli, tmp_path):
     assert await asyncio.to_thread(subprocess.check_output, [python, "-c", script]) == b"Hello.\n"
 
 
-async def test_make_run_with_the_real_local_models(spawn, tmp_path):
+async def test_make_run_with_the_real_local_models(python, spawn, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    install(python, ROOT)
     (tmp_path / "runyard.yaml").unlink()
-    said = await spawn(FIRST_RUN, program=[sys.executable]).ended()
+    said = await spawn(FIRST_RUN, program=[python]).ended()
     answer, _, rest = said.partition("--stream\n")[2].partition("Sources:")
     assert "30 days" in answer
     assert rest.lstrip().startswith("[1] returns.md")

@@ -82,3 +82,9 @@ def test_a_webhook_secret_that_cannot_sign_is_refused(tmp_path, secret):
     (tmp_path / "runyard.yaml").write_text(f"webhooks: [{{url: 'http://127.0.0.1', secret: '{secret}'}}]")
     with pytest.raises(StartupError, match="base64"):
         load_settings(tmp_path / "runyard.yaml")
+
+
+def test_an_empty_user_field_never_means_everyones_records(tmp_path):
+    (tmp_path / "runyard.yaml").write_text('tools: {records: [{name: a, file: a.csv, user_field: "${UNSET:-}"}]}')
+    with pytest.raises(StartupError, match="user_field"):
+        load_settings(tmp_path / "runyard.yaml")

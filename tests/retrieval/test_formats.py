@@ -58,10 +58,6 @@ def test_a_value_keeps_its_meaning(name, data, words):
     assert words in read(name, data.encode())[0].text
 
 
-def test_front_matter_is_no_heading():
-    assert read("a.md", b"---\n# Generated\nside-bar: 2\n---\nText")[0].heading == ""
-
-
 @needs_shared_data
 async def test_real_documents_give_their_phrases_or_their_refusal(start_mesh):
     mesh = await start_mesh("retrieval", "router")
@@ -133,7 +129,8 @@ def test_accents_are_the_same_however_they_are_composed():
     assert read("a.md", "# Cafe\u0301".encode()) == read("a.md", "# Caf\u00e9".encode())
 
 
-def test_front_matter_may_open_with_a_comment():
+def test_front_matter_is_no_heading():
+    assert read("a.md", b"---\n# Generated\nside-bar: 2\n---\nText")[0].heading == ""
     [chunk] = read("a.md", b"---\ntitle: Rates\n---\n# Rates\nLow")
     assert (chunk.heading, chunk.start) == ("Rates", 0)
 

@@ -257,3 +257,47 @@ async def test_webhooks_are_signed_and_retried(start_shop, provider, stores):
             request.headers["webhook-signature"]
             == "v1," + base64.b64encode(hmac.digest(b"secret", signed, "sha256")).decode()
         )
+
+
+@pytest.mark.parametrize(
+    ("after", "sent"),
+    [
+        ({"bind": {"who": "user"}, "description": "Reworded."}, [{"who": "root"}]),
+        ({"bind": {"who": "tenant"}}, []),
+        ({"bind": {"who": "user", "extra": "tenant"}}, []),
+        ({"bind": {"who": "user"}, "approval": "reviewer"}, []),
+    ],
+)
+async def test_an_approval_holds_only_for_what_it_showed(start_shop, provider, endpoint, after, sent):
+    provider.by_turn(call("refund"), "end")
+    mesh = await start_shop(bind={"who": "user"})
+    run = await create(mesh, agent="shop")
+    [approval] = await pending(mesh, run)
+    await mesh.stop()
+    mesh = await start_shop(**after)
+    await decide(mesh, approval)
+    assert ((await finished(mesh, run)).output, endpoint.arguments) == ("end", sent)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({"effect": "read"}, {"approval": "none"}), ({"approval_when": "false"}, {"approval_when": "true"})],
+)
+async def test_tightening_a_tool_reaches_runs_that_have_begun(start_shop, provider, endpoint, before, after):
+    provider.script = [Turn(hold=asyncio.Event()), call("refund"), "end"]
+    mesh = await start_shop({"drain_seconds": 0.1}, **before)
+    run = await create(mesh, agent="shop")
+    await eventually(lambda: provider.requests)
+    await mesh.stop()
+    await finished(await start_shop(**after), run)
+    assert ("rules for refund have changed" in str(provider.requests[-1]), endpoint.received) == (True, [])
+
+
+async def test_a_cancelled_run_says_that_a_write_is_in_doubt(start_shop, provider, endpoint):
+    provider.script, endpoint.script = [call("refund")], [Reply(status=500)]
+    mesh = await start_shop(approval="none")
+    run = await create(mesh, agent="shop")
+    await pending(mesh, run)
+    await cancel(mesh, run)
+    run = await finished(mesh, run)
+    assert (run.unknown_outcomes, "may or may not have taken effect" in run.error.message) == (1, True)

@@ -136,6 +136,16 @@ async def test_a_lost_call_is_charged_its_reservation(start_shop, provider):
     assert run.usage.input_tokens + run.usage.output_tokens == reserved + 15 > 115
 
 
+async def test_a_crash_does_not_use_up_a_modest_budget(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = [Turn(hold=asyncio.Event()), "ok"]
+    run = await create(mesh, agent="shop", options={"limits": {"max_cost_usd": 0.05}})
+    await eventually(lambda: provider.requests)
+    await take_lease(mesh, run)
+    run = await finished(mesh, run)
+    assert (run.output, run.usage.cost_usd) == ("ok", pytest.approx(0.04007))
+
+
 async def test_changed_code_may_reword_a_step_but_not_swap_it(start_mesh, provider):
     def release(first_step):
         @strategy

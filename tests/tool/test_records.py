@@ -61,7 +61,7 @@ async def test_lookup(start_mesh, tmp_path):
     (tmp_path / "stock.json").write_text('[{"sku": 1, "item": "Tea"}, {"sku": 2, "item": "Green tea"}]')
     orders = {"name": "orders", "file": tmp_path / "orders.csv", "user_field": "customer"}
     stock = {"name": "stock", "file": tmp_path / "stock.json", "tenants": ["default", "acme"]}
-    for fault, words in [({"user_field": "custmer"}, "did you mean 'customer'"), ({"file": "absent.csv"}, "No such")]:
+    for fault, words in [({"user_field": "custmer"}, "fields are .*'customer'"), ({"file": "absent.csv"}, "No such")]:
         with pytest.raises(StartupError, match=words):
             await start_mesh("tool", tools={"records": [orders | fault]})
     mesh = await start_mesh("tool", tools={"records": [orders, stock]})

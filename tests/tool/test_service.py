@@ -317,3 +317,17 @@ async def test_an_echoed_key_is_hidden_in_a_success_and_an_account_is_not(start_
         refund = shop.tool(headers={"Authorization": "Bearer header-secret", "Account": "account-1234"})
         response = await call((await start_mesh("tool", tools={"http": [refund]})).peer(), "refund")
     assert response.result == "account-1234 has [hidden]"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (Reply("paid", headers={"content-security-policy": "x" * 12_000}), "paid"),
+        (Reply("", 204), "Done: HTTP 204, with no body."),
+        (Reply("PNG", headers={"content-type": "image/png"}), "[The reply is image/png, which cannot be shown as text.]"),
+    ],
+)
+async def test_an_unusual_success_is_a_success(start_mesh, reply, expected):
+    async with ToolEndpoint([reply]) as shop:
+        response = await call((await start_mesh("tool", tools={"http": [shop.tool()]})).peer(), "refund")
+    assert (response.result, response.is_error, response.outcome_unknown) == (expected, False, False)

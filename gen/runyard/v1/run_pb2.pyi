@@ -130,6 +130,7 @@ class Run(_message.Message):
     REPLAY_OF_FIELD_NUMBER: _builtins.int
     DIVERGENCES_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___RunState.ValueType
     output: _builtins.str
@@ -150,6 +151,8 @@ class Run(_message.Message):
     """Writes that a replay or test held back because no recording had their answer."""
     truncated: _builtins.bool
     """A model's answer was cut short at its output limit, so `output` may be incomplete."""
+    unknown_outcomes: _builtins.int
+    """Calls that may or may not have taken effect, and that nobody has settled. Check the systems that they went to."""
     @_builtins.property
     def error(self) -> _message_pb2.Error: ...
     @_builtins.property
@@ -199,10 +202,11 @@ class Run(_message.Message):
         replay_of: _builtins.str = ...,
         divergences: _builtins.int = ...,
         truncated: _builtins.bool = ...,
+        unknown_outcomes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "truncated", b"truncated", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

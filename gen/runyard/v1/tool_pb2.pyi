@@ -208,6 +208,9 @@ class CallToolRequest(_message.Message):
     VARS_FIELD_NUMBER: _builtins.int
     COLLECTIONS_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    APPROVAL_WHEN_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     arguments_json: _builtins.str
     call_id: _builtins.str
@@ -218,6 +221,11 @@ class CallToolRequest(_message.Message):
     effect: _message_pb2.Effect.ValueType
     """The effect that the run pinned. The stricter of this and today's applies."""
     redact_pii: _builtins.bool
+    approval: _message_pb2.Approver.ValueType
+    """The approval rule that the run pinned. If today's is stricter, the call is refused."""
+    approval_when: _builtins.str
+    approved: _builtins.bool
+    """A person has approved this call, so no condition matters."""
     @_builtins.property
     def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -236,10 +244,13 @@ class CallToolRequest(_message.Message):
         vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         collections: _abc.Iterable[_builtins.str] | None = ...,
         redact_pii: _builtins.bool = ...,
+        approval: _message_pb2.Approver.ValueType = ...,
+        approval_when: _builtins.str = ...,
+        approved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

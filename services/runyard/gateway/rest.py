@@ -57,7 +57,8 @@ async def _analytics(upstream: Upstream, request: Request) -> Response:
 
 
 async def _events(upstream: Upstream, request: Request) -> Response:
-    cursor = request.headers.get("last-event-id") or request.query_params.get("afterSequence") or "0"
+    query = request.query_params
+    cursor = request.headers.get("last-event-id") or query.get("afterSequence") or query.get("after_sequence") or "0"
     if not re.fullmatch("[0-9]{1,18}", cursor):
         name = "Last-Event-ID" if request.headers.get("last-event-id") else "afterSequence"
         raise InvalidArgument(

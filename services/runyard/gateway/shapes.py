@@ -9,6 +9,7 @@ from starlette.responses import Response
 from runyard.kit.errors import InvalidArgument
 
 MAX_FAULTS = 20
+NOT_AN_OBJECT = 'must be an object, as in {"input": {"content": "Hello"}}'
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 Names = Annotated[list[Name], Field(max_length=250)]
 # A constraint makes pydantic refuse lone surrogates, which protobuf cannot carry.
@@ -33,7 +34,10 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fields = {".".join(map(str, fault["loc"])): fault["msg"] for fault in error.errors()[:MAX_FAULTS]}
+            fields = {
+                ".".join(map(str, fault["loc"])): NOT_AN_OBJECT if fault["type"] == "model_type" else fault["msg"]
+                for fault in error.errors()[:MAX_FAULTS]
+            }
             message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
             raise InvalidArgument("BAD_REQUEST", message, fields=fields) from None
 

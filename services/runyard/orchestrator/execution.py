@@ -212,6 +212,8 @@ class Execution:
         run = self._summary(live, ending.state if ending else pb.RUN_STATE_SUCCEEDED)
         ended = time.time()
         run.MergeFrom(pb.Run(output=output or "", error=ending.error if ending else None, end_time=timestamp(ended)))
+        if ending and run.unknown_outcomes:
+            run.error.message += f". Calls that may or may not have taken effect: {run.unknown_outcomes}"
         # A run that was cancelled in the queue never had its turn.
         took_turn = self._performed or self._log.steps or run.state != pb.RUN_STATE_CANCELLED
         keep_turn = await conversation.append_turn(node, row, live.spec, self._log.entries, run) if took_turn else None

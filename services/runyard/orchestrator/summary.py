@@ -57,6 +57,7 @@ def summarise(accepted: Run, entries: Sequence[LogEntry]) -> Run:
                 run.failovers += bool(event.model_failed.model)
             case "tool_finished":
                 agent.tool_calls[event.tool_finished.tool] += 1
+                run.unknown_outcomes += event.tool_finished.outcome_unknown
                 run.divergences += event.tool_finished.diverged
             case "member_started":
                 agent.invocations += 1

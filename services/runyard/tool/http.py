@@ -15,6 +15,7 @@ from runyard.v1.message_pb2 import EFFECT_WRITE
 
 # No encoding takes more for a character, so reading this much always shows whether a result must be cut.
 BYTES_PER_CHARACTER = 4
+NOT_TEXT = ("image/", "audio/", "video/", "application/pdf", "application/zip")
 
 
 class HttpRemote(Remote):
@@ -43,8 +44,10 @@ class HttpRemote(Remote):
         body, headers = dump_json(arguments).encode(), self._headers | call.headers()
         async with client.request("POST", str(self._url), self._connect_seconds, data=body, headers=headers) as reply:
             text = decoded(await read_start(reply, self._body_limit), reply.charset)
+        if reply.content_type.startswith(NOT_TEXT):
+            text = f"[The reply is {reply.content_type}, which cannot be shown as text.]"
         if 200 <= reply.status < 300:
-            return text
+            return text or f"Done: HTTP {reply.status}, with no body."
         raise (ToolError if 400 <= reply.status < 500 else ServerFailure)(f"HTTP {reply.status}: {text}")
 
     async def refresh(self) -> None:

@@ -14,6 +14,8 @@ from runyard.ext import OutcomeUnknown, ToolError
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
 
+MAX_HEADER_BYTES = 64 * 1024
+
 
 class NotConnected(ToolError):
     def __init__(self, cause: OSError) -> None:
@@ -41,6 +43,7 @@ class HttpClient:
             connector=aiohttp.TCPConnector(limit=0, force_close=not self._reuse),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"user-agent": "Runyard"},
+            max_field_size=MAX_HEADER_BYTES,
         )
         timeout = aiohttp.ClientTimeout(connect=connect_seconds)
         try:

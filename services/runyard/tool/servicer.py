@@ -12,7 +12,7 @@ from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unav
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.telemetry import traceparent
-from runyard.kit.text import dump_json
+from runyard.kit.text import dump_json, parse_json
 from runyard.tool.builtin.tasks import list_tasks
 from runyard.tool.calls import Call, Runner
 from runyard.tool.entries import Entry
@@ -22,7 +22,7 @@ from runyard.tool.registry import Registry
 from runyard.tool.tables import tasks
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2 as pb
-from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE
+from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE, ToolDefinition
 
 # Larger arguments are checked off the event loop.
 SMALL_ARGUMENTS = 4096
@@ -69,6 +69,8 @@ class ToolServicer:
             if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
                 raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")
             arguments = await self._arguments(entry, request, caller)
+            if request.approval:
+                _check_unchanged(entry.definition, request, arguments, self._limits.json_depth)
         except (NotFound, Unavailable, ToolError) as error:
             if not caller.mesh and not isinstance(error, ToolError):
                 raise
@@ -125,6 +127,20 @@ class ToolServicer:
             raise ToolError(f"The arguments are longer than {limit} bytes (limits.input_bytes).")
         prepare = partial(entry.prepare, text, caller, request.vars, self._limits.json_depth)
         return prepare() if len(text) <= SMALL_ARGUMENTS else await asyncio.to_thread(prepare)
+
+
+def _check_unchanged(today: ToolDefinition, pinned: pb.CallToolRequest, arguments: object, max_depth: int) -> None:
+    """A run decides on approval by the definition that it pinned, which the operator may have tightened since."""
+    was_plain_read = pinned.effect == EFFECT_READ and pinned.approval == APPROVER_NONE
+    had_exemptions = today.approval != APPROVER_NONE and pinned.approval_when and not pinned.approved
+    if (
+        today.approval > pinned.approval
+        or pinned.effect == EFFECT_READ != today.effect
+        or (had_exemptions and today.approval_when != pinned.approval_when)
+        # What was shown and logged, bound values included, is what goes out.
+        or not (was_plain_read or arguments == parse_json(pinned.arguments_json, max_depth))
+    ):
+        raise ToolError(f"The rules for {today.name} have changed since this run began. Only a new run can call it.")
 
 
 def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:

@@ -71,7 +71,7 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
     case "toolFinished": {
       const { tool, result, isError, outcomeUnknown, replayed, diverged } = kind.value;
       const remark = outcomeUnknown ? "Outcome unknown" : diverged ? "Held back" : replayed ? "Replayed" : undefined;
-      return put("tool", { name: tool, text: result, failed: isError, remark, end: time });
+      return put("tool", { name: tool, text: result, failed: isError || outcomeUnknown, remark, end: time });
     }
     case "approvalRequested":
     case "approvalDecided": {

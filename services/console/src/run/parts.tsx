@@ -25,7 +25,9 @@ export function StateBadge({ state }: { state: RunState }) {
 }
 
 export function Ending({ run }: { run: Run }) {
-  if (run.state === RunState.CANCELLED) return <Notice>Stopped. {run.error?.message}</Notice>;
+  if (run.state === RunState.CANCELLED) {
+    return <Notice tone={run.unknownOutcomes ? "bad" : undefined}>Stopped. {run.error?.message}</Notice>;
+  }
   if (run.state !== RunState.FAILED) {
     return run.truncated ? <Notice tone="warn">An answer was cut short at the model’s output limit.</Notice> : null;
   }

@@ -61,7 +61,8 @@ def _read(path: Path) -> dict[str, Any]:
     except MarkedYAMLError as error:
         # The library's text goes on to quote values, which may be secrets.
         problem = str(error.problem).partition(" with value")[0]
-        raise StartupError(f"{path}:{error.problem_mark.line + 1}: {problem}") from None
+        hint = "; look for no-break spaces, as in text from a web page" if "\xa0".encode() in path.read_bytes() else ""
+        raise StartupError(f"{path}:{error.problem_mark.line + 1}: {problem}{hint}") from None
     except (YAMLError, ValueError) as error:
         raise StartupError(f"{path}: {str(error).splitlines()[0]}; it must be YAML, saved as UTF-8") from None
     except RecursionError:

@@ -90,7 +90,7 @@ class Records(Section):
     """Tells the model what it holds."""
     file: ConfigPath
     """A `.json` list of objects, or a `.csv` or `.tsv` table with a header, in UTF-8. It is read at the start."""
-    user_field: str | None = None
+    user_field: str | None = Field(default=None, min_length=1)
     """If set, users find only the records that have their own name in this field."""
     tenants: list[str] = ["default"]
     """Who may read it. `*` means all."""

@@ -8,6 +8,10 @@ from runyard.v1.agent_pb2 import Limits
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Allowance
 
+# A crash costs a call its whole allowance. So where there is room, some of the budget is kept for another try.
+SHARE_FOR_ONE_CALL = 0.8
+ROOMY_OUTPUT_TOKENS = 4096
+
 
 def tokens_of(usage: Usage) -> int:
     return usage.input_tokens + usage.output_tokens
@@ -59,10 +63,16 @@ class Budget:
             while (fitting := self._fits(need)) is None and self._held:
                 self._released.clear()
                 await self._released.wait()
+            free = self._free()
             allowance = self._free() if fitting is None else fitting
+            if need and need.output_tokens >= ROOMY_OUTPUT_TOKENS and not self._held:
+                if self._tokens and free.tokens * 4 >= tokens_of(need):
+                    allowance.tokens = min(allowance.tokens, int(free.tokens * SHARE_FOR_ONE_CALL))
+                if self._cost and free.cost_usd * 4 >= need.cost_usd:
+                    allowance.cost_usd = min(allowance.cost_usd, free.cost_usd * SHARE_FOR_ONE_CALL)
             self._held.append(allowance)
         try:
-            yield allowance, fitting is None
+            yield allowance, allowance == free
         finally:
             self._held.remove(allowance)
             self._released.set()

@@ -31,7 +31,7 @@ class Table:
             self._records = read_records(settings.file, max_bytes)
             self.fields = list(dict.fromkeys(name for record in self._records for name in record))
             if (owner := settings.user_field) and self._records and owner not in self.fields:
-                raise ValueError(f"no record has the user_field {owner!r}{suggest(owner, self.fields)}")
+                raise ValueError(f"no record has the user_field {owner!r}; its fields are {self.fields[:30]}")
         except ValueError as error:
             raise StartupError(f"{settings.file} (tools.records): {error}") from None
 

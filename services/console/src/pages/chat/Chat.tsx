@@ -80,7 +80,7 @@ function Thread({ id, isNew, menu }: { id: string; isNew: boolean; menu: ReactNo
       <title>{`${title ?? "Chat"} · Runyard`}</title>
       <div className="thread-head">
         {menu}
-        <h1 className="grow clip">{title ?? "New chat"}</h1>
+        <h1 className="grow clip">{title ?? (watched[0]?.run.input || "New chat")}</h1>
         {title !== undefined && (
           <>
             <Ask

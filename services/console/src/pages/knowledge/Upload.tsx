@@ -58,7 +58,8 @@ export function Upload({ user, collection }: { user: string; collection?: string
       <div className="stack" role="status">
         {results.map(([name, { tone, status, detail }], index) => (
           <p key={index}>
-            <Badge tone={tone}>{status}</Badge> {name} <span className="muted small">{detail}</span>
+            <Badge tone={tone}>{status}</Badge> {name}{" "}
+            <span className="muted small">{detail?.replace(`${name}: `, "")}</span>
           </p>
         ))}
       </div>
