@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from grpc_reflection.v1alpha import reflection
 from grpc_tools import protoc
 
 from runyard.kit.errors import StartupError
+from runyard.tool.descriptors import reflect
 from tests.support.mesh import refused
 from tests.tool.calling import TRACE, call, definitions, error, result, statuses, traced
 
@@ -121,3 +123,12 @@ async def test_what_cannot_be_a_tool(start_mesh, shop, descriptor_set):
     mesh = await start_mesh("tool", tools={"grpc": [shop.tool()]})
     with refused("UNAVAILABLE", "descriptor_set"):
         await definitions(mesh, "order")
+
+
+async def test_reflection_never_trips_over_the_refusal_of_its_newer_version():
+    server = grpc.server(ThreadPoolExecutor())
+    reflection.enable_server_reflection([reflection.SERVICE_NAME], server)
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}") as channel:
+        server.start()
+        assert all([await reflect(channel, reflection.SERVICE_NAME, {}) for _ in range(100)])
+    server.stop(None)

@@ -324,7 +324,10 @@ async def test_an_echoed_key_is_hidden_in_a_success_and_an_account_is_not(start_
     [
         (Reply("paid", headers={"content-security-policy": "x" * 12_000}), "paid"),
         (Reply("", 204), "Done: HTTP 204, with no body."),
-        (Reply("PNG", headers={"content-type": "image/png"}), "[The reply is image/png, which cannot be shown as text.]"),
+        (
+            Reply("PNG", headers={"content-type": "image/png"}),
+            "[The reply is image/png, which cannot be shown as text.]",
+        ),
     ],
 )
 async def test_an_unusual_success_is_a_success(start_mesh, reply, expected):

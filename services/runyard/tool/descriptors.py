@@ -32,7 +32,8 @@ WELL_KNOWN: dict[str, dict[str, str]] = {
 
 async def reflect(channel: grpc.aio.Channel, service: str, metadata: Mapping[str, str], version: str = "v1") -> Files:
     """The service's file and all that it imports. The two versions of reflection differ only in name."""
-    stream: Any = channel.stream_stream(
+    # One request a call. On a two-way stream, a write that races a quick refusal turns its status into INTERNAL.
+    stream: Any = channel.unary_stream(
         f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo",
         ServerReflectionRequest.SerializeToString,
         ServerReflectionResponse.FromString,
@@ -40,7 +41,7 @@ async def reflect(channel: grpc.aio.Channel, service: str, metadata: Mapping[str
     files: Files = {}
 
     async def ask(request: ServerReflectionRequest) -> None:
-        async for response in stream(iter([request]), metadata=tuple(metadata.items())):
+        async for response in stream(request, metadata=tuple(metadata.items())):
             for data in response.file_descriptor_response.file_descriptor_proto:
                 file = FileDescriptorProto.FromString(data)
                 files[file.name] = file
