@@ -58,6 +58,8 @@ async def play(options, folder):
             strikes.append(asyncio.create_task(cluster.strike()))
             await asyncio.sleep(SECONDS_BETWEEN_FAULTS * 0.4)
             while cluster.faults.total() < fault - 1:
+                for strike in filter(asyncio.Task.done, strikes):
+                    strike.result()  # A replica that fails to stop or start must end the check, not hang it.
                 await asyncio.sleep(0.1)
         await asyncio.gather(*strikes)
         done, stuck = await asyncio.wait(following, timeout=PATIENCE_SECONDS)

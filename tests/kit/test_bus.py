@@ -59,3 +59,23 @@ async def test_redis_may_stop_and_come_back():
         await bus.enqueue("item")
         assert await consumer == "item"
         await bus.close()
+
+
+async def test_closing_outlasts_a_swallowed_cancellation(redis, monkeypatch):
+    reading, swallowed = asyncio.Event(), []
+
+    async def get_message(*_, **__):
+        reading.set()
+        try:
+            await asyncio.sleep(1)
+        except asyncio.CancelledError:
+            if swallowed:
+                raise
+            swallowed.append(True)
+
+    monkeypatch.setattr("redis.asyncio.client.PubSub.get_message", get_message)
+    bus = RedisBus(redis.url)
+    await bus.listen("topic", print)
+    await reading.wait()
+    await bus.close()
+    assert swallowed

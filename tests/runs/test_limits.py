@@ -110,12 +110,12 @@ async def test_delegations_are_bounded_across_the_run(start_shop, provider):
 
 async def test_a_saturated_replica_queues_new_runs_until_it_recovers(start_shop, provider, monkeypatch):
     monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
-    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", -1)
+    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", -1)
     mesh = await start_shop()
     provider.script = lambda _: Turn("ok", hold=asyncio.Event())
     runs = [await create(mesh) for _ in range(4)]
     assert [state(run) for run in runs] == ["RUNNING", "RUNNING", "QUEUED", "QUEUED"]
-    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", 60)
+    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", 60)
     await eventually(lambda: len(provider.requests) == 4)
 
 

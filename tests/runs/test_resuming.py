@@ -114,7 +114,7 @@ async def test_five_takeovers_with_no_progress_fail_the_run(start_shop, provider
 
 async def test_a_takeover_does_not_wait_behind_the_queue(start_shop, provider, stores, monkeypatch):
     monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
-    monkeypatch.setattr(pace, "MAX_LAG_SECONDS", -1)
+    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", -1)
     mesh = await start_shop({"lease_seconds": 2, **stores})
     provider.script = lambda _: Turn(hold=asyncio.Event())
     _, orphan, *queued = [await create(mesh, text) for text in ("busy", "orphan", "second", "third", "fourth")]

@@ -148,9 +148,9 @@ class RedisBus(Bus):
         return await self._fallback.get(keys) if values is None else list(values)
 
     async def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        # The library can swallow a cancellation that coincides with a timeout or a reply.
+        while running := [task for task in self._tasks.values() if task.cancel()]:
+            await asyncio.wait(running, timeout=0.1)
         with suppress(*FAILURES):
             await self._subscription.aclose()
             await self._redis.aclose()

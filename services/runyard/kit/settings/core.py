@@ -87,7 +87,7 @@ class Limits(Section):
     history_window: PositiveInt = 50
     """Messages of the conversation that a run sees, unless the agent sets its own."""
     active_runs: PositiveInt = 1000
-    """Runs that one replica works on at once. More are queued, as are those beyond 48 while its CPU is saturated.
+    """Runs that one replica works on at once. More are queued, as are those beyond 64 while its CPU is saturated.
     Free room goes to runs that have already started, and then to the least served tenant.
     A tenant with none may always start one."""
     active_runs_per_tenant: PositiveInt = 1000

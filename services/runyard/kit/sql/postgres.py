@@ -57,8 +57,13 @@ class Postgres(Database):
     async def _uncancelled(self, engine: AsyncEngine, work: Callable[[Connection], T]) -> T:
         task = asyncio.create_task(self._run(engine, work))
         self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        task.add_done_callback(self._finished)
         return await asyncio.shield(task)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have left, and then asyncio would log an outage as a bug.
 
     @staticmethod
     async def _run(engine: AsyncEngine, work: Callable[[Connection], T]) -> T:

@@ -40,7 +40,7 @@ class Scheduler:
         self.leases = Leases(node)
         self.held: dict[str, Work] = {}
         self._load: Counter[str] = Counter()
-        self._pace = Pace(self._load.total, self._use_room)
+        self._pace = Pace(self.held.__len__, self._use_room)
         self._asked_about: set[str] = set()
         # The tenants that may have ready runs with no owner.
         self._backlog: set[str] = set()
