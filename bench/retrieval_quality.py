@@ -69,6 +69,7 @@ async def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         async with Server(scratch, "retrieval", "router") as server:
             await measure(folder, server.stubs.retrieval)
+            await server.terminate()  # After a kill, the index's process would still be writing.
 
 
 if __name__ == "__main__":

@@ -61,6 +61,11 @@ def heap_mib(pids):
     return total
 
 
+def holds_the_index(pid):
+    with suppress(OSError):
+        return "qdrant_edge" in Path(f"/proc/{pid}/maps").read_text()
+
+
 async def ingest(server, folder):
     environment = os.environ | {"RUNYARD_SERVER": server.address, "RUNYARD_API_KEY": server.root_key}
     command = [*RUNYARD, "ingest", folder, "--collection", "bench"]
@@ -69,7 +74,9 @@ async def ingest(server, folder):
     while client.returncode is None:
         serving = server.process.pid
         children = family(serving).keys() - {serving}
-        peaks |= Counter(command=heap_mib([client.pid]), server=heap_mib([serving]), children=heap_mib(children))
+        index = set(filter(holds_the_index, children))
+        groups = {"command": [client.pid], "server": [serving], "parsers": children - index, "index": index}
+        peaks |= Counter({name: heap_mib(pids) for name, pids in groups.items()})
         await asyncio.sleep(0.25)
     assert client.returncode == 0
     return {f"peak MiB, {name}": peak for name, peak in peaks.items()}
@@ -107,7 +114,9 @@ async def measure(chunks):
             async with Server(scratch, "retrieval", "router", **embeddings.settings()) as server:
                 figures = await ingest(server, folder)
                 figures["ingest, CPU ms a chunk"] = cpu_seconds(server.process.pid) * 1000 / chunks
-                return figures | await search(server, random.choice(wanted, QUERIES))
+                figures |= await search(server, random.choice(wanted, QUERIES))
+                await server.terminate()  # After a kill, the index's process would still be writing.
+                return figures
 
 
 async def main(chunks):
