@@ -1,7 +1,7 @@
 import asyncio
 import inspect
 import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import grpc
 import pytest
@@ -12,6 +12,7 @@ from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.mesh import eventually
 from tests.support.processes import Server
 from tests.support.provider import Turn, call
+from tests.support.proxy import Proxy
 from tests.support.servers import free_port
 
 
@@ -49,40 +50,6 @@ async def connect(request):
         yield make
 
 
-class Proxy:
-    """A network that can lose replies and cut connections."""
-
-    def __init__(self, target):
-        self._target, self._writers = target.split(":"), []
-        self.losing_replies = False
-
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
-        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        self.cut()
-
-    def cut(self):
-        self.losing_replies = False
-        for writer in self._writers:
-            writer.close()
-
-    async def _relay(self, reader, writer):
-        async def copy(source, sink):
-            with suppress(ConnectionError):
-                while data := await source.read(2**16):
-                    if not (self.losing_replies and sink is writer):
-                        sink.write(data)
-            sink.close()
-
-        replies, requests = await asyncio.open_connection(*self._target)
-        self._writers += [writer, requests]
-        await asyncio.gather(copy(reader, requests), copy(replies, writer))
-
-
 def text_of(events):
     text = ""
     for event in events:
@@ -116,7 +83,7 @@ async def test_streams_carry_on_through_a_kill_and_a_graceful_restart(tmp_path, 
 async def test_a_broken_network_doubles_no_run_text_or_key(connect, start_mesh, provider):
     mesh, release = await start_mesh(**provider.settings), asyncio.Event()
     provider.script = [Turn(["One 🦦", " two"], hold=release)]
-    async with Proxy(mesh.process.grpc_address) as proxy:
+    async with Proxy(int(mesh.process.grpc_address.rpartition(":")[2])) as proxy:
         client, events = connect(proxy.address, mesh.key), []
         await client.pending_approvals()
         proxy.losing_replies = True

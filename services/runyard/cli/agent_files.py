@@ -20,6 +20,7 @@ from ruamel.yaml.scalarstring import walk_tree
 from runyard.cli.command import Mistake
 from runyard.cli.durations import parse_duration
 from runyard.kit.errors import suggest
+from runyard.kit.text_files import no_break_hint
 from runyard.v1.agent_pb2 import Agent, Webhook
 from runyard.v1.agents_pb2 import ApplyRequest
 
@@ -73,8 +74,7 @@ class AgentFiles:
             for document in documents:
                 self._declare(document)
         except MarkedYAMLError as error:
-            hint = "; look for no-break spaces, as in text from a web page" if "\xa0".encode() in data else ""
-            self._faults.append(f"{path}:{error.problem_mark.line + 1}: not YAML: {error.problem}{hint}")
+            self._faults.append(f"{path}:{error.problem_mark.line + 1}: not YAML: {error.problem}{no_break_hint(data)}")
         except YAMLError as error:
             self._faults.append(f"{path}: {str(error).splitlines()[0]}; it must be YAML, saved as UTF-8")
         except RecursionError:

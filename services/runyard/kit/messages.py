@@ -5,6 +5,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from runyard.v1.message_pb2 import Usage
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+# Prose has about four bytes to a token, and code, JSON and CJK about three. No token is shorter than one.
+BYTES_PER_TOKEN = 3
+# What `redact_pii` puts, in square brackets, in place of a value.
+PLACEHOLDER_PATTERN = "(?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10}"
 
 
 def add_usage(total: Usage, usage: Usage) -> None:

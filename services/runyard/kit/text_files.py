@@ -15,6 +15,11 @@ def read_as(data: bytes, encoding: str) -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding).read().lstrip("\ufeff")
 
 
+def no_break_hint(data: bytes) -> str:
+    """To follow a syntax error, whose cause may be invisible."""
+    return "; look for no-break spaces, as in text from a web page" if "\xa0".encode() in data else ""
+
+
 def csv_rows(text: str, **options: Any) -> Any:
     """A `csv.reader` with the file's own separator."""
     import clevercsv

@@ -11,6 +11,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from runyard.ext import Fault, ModelCall, ModelClient, ProviderError
 from runyard.kit.identity import Caller
+from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.kit.node import Node
 from runyard.kit.text import column_text
 from runyard.router.breakers import Breakers
@@ -21,7 +22,7 @@ from runyard.router.outbox import LiveText, MaskedText, Outbox
 from runyard.router.prepared import Prepared, redacted
 from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Hold, Quotas, exceeded
-from runyard.router.tokens import BYTES_PER_TOKEN, estimate_input
+from runyard.router.tokens import estimate_input
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,

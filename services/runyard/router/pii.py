@@ -6,6 +6,7 @@ import re
 
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
+from runyard.kit.messages import PLACEHOLDER_PATTERN
 from runyard.kit.text import parse_json
 from runyard.router.pii_search import REACH, find, last_break
 from runyard.v1.message_pb2 import Part
@@ -13,7 +14,7 @@ from runyard.v1.router_pb2 import Completion, GenerateRequest
 
 # Letters alone, so that no placeholder can pass for a number.
 _AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
-_PLACEHOLDER = re.compile(r"(\[)?((?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10})(?(1)\])")
+_PLACEHOLDER = re.compile(rf"(\[)?({PLACEHOLDER_PATTERN})(?(1)\])")
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-\d][-+.\deE]*')
 
 

@@ -2,13 +2,12 @@
 
 import re
 
+from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.v1.message_pb2 import Attachment, Message
 from runyard.v1.router_pb2 import GenerateRequest
 
 # OpenAI's Responses API refuses a lower cap.
 MIN_OUTPUT_TOKENS = 16
-# Prose has about four bytes to a token, and code, JSON and CJK about three. No token is shorter than one.
-BYTES_PER_TOKEN = 3
 # What a chat template puts around a message, a part or a tool.
 FRAMING_TOKENS = 8
 # For an image or a PDF page.

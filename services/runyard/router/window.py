@@ -1,6 +1,7 @@
 """Fits a request to a model's context window."""
 
-from runyard.router.tokens import BYTES_PER_TOKEN, estimate_input, estimate_message
+from runyard.kit.messages import BYTES_PER_TOKEN
+from runyard.router.tokens import estimate_input, estimate_message
 from runyard.v1.message_pb2 import SPEAKER_USER
 from runyard.v1.router_pb2 import GenerateRequest
 

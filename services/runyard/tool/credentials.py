@@ -1,7 +1,7 @@
 """Keeps the operator's credentials out of results: a server may echo a key, or quote one that it refuses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from runyard.kit.settings.tool import GrpcTool, HttpTool, McpServer, Tools
 
@@ -22,19 +22,22 @@ def _named_values(tools: Tools) -> Iterator[tuple[str, str]]:
     yield from ((name, value.get_secret_value().strip()) for server in tools.mcp for name, value in server.env.items())
 
 
+def _hidden(text: str, values: Sequence[str]) -> str:
+    for value in values:
+        text = text.replace(value, "[hidden]")
+    return text
+
+
 class Credentials:
     def __init__(self, tools: Tools) -> None:
         named = [pair for pair in _named_values(tools) if len(pair[1]) >= MIN_LENGTH]
-        self._named = sorted(named, key=lambda pair: len(pair[1]), reverse=True)
+        named.sort(key=lambda pair: len(pair[1]), reverse=True)
+        self._all = [value for _, value in named]
+        self._secret = [value for name, value in named if _SECRET_NAME.search(name)]
 
     def hidden_in_error(self, text: str) -> str:
-        for _, value in self._named:
-            text = text.replace(value, "[hidden]")
-        return text
+        return _hidden(text, self._all)
 
     def hidden_in_result(self, text: str) -> str:
         """Only those named as secrets, since a result may rightly hold a configured path or account id."""
-        for name, value in self._named:
-            if _SECRET_NAME.search(name):
-                text = text.replace(value, "[hidden]")
-        return text
+        return _hidden(text, self._secret)

@@ -17,6 +17,7 @@ from runyard.kit.settings.core import CoreSettings
 from runyard.kit.settings.retrieval import RetrievalSettings
 from runyard.kit.settings.router import RouterSettings
 from runyard.kit.settings.tool import ToolSettings
+from runyard.kit.text_files import no_break_hint
 
 DEFAULT_FILE = Path("runyard.yaml")
 MAX_FILE_VALUES = 200_000
@@ -61,8 +62,9 @@ def _read(path: Path) -> dict[str, Any]:
     except MarkedYAMLError as error:
         # The library's text goes on to quote values, which may be secrets.
         problem = str(error.problem).partition(" with value")[0]
-        hint = "; look for no-break spaces, as in text from a web page" if "\xa0".encode() in path.read_bytes() else ""
-        raise StartupError(f"{path}:{error.problem_mark.line + 1}: {problem}{hint}") from None
+        raise StartupError(
+            f"{path}:{error.problem_mark.line + 1}: {problem}{no_break_hint(path.read_bytes())}"
+        ) from None
     except (YAMLError, ValueError) as error:
         raise StartupError(f"{path}: {str(error).splitlines()[0]}; it must be YAML, saved as UTF-8") from None
     except RecursionError:

@@ -64,15 +64,19 @@ class Scheduler:
         most = self._limits.active_runs
         return (most if urgent else min(most, self._pace.affordable)) - self._load.total()
 
+    def _under_cap(self, tenant: str) -> int:
+        """How many more runs the tenant may hold."""
+        return self._limits.active_runs_per_tenant - self._load[tenant]
+
     @contextmanager
     def reserve(self, tenant: str, share: int | None = None) -> Iterator[int]:
         """Holds room while a claim is on its way, and gives how much: for one run, or for a sweep's `share`."""
-        cap, newcomer = self._limits.active_runs_per_tenant, share is None
+        newcomer = share is None
         if share is None:
             # Room that a queued run could use is for the sweep to give out, or newcomers would jump the queue.
-            queue_first = any(each == tenant or self._load[each] < cap for each in self._backlog)
+            queue_first = any(each == tenant or self._under_cap(each) > 0 for each in self._backlog)
             share = 0 if queue_first else min(1, self._room())
-        reserved = min(share, cap - self._load[tenant])
+        reserved = min(share, self._under_cap(tenant))
         # Others' long runs must not shut a tenant out.
         least = 0 if self._load[tenant] or (newcomer and tenant in self._backlog) else 1
         reserved = 0 if self._node.lifecycle.draining.is_set() else max(reserved, least)
@@ -108,8 +112,7 @@ class Scheduler:
             self._node.lifecycle.spawn(self.offer(ready, work.run.tenant))
 
     def _use_room(self) -> None:
-        cap = self._limits.active_runs_per_tenant
-        if self._room() > 0 and any(self._load[tenant] < cap for tenant in self._backlog):
+        if self._room() > 0 and any(self._under_cap(tenant) > 0 for tenant in self._backlog):
             self._sweep_now.set()
 
     def adopt(self, run_id: str) -> None:

@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 
 from runyard.ext import Reply, RunFailed
 from runyard.kit.errors import Outage, RunyardError
+from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.kit.retry import patiently
 from runyard.orchestrator.steps.budget import tokens_of
 from runyard.orchestrator.steps.state import LiveRun, Step
@@ -13,7 +14,6 @@ from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.run_pb2 import ModelFinished, ModelStarted, TextDiscarded
 
-BYTES_PER_TOKEN = 3
 INTERRUPTED = Error(reason="INTERRUPTED", message="the call was dropped as the run ended or was handed over")
 OWNER_LOST = Error(reason="OWNER_LOST", message="the replica that made this call stopped")
 

@@ -5,14 +5,15 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 
 from runyard.kit.errors import NotFound
+from runyard.kit.messages import PLACEHOLDER_PATTERN
 from runyard.orchestrator.steps.state import LiveRun
 from runyard.v1.memory_pb2 import GetConversationRequest
 from runyard.v1.message_pb2 import Message
 from runyard.v1.router_pb2 import RestoreArgumentsRequest
 
-PLACEHOLDER = re.compile(r"(?:EMAIL|PHONE|CARD|IBAN|SSN|IP)_[a-s]{10}")
+PLACEHOLDER = re.compile(PLACEHOLDER_PATTERN)
 # A model may drop the brackets, but without them `VIP_membership` looks the same.
-SURE_PLACEHOLDER = re.compile(rf"\[{PLACEHOLDER.pattern}]")
+SURE_PLACEHOLDER = re.compile(rf"\[{PLACEHOLDER_PATTERN}]")
 
 
 async def restored(run: LiveRun, arguments: str) -> str:
