@@ -54,4 +54,4 @@ bench-scale: tools
 # Pins whatever pyproject.toml has gained, and keeps the other pins.
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group dev --output-file constraints.txt
+		pyproject.toml --all-extras --group dev --output-file constraints.txt
