@@ -16,7 +16,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from runyard.kit.errors import suggest
+from runyard.ext.text import suggest
 from runyard.kit.settings import VARIABLE
 
 Json = dict[str, Any]

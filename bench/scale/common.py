@@ -12,7 +12,7 @@ from bench.cost.load import INSTRUCTIONS, WORKLOADS, prompt
 from bench.cost.rig import runyard
 from runyard.kit.tables import audit_log
 from runyard.memory.tables import conversations, turns
-from runyard.orchestrator.tables import approvals, run_log, runs
+from runyard.orchestrator.engine.tables import approvals, run_log, runs
 from tests.support.mesh import eventually
 from tests.support.runs import apply, create, until, watch
 

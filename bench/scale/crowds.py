@@ -12,7 +12,7 @@ import grpc
 from bench.cost.load import CHUNKS, CONCURRENCY, PACE_SECONDS, TOKEN, checked_run, prompt
 from bench.cost.rig import cpu_ms, rss_mib
 from bench.scale.common import TOOLS_RUN, multiply_rows, waiting_run
-from runyard.orchestrator.tables import approvals, run_log, runs
+from runyard.orchestrator.engine.tables import approvals, run_log, runs
 from runyard.v1 import run_pb2
 from tests.support.runs import create, decide, finished, state
 

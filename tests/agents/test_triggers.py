@@ -10,9 +10,9 @@ from sqlalchemy import select
 
 from runyard.kit.errors import Outage
 from runyard.kit.sql import open_database
-from runyard.orchestrator.agents.firing import Firing
-from runyard.orchestrator.agents.schedules import next_time
-from runyard.orchestrator.agents.tables import trigger_firings, triggers
+from runyard.orchestrator.triggers.firing import Firing
+from runyard.orchestrator.triggers.schedules import next_time
+from runyard.orchestrator.triggers.tables import trigger_firings, triggers
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.admin_pb2 import EraseUserRequest
 from runyard.v1.agent_pb2 import Agent, Schedule, Trigger

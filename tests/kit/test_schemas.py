@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runyard.kit.schemas import compile_schema, schema_problems
-from runyard.kit.text import dump_json, parse_json
+from runyard.ext.schemas import compile_schema, schema_problems
+from runyard.ext.text import dump_json, parse_json
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 from sqlalchemy import update
 
-from runyard.orchestrator.durable.log import RunLog, until_cancelled
-from runyard.orchestrator.tables import runs
+from runyard.orchestrator.engine.log import RunLog, until_cancelled
+from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import memory_pb2
 from tests.strategies.scenarios import SCENARIOS
 from tests.support.embeddings import ScriptedEmbeddings

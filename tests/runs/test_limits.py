@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from runyard.kit.errors import from_rpc
-from runyard.orchestrator.durable import pace
+from runyard.orchestrator.engine import pace
 from runyard.router import quotas
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call

@@ -7,8 +7,8 @@ from sqlalchemy import update
 
 from runyard.ext import Extension, strategy
 from runyard.kit.sql import open_database
-from runyard.orchestrator.durable import pace
-from runyard.orchestrator.tables import runs
+from runyard.orchestrator.engine import pace
+from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import memory_pb2
 from runyard.v1.message_pb2 import ToolCall
 from tests.support import servers

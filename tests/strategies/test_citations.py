@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from runyard.kit.citations import cited, with_sources_named
+from runyard.ext.citations import cited, with_sources_named
 from runyard.orchestrator.steps.citing import numbered
 from runyard.v1.memory_pb2 import ListMemoriesRequest
 from runyard.v1.message_pb2 import Hit

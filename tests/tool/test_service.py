@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from runyard.ext import Extension, ToolContext, ToolError, tool
+from runyard.ext.schemas import compile_schema
 from runyard.kit.errors import StartupError
-from runyard.kit.schemas import compile_schema
 from runyard.v1 import tool_pb2 as pb
 from runyard.v1.message_pb2 import (
     APPROVER_NONE,

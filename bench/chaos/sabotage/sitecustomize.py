@@ -8,9 +8,9 @@ if os.environ["SABOTAGE"] == "fence":
     from sqlalchemy import bindparam
 
     from runyard.kit.sql import upsert
-    from runyard.orchestrator import execution
-    from runyard.orchestrator.durable import log
-    from runyard.orchestrator.tables import run_log
+    from runyard.orchestrator.engine import log
+    from runyard.orchestrator.engine.tables import run_log
+    from runyard.orchestrator.runs import execution
 
     # An append that ignores the epoch, by an owner that never checks whether it still is one.
     insert = upsert(run_log).values(run_id=bindparam("run"), sequence=bindparam("last"), data=bindparam("batch"))

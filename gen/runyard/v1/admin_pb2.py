@@ -25,9 +25,10 @@ _sym_db = _symbol_database.Default()
 from buf.validate import validate_pb2 as buf_dot_validate_dot_validate__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
+from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/admin.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\"\x0f\n\rWhoAmIRequest\"N\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.Role\"\xf3\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12\x0c\n\x04name\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x01\n\x13\x43reateApiKeyRequest\x12\x1c\n\x06tenant\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x04user\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12(\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.RoleB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x1a\n\x04name\x18\x04 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"G\n\x14\x43reateApiKeyResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.runyard.v1.ApiKey\"b\n\x12ListApiKeysRequest\x12\x1c\n\x06tenant\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x13ListApiKeysResponse\x12 \n\x04keys\x18\x01 \x03(\x0b\x32\x12.runyard.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x13RevokeApiKeyRequest\x12\x1a\n\x02id\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"\x1d\n\rSignInRequest\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x87\x01\n\nAuditEvent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x06 \x01(\t\"\xf6\x01\n\x16ListAuditEventsRequest\x12\x1b\n\x05\x61\x63tor\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1c\n\x06\x61\x63tion\x18\x02 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1b\n\x05query\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t\"Z\n\x17ListAuditEventsResponse\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AuditEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"0\n\x10\x45raseUserRequest\x12\x1c\n\x04user\x18\x01 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\"%\n\x11\x45raseUserResponse\x12\x10\n\x08\x66inished\x18\x01 \x01(\x08\x32\xce\x04\n\x0c\x41\x64minService\x12\x45\n\x06WhoAmI\x12\x19.runyard.v1.WhoAmIRequest\x1a\x1a.runyard.v1.WhoAmIResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x43reateApiKey\x12\x1f.runyard.v1.CreateApiKeyRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x03\x12T\n\x0bListApiKeys\x12\x1e.runyard.v1.ListApiKeysRequest\x1a\x1f.runyard.v1.ListApiKeysResponse\"\x04\xc0\xf3\x18\x03\x12I\n\x0cRevokeApiKey\x12\x1f.runyard.v1.RevokeApiKeyRequest\x1a\x12.runyard.v1.ApiKey\"\x04\xc0\xf3\x18\x03\x12K\n\x06SignIn\x12\x19.runyard.v1.SignInRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x05\x12`\n\x0fListAuditEvents\x12\".runyard.v1.ListAuditEventsRequest\x1a#.runyard.v1.ListAuditEventsResponse\"\x04\xc0\xf3\x18\x03\x12N\n\tEraseUser\x12\x1c.runyard.v1.EraseUserRequest\x1a\x1d.runyard.v1.EraseUserResponse\"\x04\xc0\xf3\x18\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/admin.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/rules.proto\"\x0f\n\rWhoAmIRequest\"N\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.Role\"\xf3\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12\x0c\n\x04name\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xbd\x01\n\x13\x43reateApiKeyRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x17\n\x04user\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12(\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.RoleB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x17\n\x04name\x18\x04 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"G\n\x14\x43reateApiKeyResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.runyard.v1.ApiKey\"_\n\x12ListApiKeysRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x13ListApiKeysResponse\x12 \n\x04keys\x18\x01 \x03(\x0b\x32\x12.runyard.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x13RevokeApiKeyRequest\x12\x15\n\x02id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x1d\n\rSignInRequest\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x87\x01\n\nAuditEvent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x06 \x01(\t\"\xed\x01\n\x16ListAuditEventsRequest\x12\x18\n\x05\x61\x63tor\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x19\n\x06\x61\x63tion\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x18\n\x05query\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t\"Z\n\x17ListAuditEventsResponse\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AuditEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"+\n\x10\x45raseUserRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"%\n\x11\x45raseUserResponse\x12\x10\n\x08\x66inished\x18\x01 \x01(\x08\x32\xce\x04\n\x0c\x41\x64minService\x12\x45\n\x06WhoAmI\x12\x19.runyard.v1.WhoAmIRequest\x1a\x1a.runyard.v1.WhoAmIResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x43reateApiKey\x12\x1f.runyard.v1.CreateApiKeyRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x03\x12T\n\x0bListApiKeys\x12\x1e.runyard.v1.ListApiKeysRequest\x1a\x1f.runyard.v1.ListApiKeysResponse\"\x04\xc0\xf3\x18\x03\x12I\n\x0cRevokeApiKey\x12\x1f.runyard.v1.RevokeApiKeyRequest\x1a\x12.runyard.v1.ApiKey\"\x04\xc0\xf3\x18\x03\x12K\n\x06SignIn\x12\x19.runyard.v1.SignInRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x05\x12`\n\x0fListAuditEvents\x12\".runyard.v1.ListAuditEventsRequest\x1a#.runyard.v1.ListAuditEventsResponse\"\x04\xc0\xf3\x18\x03\x12N\n\tEraseUser\x12\x1c.runyard.v1.EraseUserRequest\x1a\x1d.runyard.v1.EraseUserResponse\"\x04\xc0\xf3\x18\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,29 +36,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.admin_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['tenant']._loaded_options = None
-  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['tenant']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['tenant']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['user']._loaded_options = None
-  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['user']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['user']._serialized_options = b'\272H\006r\004\310\363\030\001'
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['role']._loaded_options = None
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['role']._serialized_options = b'\272H\005\202\001\002\020\001'
   _globals['_CREATEAPIKEYREQUEST'].fields_by_name['name']._loaded_options = None
-  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['name']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_CREATEAPIKEYREQUEST'].fields_by_name['name']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['tenant']._loaded_options = None
-  _globals['_LISTAPIKEYSREQUEST'].fields_by_name['tenant']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAPIKEYSREQUEST'].fields_by_name['tenant']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_size']._loaded_options = None
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._loaded_options = None
-  _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._serialized_options = b'\272H\006r\004\310\363\030\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['actor']._loaded_options = None
-  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['actor']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['actor']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['action']._loaded_options = None
-  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['action']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['action']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['query']._loaded_options = None
-  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['query']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['query']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['page_size']._loaded_options = None
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_ERASEUSERREQUEST'].fields_by_name['user']._loaded_options = None
-  _globals['_ERASEUSERREQUEST'].fields_by_name['user']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_ERASEUSERREQUEST'].fields_by_name['user']._serialized_options = b'\272H\006r\004\310\363\030\001'
   _globals['_ADMINSERVICE'].methods_by_name['WhoAmI']._loaded_options = None
   _globals['_ADMINSERVICE'].methods_by_name['WhoAmI']._serialized_options = b'\300\363\030\001'
   _globals['_ADMINSERVICE'].methods_by_name['CreateApiKey']._loaded_options = None
@@ -72,34 +73,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ADMINSERVICE'].methods_by_name['ListAuditEvents']._serialized_options = b'\300\363\030\003'
   _globals['_ADMINSERVICE'].methods_by_name['EraseUser']._loaded_options = None
   _globals['_ADMINSERVICE'].methods_by_name['EraseUser']._serialized_options = b'\300\363\030\003'
-  _globals['_WHOAMIREQUEST']._serialized_start=125
-  _globals['_WHOAMIREQUEST']._serialized_end=140
-  _globals['_WHOAMIRESPONSE']._serialized_start=142
-  _globals['_WHOAMIRESPONSE']._serialized_end=220
-  _globals['_APIKEY']._serialized_start=223
-  _globals['_APIKEY']._serialized_end=466
-  _globals['_CREATEAPIKEYREQUEST']._serialized_start=469
-  _globals['_CREATEAPIKEYREQUEST']._serialized_end=669
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=671
-  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=742
-  _globals['_LISTAPIKEYSREQUEST']._serialized_start=744
-  _globals['_LISTAPIKEYSREQUEST']._serialized_end=842
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=844
-  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=924
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=926
-  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=975
-  _globals['_SIGNINREQUEST']._serialized_start=977
-  _globals['_SIGNINREQUEST']._serialized_end=1006
-  _globals['_AUDITEVENT']._serialized_start=1009
-  _globals['_AUDITEVENT']._serialized_end=1144
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=1147
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=1393
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=1395
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=1485
-  _globals['_ERASEUSERREQUEST']._serialized_start=1487
-  _globals['_ERASEUSERREQUEST']._serialized_end=1535
-  _globals['_ERASEUSERRESPONSE']._serialized_start=1537
-  _globals['_ERASEUSERRESPONSE']._serialized_end=1574
-  _globals['_ADMINSERVICE']._serialized_start=1577
-  _globals['_ADMINSERVICE']._serialized_end=2167
+  _globals['_WHOAMIREQUEST']._serialized_start=149
+  _globals['_WHOAMIREQUEST']._serialized_end=164
+  _globals['_WHOAMIRESPONSE']._serialized_start=166
+  _globals['_WHOAMIRESPONSE']._serialized_end=244
+  _globals['_APIKEY']._serialized_start=247
+  _globals['_APIKEY']._serialized_end=490
+  _globals['_CREATEAPIKEYREQUEST']._serialized_start=493
+  _globals['_CREATEAPIKEYREQUEST']._serialized_end=682
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_start=684
+  _globals['_CREATEAPIKEYRESPONSE']._serialized_end=755
+  _globals['_LISTAPIKEYSREQUEST']._serialized_start=757
+  _globals['_LISTAPIKEYSREQUEST']._serialized_end=852
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_start=854
+  _globals['_LISTAPIKEYSRESPONSE']._serialized_end=934
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_start=936
+  _globals['_REVOKEAPIKEYREQUEST']._serialized_end=980
+  _globals['_SIGNINREQUEST']._serialized_start=982
+  _globals['_SIGNINREQUEST']._serialized_end=1011
+  _globals['_AUDITEVENT']._serialized_start=1014
+  _globals['_AUDITEVENT']._serialized_end=1149
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=1152
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=1389
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=1391
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=1481
+  _globals['_ERASEUSERREQUEST']._serialized_start=1483
+  _globals['_ERASEUSERREQUEST']._serialized_end=1526
+  _globals['_ERASEUSERRESPONSE']._serialized_start=1528
+  _globals['_ERASEUSERRESPONSE']._serialized_end=1565
+  _globals['_ADMINSERVICE']._serialized_start=1568
+  _globals['_ADMINSERVICE']._serialized_end=2158
 # @@protoc_insertion_point(module_scope)

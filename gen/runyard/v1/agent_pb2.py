@@ -25,9 +25,10 @@ _sym_db = _symbol_database.Default()
 from buf.validate import validate_pb2 as buf_dot_validate_dot_validate__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
+from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/agent.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x18runyard/v1/message.proto\"\x82\x05\n\x05\x41gent\x12\x36\n\x04name\x18\x01 \x01(\tB(\xbaH%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\x0cinstructions\x18\x03 \x01(\t\x12%\n\x05model\x18\x04 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x31\n\x0emodel_settings\x18\x05 \x01(\x0b\x32\x19.runyard.v1.ModelSettings\x12%\n\x05tools\x18\x06 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12+\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x1a.runyard.v1.ContextOptions\x12\x1e\n\x08strategy\x18\x08 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\'\n\x07members\x18\t \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12!\n\x0b\x63oordinator\x18\n \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\x1d\n\nmax_rounds\x18\x0b \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x12 \n\x05graph\x18\x0c \x01(\x0b\x32\x11.runyard.v1.Graph\x12\x19\n\x11input_schema_json\x18\r \x01(\t\x12\x1a\n\x12output_schema_json\x18\x0e \x01(\t\x12\"\n\x06limits\x18\x0f \x01(\x0b\x32\x12.runyard.v1.Limits\x12(\n\x06\x61\x63\x63\x65ss\x18\x10 \x01(\tB\x18\xbaH\x15r\x13\x32\x11^(member|admin)?$\x12%\n\x08\x65xamples\x18\x11 \x03(\x0b\x32\x13.runyard.v1.Example\x12\x0f\n\x07version\x18\x12 \x01(\x05\"\x97\x02\n\x06Limits\x12\x1f\n\tmax_steps\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01H\x00\x88\x01\x01\x12$\n\x0emax_tool_calls\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x01\x88\x01\x01\x12&\n\x10max_total_tokens\x18\x03 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x01H\x02\x88\x01\x01\x12+\n\x0cmax_cost_usd\x18\x04 \x01(\x01\x42\x10\xbaH\r\x12\x0b!\x00\x00\x00\x00\x00\x00\x00\x00@\x01H\x03\x88\x01\x01\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationB\x0c\n\n_max_stepsB\x11\n\x0f_max_tool_callsB\x13\n\x11_max_total_tokensB\x0f\n\r_max_cost_usd\"\xb0\x01\n\x0e\x43ontextOptions\x12\'\n\x0ehistory_window\x18\x01 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\xe8\x07(\x00H\x00\x88\x01\x01\x12\x17\n\nuse_memory\x18\x02 \x01(\x08H\x01\x88\x01\x01\x12+\n\x0b\x63ollections\x18\x03 \x03(\tB\x16\xbaH\x13\x92\x01\x10\x10\x80\x02\"\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05query\x18\x04 \x01(\tB\x11\n\x0f_history_windowB\r\n\x0b_use_memory\"S\n\x05Graph\x12$\n\x05nodes\x18\x01 \x03(\x0b\x32\x15.runyard.v1.GraphNode\x12$\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x15.runyard.v1.GraphEdge\"\x85\x01\n\tGraphNode\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x06member\x18\x02 \x01(\tH\x00\x12\x0e\n\x04tool\x18\x03 \x01(\tH\x00\x12\x12\n\x08\x61pproval\x18\x04 \x01(\tH\x00\x12\r\n\x05input\x18\x05 \x01(\t\x12\x1d\n\nmax_visits\x18\x06 \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x42\x08\n\x06\x61\x63tion\"3\n\tGraphEdge\x12\x0c\n\x04\x66rom\x18\x01 \x01(\t\x12\n\n\x02to\x18\x02 \x01(\t\x12\x0c\n\x04when\x18\x03 \x01(\t\"j\n\x07\x45xample\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x10\n\x08\x63ontains\x18\x03 \x03(\t\x12\x14\n\x0ctools_called\x18\x04 \x03(\t\x12\x1a\n\x12output_schema_json\x18\x05 \x01(\t\"\x90\x02\n\x07Trigger\x12\x36\n\x04name\x18\x01 \x01(\tB(\xbaH%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$\x12\x1d\n\x05\x61gent\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x1a\n\x04user\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\r\n\x05input\x18\x04 \x01(\t\x12(\n\x08schedule\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ScheduleH\x00\x12&\n\x07webhook\x18\x06 \x01(\x0b\x32\x13.runyard.v1.WebhookH\x00\x12\'\n\x07overlap\x18\x07 \x01(\tB\x16\xbaH\x13r\x11\x32\x0f^(skip|queue)?$B\x08\n\x06source\"*\n\x08Schedule\x12\x0c\n\x04\x63ron\x18\x01 \x01(\t\x12\x10\n\x08timezone\x18\x02 \x01(\t\"\'\n\x07Webhook\x12\x1c\n\x06secret\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/agent.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x18runyard/v1/message.proto\x1a\x16runyard/v1/rules.proto\"\xd8\x04\n\x05\x41gent\x12\x36\n\x04name\x18\x01 \x01(\tB(\xbaH%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x14\n\x0cinstructions\x18\x03 \x01(\t\x12\x19\n\x05model\x18\x04 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x31\n\x0emodel_settings\x18\x05 \x01(\x0b\x32\x19.runyard.v1.ModelSettings\x12\x19\n\x05tools\x18\x06 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12+\n\x07\x63ontext\x18\x07 \x01(\x0b\x32\x1a.runyard.v1.ContextOptions\x12\x1b\n\x08strategy\x18\x08 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1b\n\x07members\x18\t \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x1e\n\x0b\x63oordinator\x18\n \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1d\n\nmax_rounds\x18\x0b \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x12 \n\x05graph\x18\x0c \x01(\x0b\x32\x11.runyard.v1.Graph\x12\x19\n\x11input_schema_json\x18\r \x01(\t\x12\x1a\n\x12output_schema_json\x18\x0e \x01(\t\x12\"\n\x06limits\x18\x0f \x01(\x0b\x32\x12.runyard.v1.Limits\x12(\n\x06\x61\x63\x63\x65ss\x18\x10 \x01(\tB\x18\xbaH\x15r\x13\x32\x11^(member|admin)?$\x12%\n\x08\x65xamples\x18\x11 \x03(\x0b\x32\x13.runyard.v1.Example\x12\x0f\n\x07version\x18\x12 \x01(\x05\"\x97\x02\n\x06Limits\x12\x1f\n\tmax_steps\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01H\x00\x88\x01\x01\x12$\n\x0emax_tool_calls\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x01\x88\x01\x01\x12&\n\x10max_total_tokens\x18\x03 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x01H\x02\x88\x01\x01\x12+\n\x0cmax_cost_usd\x18\x04 \x01(\x01\x42\x10\xbaH\r\x12\x0b!\x00\x00\x00\x00\x00\x00\x00\x00@\x01H\x03\x88\x01\x01\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationB\x0c\n\n_max_stepsB\x11\n\x0f_max_tool_callsB\x13\n\x11_max_total_tokensB\x0f\n\r_max_cost_usd\"\xa4\x01\n\x0e\x43ontextOptions\x12\'\n\x0ehistory_window\x18\x01 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\xe8\x07(\x00H\x00\x88\x01\x01\x12\x17\n\nuse_memory\x18\x02 \x01(\x08H\x01\x88\x01\x01\x12\x1f\n\x0b\x63ollections\x18\x03 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\r\n\x05query\x18\x04 \x01(\tB\x11\n\x0f_history_windowB\r\n\x0b_use_memory\"S\n\x05Graph\x12$\n\x05nodes\x18\x01 \x03(\x0b\x32\x15.runyard.v1.GraphNode\x12$\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x15.runyard.v1.GraphEdge\"\x85\x01\n\tGraphNode\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x06member\x18\x02 \x01(\tH\x00\x12\x0e\n\x04tool\x18\x03 \x01(\tH\x00\x12\x12\n\x08\x61pproval\x18\x04 \x01(\tH\x00\x12\r\n\x05input\x18\x05 \x01(\t\x12\x1d\n\nmax_visits\x18\x06 \x01(\x05\x42\t\xbaH\x06\x1a\x04\x18\x64(\x00\x42\x08\n\x06\x61\x63tion\"3\n\tGraphEdge\x12\x0c\n\x04\x66rom\x18\x01 \x01(\t\x12\n\n\x02to\x18\x02 \x01(\t\x12\x0c\n\x04when\x18\x03 \x01(\t\"j\n\x07\x45xample\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x10\n\x08\x63ontains\x18\x03 \x03(\t\x12\x14\n\x0ctools_called\x18\x04 \x03(\t\x12\x1a\n\x12output_schema_json\x18\x05 \x01(\t\"\x88\x02\n\x07Trigger\x12\x36\n\x04name\x18\x01 \x01(\tB(\xbaH%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$\x12\x18\n\x05\x61gent\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x17\n\x04user\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\r\n\x05input\x18\x04 \x01(\t\x12(\n\x08schedule\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ScheduleH\x00\x12&\n\x07webhook\x18\x06 \x01(\x0b\x32\x13.runyard.v1.WebhookH\x00\x12\'\n\x07overlap\x18\x07 \x01(\tB\x16\xbaH\x13r\x11\x32\x0f^(skip|queue)?$B\x08\n\x06source\"*\n\x08Schedule\x12\x0c\n\x04\x63ron\x18\x01 \x01(\t\x12\x10\n\x08timezone\x18\x02 \x01(\t\"$\n\x07Webhook\x12\x19\n\x06secret\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,15 +38,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AGENT'].fields_by_name['name']._loaded_options = None
   _globals['_AGENT'].fields_by_name['name']._serialized_options = b'\272H%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$'
   _globals['_AGENT'].fields_by_name['model']._loaded_options = None
-  _globals['_AGENT'].fields_by_name['model']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_AGENT'].fields_by_name['model']._serialized_options = b'\272H\007\222\001\004\330\363\030\001'
   _globals['_AGENT'].fields_by_name['tools']._loaded_options = None
-  _globals['_AGENT'].fields_by_name['tools']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_AGENT'].fields_by_name['tools']._serialized_options = b'\272H\007\222\001\004\330\363\030\001'
   _globals['_AGENT'].fields_by_name['strategy']._loaded_options = None
-  _globals['_AGENT'].fields_by_name['strategy']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_AGENT'].fields_by_name['strategy']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_AGENT'].fields_by_name['members']._loaded_options = None
-  _globals['_AGENT'].fields_by_name['members']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_AGENT'].fields_by_name['members']._serialized_options = b'\272H\007\222\001\004\330\363\030\001'
   _globals['_AGENT'].fields_by_name['coordinator']._loaded_options = None
-  _globals['_AGENT'].fields_by_name['coordinator']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_AGENT'].fields_by_name['coordinator']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_AGENT'].fields_by_name['max_rounds']._loaded_options = None
   _globals['_AGENT'].fields_by_name['max_rounds']._serialized_options = b'\272H\006\032\004\030d(\000'
   _globals['_AGENT'].fields_by_name['access']._loaded_options = None
@@ -61,37 +62,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTEXTOPTIONS'].fields_by_name['history_window']._loaded_options = None
   _globals['_CONTEXTOPTIONS'].fields_by_name['history_window']._serialized_options = b'\272H\007\032\005\030\350\007(\000'
   _globals['_CONTEXTOPTIONS'].fields_by_name['collections']._loaded_options = None
-  _globals['_CONTEXTOPTIONS'].fields_by_name['collections']._serialized_options = b'\272H\023\222\001\020\020\200\002\"\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_CONTEXTOPTIONS'].fields_by_name['collections']._serialized_options = b'\272H\007\222\001\004\330\363\030\001'
   _globals['_GRAPHNODE'].fields_by_name['max_visits']._loaded_options = None
   _globals['_GRAPHNODE'].fields_by_name['max_visits']._serialized_options = b'\272H\006\032\004\030d(\000'
   _globals['_TRIGGER'].fields_by_name['name']._loaded_options = None
   _globals['_TRIGGER'].fields_by_name['name']._serialized_options = b'\272H%r#2!^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$'
   _globals['_TRIGGER'].fields_by_name['agent']._loaded_options = None
-  _globals['_TRIGGER'].fields_by_name['agent']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_TRIGGER'].fields_by_name['agent']._serialized_options = b'\272H\006r\004\310\363\030\001'
   _globals['_TRIGGER'].fields_by_name['user']._loaded_options = None
-  _globals['_TRIGGER'].fields_by_name['user']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_TRIGGER'].fields_by_name['user']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_TRIGGER'].fields_by_name['overlap']._loaded_options = None
   _globals['_TRIGGER'].fields_by_name['overlap']._serialized_options = b'\272H\023r\0212\017^(skip|queue)?$'
   _globals['_WEBHOOK'].fields_by_name['secret']._loaded_options = None
-  _globals['_WEBHOOK'].fields_by_name['secret']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
-  _globals['_AGENT']._serialized_start=126
-  _globals['_AGENT']._serialized_end=768
-  _globals['_LIMITS']._serialized_start=771
-  _globals['_LIMITS']._serialized_end=1050
-  _globals['_CONTEXTOPTIONS']._serialized_start=1053
-  _globals['_CONTEXTOPTIONS']._serialized_end=1229
-  _globals['_GRAPH']._serialized_start=1231
-  _globals['_GRAPH']._serialized_end=1314
-  _globals['_GRAPHNODE']._serialized_start=1317
-  _globals['_GRAPHNODE']._serialized_end=1450
-  _globals['_GRAPHEDGE']._serialized_start=1452
-  _globals['_GRAPHEDGE']._serialized_end=1503
-  _globals['_EXAMPLE']._serialized_start=1505
-  _globals['_EXAMPLE']._serialized_end=1611
-  _globals['_TRIGGER']._serialized_start=1614
-  _globals['_TRIGGER']._serialized_end=1886
-  _globals['_SCHEDULE']._serialized_start=1888
-  _globals['_SCHEDULE']._serialized_end=1930
-  _globals['_WEBHOOK']._serialized_start=1932
-  _globals['_WEBHOOK']._serialized_end=1971
+  _globals['_WEBHOOK'].fields_by_name['secret']._serialized_options = b'\272H\006r\004\320\363\030\001'
+  _globals['_AGENT']._serialized_start=150
+  _globals['_AGENT']._serialized_end=750
+  _globals['_LIMITS']._serialized_start=753
+  _globals['_LIMITS']._serialized_end=1032
+  _globals['_CONTEXTOPTIONS']._serialized_start=1035
+  _globals['_CONTEXTOPTIONS']._serialized_end=1199
+  _globals['_GRAPH']._serialized_start=1201
+  _globals['_GRAPH']._serialized_end=1284
+  _globals['_GRAPHNODE']._serialized_start=1287
+  _globals['_GRAPHNODE']._serialized_end=1420
+  _globals['_GRAPHEDGE']._serialized_start=1422
+  _globals['_GRAPHEDGE']._serialized_end=1473
+  _globals['_EXAMPLE']._serialized_start=1475
+  _globals['_EXAMPLE']._serialized_end=1581
+  _globals['_TRIGGER']._serialized_start=1584
+  _globals['_TRIGGER']._serialized_end=1848
+  _globals['_SCHEDULE']._serialized_start=1850
+  _globals['_SCHEDULE']._serialized_end=1892
+  _globals['_WEBHOOK']._serialized_start=1894
+  _globals['_WEBHOOK']._serialized_end=1930
 # @@protoc_insertion_point(module_scope)

@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from buf.validate import validate_pb2 as buf_dot_validate_dot_validate__pb2
+from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18runyard/v1/message.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\"P\n\x07Message\x12$\n\x07speaker\x18\x01 \x01(\x0e\x32\x13.runyard.v1.Speaker\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.runyard.v1.Part\"\xfc\x01\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x16.runyard.v1.AttachmentH\x00\x12)\n\ttool_call\x18\x03 \x01(\x0b\x32\x14.runyard.v1.ToolCallH\x00\x12-\n\x0btool_result\x18\x04 \x01(\x0b\x32\x16.runyard.v1.ToolResultH\x00\x12(\n\x08thinking\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ThinkingH\x00\x12*\n\treference\x18\x06 \x01(\x0b\x32\x15.runyard.v1.ReferenceH\x00\x42\x06\n\x04kind\"Z\n\nAttachment\x12\x1a\n\x04name\x18\x01 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x12\"\n\nmedia_type\x18\x02 \x01(\tB\x0e\xbaH\x0br\t\x10\x01\x18\x80\x02\xba\x01\x01\x00\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"_\n\nToolResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x0e\n\x06result\x18\x03 \x01(\t\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12\x10\n\x08numbered\x18\x05 \x01(\t\"X\n\x08Thinking\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x14\n\x0cpayload_json\x18\x03 \x01(\t\x12\x15\n\rprefix_digest\x18\x04 \x01(\t\"8\n\tReference\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\xe5\x01\n\x03Hit\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x0c\n\x04page\x18\x05 \x01(\x05\x12\r\n\x05start\x18\x06 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x07 \x01(\x05\x12\x0f\n\x07heading\x18\x08 \x01(\t\x12/\n\x08metadata\x18\t \x03(\x0b\x32\x1d.runyard.v1.Hit.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x90\x01\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\x12\x10\n\x08\x63ost_usd\x18\x03 \x01(\x01\x12\x19\n\x11\x63\x61\x63he_read_tokens\x18\x04 \x01(\x03\x12\x1a\n\x12\x63\x61\x63he_write_tokens\x18\x05 \x01(\x03\x12\x11\n\testimated\x18\x06 \x01(\x08\"\x94\x01\n\rModelSettings\x12\x31\n\x0btemperature\x18\x01 \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00\x00\x00@)\x00\x00\x00\x00\x00\x00\x00\x00H\x00\x88\x01\x01\x12\"\n\x11max_output_tokens\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x1c\n\x06\x65\x66\x66ort\x18\x03 \x01(\tB\x0c\xbaH\tr\x07\x18\x80\x02\xba\x01\x01\x00\x42\x0e\n\x0c_temperature\"\xef\x01\n\x0eToolDefinition\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.runyard.v1.Effect\x12&\n\x08\x61pproval\x18\x05 \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x15\n\rapproval_when\x18\x06 \x01(\t\x12\x14\n\x0curl_argument\x18\x07 \x01(\t\x12\x15\n\rtrusted_hosts\x18\x08 \x03(\t\x12\x0f\n\x07\x62uiltin\x18\t \x01(\x08\"(\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t*]\n\x07Speaker\x12\x17\n\x13SPEAKER_UNSPECIFIED\x10\x00\x12\x10\n\x0cSPEAKER_USER\x10\x01\x12\x15\n\x11SPEAKER_ASSISTANT\x10\x02\x12\x10\n\x0cSPEAKER_TOOL\x10\x03*Z\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_IDEMPOTENT\x10\x02\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x03*b\n\x08\x41pprover\x12\x18\n\x14\x41PPROVER_UNSPECIFIED\x10\x00\x12\x11\n\rAPPROVER_NONE\x10\x01\x12\x12\n\x0e\x41PPROVER_OWNER\x10\x02\x12\x15\n\x11\x41PPROVER_REVIEWER\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18runyard/v1/message.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x16runyard/v1/rules.proto\"P\n\x07Message\x12$\n\x07speaker\x18\x01 \x01(\x0e\x32\x13.runyard.v1.Speaker\x12\x1f\n\x05parts\x18\x02 \x03(\x0b\x32\x10.runyard.v1.Part\"\xfc\x01\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x16.runyard.v1.AttachmentH\x00\x12)\n\ttool_call\x18\x03 \x01(\x0b\x32\x14.runyard.v1.ToolCallH\x00\x12-\n\x0btool_result\x18\x04 \x01(\x0b\x32\x16.runyard.v1.ToolResultH\x00\x12(\n\x08thinking\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ThinkingH\x00\x12*\n\treference\x18\x06 \x01(\x0b\x32\x15.runyard.v1.ReferenceH\x00\x42\x06\n\x04kind\"R\n\nAttachment\x12\x17\n\x04name\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1d\n\nmedia_type\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"<\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"_\n\nToolResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x0e\n\x06result\x18\x03 \x01(\t\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12\x10\n\x08numbered\x18\x05 \x01(\t\"X\n\x08Thinking\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x14\n\x0cpayload_json\x18\x03 \x01(\t\x12\x15\n\rprefix_digest\x18\x04 \x01(\t\"8\n\tReference\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"\xe5\x01\n\x03Hit\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x10\n\x08\x64ocument\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x0c\n\x04page\x18\x05 \x01(\x05\x12\r\n\x05start\x18\x06 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x07 \x01(\x05\x12\x0f\n\x07heading\x18\x08 \x01(\t\x12/\n\x08metadata\x18\t \x03(\x0b\x32\x1d.runyard.v1.Hit.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x90\x01\n\x05Usage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\x12\x10\n\x08\x63ost_usd\x18\x03 \x01(\x01\x12\x19\n\x11\x63\x61\x63he_read_tokens\x18\x04 \x01(\x03\x12\x1a\n\x12\x63\x61\x63he_write_tokens\x18\x05 \x01(\x03\x12\x11\n\testimated\x18\x06 \x01(\x08\"\x91\x01\n\rModelSettings\x12\x31\n\x0btemperature\x18\x01 \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x00\x00\x00@)\x00\x00\x00\x00\x00\x00\x00\x00H\x00\x88\x01\x01\x12\"\n\x11max_output_tokens\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x19\n\x06\x65\x66\x66ort\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x42\x0e\n\x0c_temperature\"\xef\x01\n\x0eToolDefinition\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.runyard.v1.Effect\x12&\n\x08\x61pproval\x18\x05 \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x15\n\rapproval_when\x18\x06 \x01(\t\x12\x14\n\x0curl_argument\x18\x07 \x01(\t\x12\x15\n\rtrusted_hosts\x18\x08 \x03(\t\x12\x0f\n\x07\x62uiltin\x18\t \x01(\x08\"(\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t*]\n\x07Speaker\x12\x17\n\x13SPEAKER_UNSPECIFIED\x10\x00\x12\x10\n\x0cSPEAKER_USER\x10\x01\x12\x15\n\x11SPEAKER_ASSISTANT\x10\x02\x12\x10\n\x0cSPEAKER_TOOL\x10\x03*Z\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_IDEMPOTENT\x10\x02\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x03*b\n\x08\x41pprover\x12\x18\n\x14\x41PPROVER_UNSPECIFIED\x10\x00\x12\x11\n\rAPPROVER_NONE\x10\x01\x12\x12\n\x0e\x41PPROVER_OWNER\x10\x02\x12\x15\n\x11\x41PPROVER_REVIEWER\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +34,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.message_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ATTACHMENT'].fields_by_name['name']._loaded_options = None
-  _globals['_ATTACHMENT'].fields_by_name['name']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
+  _globals['_ATTACHMENT'].fields_by_name['name']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_ATTACHMENT'].fields_by_name['media_type']._loaded_options = None
-  _globals['_ATTACHMENT'].fields_by_name['media_type']._serialized_options = b'\272H\013r\t\020\001\030\200\002\272\001\001\000'
+  _globals['_ATTACHMENT'].fields_by_name['media_type']._serialized_options = b'\272H\006r\004\310\363\030\001'
   _globals['_HIT_METADATAENTRY']._loaded_options = None
   _globals['_HIT_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_MODELSETTINGS'].fields_by_name['temperature']._loaded_options = None
@@ -43,37 +44,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELSETTINGS'].fields_by_name['max_output_tokens']._loaded_options = None
   _globals['_MODELSETTINGS'].fields_by_name['max_output_tokens']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_MODELSETTINGS'].fields_by_name['effort']._loaded_options = None
-  _globals['_MODELSETTINGS'].fields_by_name['effort']._serialized_options = b'\272H\tr\007\030\200\002\272\001\001\000'
-  _globals['_SPEAKER']._serialized_start=1619
-  _globals['_SPEAKER']._serialized_end=1712
-  _globals['_EFFECT']._serialized_start=1714
-  _globals['_EFFECT']._serialized_end=1804
-  _globals['_APPROVER']._serialized_start=1806
-  _globals['_APPROVER']._serialized_end=1904
-  _globals['_MESSAGE']._serialized_start=69
-  _globals['_MESSAGE']._serialized_end=149
-  _globals['_PART']._serialized_start=152
-  _globals['_PART']._serialized_end=404
-  _globals['_ATTACHMENT']._serialized_start=406
-  _globals['_ATTACHMENT']._serialized_end=496
-  _globals['_TOOLCALL']._serialized_start=498
-  _globals['_TOOLCALL']._serialized_end=558
-  _globals['_TOOLRESULT']._serialized_start=560
-  _globals['_TOOLRESULT']._serialized_end=655
-  _globals['_THINKING']._serialized_start=657
-  _globals['_THINKING']._serialized_end=745
-  _globals['_REFERENCE']._serialized_start=747
-  _globals['_REFERENCE']._serialized_end=803
-  _globals['_HIT']._serialized_start=806
-  _globals['_HIT']._serialized_end=1035
-  _globals['_HIT_METADATAENTRY']._serialized_start=988
-  _globals['_HIT_METADATAENTRY']._serialized_end=1035
-  _globals['_USAGE']._serialized_start=1038
-  _globals['_USAGE']._serialized_end=1182
-  _globals['_MODELSETTINGS']._serialized_start=1185
-  _globals['_MODELSETTINGS']._serialized_end=1333
-  _globals['_TOOLDEFINITION']._serialized_start=1336
-  _globals['_TOOLDEFINITION']._serialized_end=1575
-  _globals['_ERROR']._serialized_start=1577
-  _globals['_ERROR']._serialized_end=1617
+  _globals['_MODELSETTINGS'].fields_by_name['effort']._serialized_options = b'\272H\006r\004\320\363\030\001'
+  _globals['_SPEAKER']._serialized_start=1632
+  _globals['_SPEAKER']._serialized_end=1725
+  _globals['_EFFECT']._serialized_start=1727
+  _globals['_EFFECT']._serialized_end=1817
+  _globals['_APPROVER']._serialized_start=1819
+  _globals['_APPROVER']._serialized_end=1917
+  _globals['_MESSAGE']._serialized_start=93
+  _globals['_MESSAGE']._serialized_end=173
+  _globals['_PART']._serialized_start=176
+  _globals['_PART']._serialized_end=428
+  _globals['_ATTACHMENT']._serialized_start=430
+  _globals['_ATTACHMENT']._serialized_end=512
+  _globals['_TOOLCALL']._serialized_start=514
+  _globals['_TOOLCALL']._serialized_end=574
+  _globals['_TOOLRESULT']._serialized_start=576
+  _globals['_TOOLRESULT']._serialized_end=671
+  _globals['_THINKING']._serialized_start=673
+  _globals['_THINKING']._serialized_end=761
+  _globals['_REFERENCE']._serialized_start=763
+  _globals['_REFERENCE']._serialized_end=819
+  _globals['_HIT']._serialized_start=822
+  _globals['_HIT']._serialized_end=1051
+  _globals['_HIT_METADATAENTRY']._serialized_start=1004
+  _globals['_HIT_METADATAENTRY']._serialized_end=1051
+  _globals['_USAGE']._serialized_start=1054
+  _globals['_USAGE']._serialized_end=1198
+  _globals['_MODELSETTINGS']._serialized_start=1201
+  _globals['_MODELSETTINGS']._serialized_end=1346
+  _globals['_TOOLDEFINITION']._serialized_start=1349
+  _globals['_TOOLDEFINITION']._serialized_end=1588
+  _globals['_ERROR']._serialized_start=1590
+  _globals['_ERROR']._serialized_end=1630
 # @@protoc_insertion_point(module_scope)

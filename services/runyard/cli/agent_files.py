@@ -19,7 +19,7 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from runyard.cli.command import Mistake
 from runyard.cli.durations import parse_duration
-from runyard.kit.errors import suggest
+from runyard.ext.text import suggest
 from runyard.kit.text_files import no_break_hint
 from runyard.v1.agent_pb2 import Agent, Webhook
 from runyard.v1.agents_pb2 import ApplyRequest

@@ -3,8 +3,8 @@
 import grpc
 
 from runyard.client import Client, RunyardError
-from runyard.kit.schemas import describe, schema_problems
-from runyard.kit.text import parse_json
+from runyard.ext.schemas import describe, schema_problems
+from runyard.ext.text import parse_json
 from runyard.v1.agent_pb2 import Example
 from runyard.v1.orchestrator_pb2 import ExportRunRequest
 from runyard.v1.run_pb2 import RUN_STATE_FAILED, RUN_STATE_SUCCEEDED, RunOptions

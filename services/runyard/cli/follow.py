@@ -10,7 +10,7 @@ from runyard.cli.output import cell, write_json
 from runyard.cli.terminal import ask, complain, interactive, note, one_line, write
 from runyard.client import RunyardError
 from runyard.client.calls import DecisionName
-from runyard.kit.citations import cited
+from runyard.ext.citations import cited
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.message_pb2 import APPROVER_REVIEWER, Hit
 from runyard.v1.orchestrator_pb2 import GetRunRequest

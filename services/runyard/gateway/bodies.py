@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
+from runyard.ext.text import parse_json
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
 from runyard.kit.settings.core import KIB
-from runyard.kit.text import parse_json
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 T = TypeVar("T")

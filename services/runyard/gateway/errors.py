@@ -8,9 +8,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from runyard.ext.text import clean
 from runyard.gateway.shapes import Failure
 from runyard.kit.errors import InvalidArgument, NotFound, RunyardError, to_status
-from runyard.kit.text import clean
 
 # As the Connect protocol has it.
 _STATUS = {

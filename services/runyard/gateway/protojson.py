@@ -7,7 +7,8 @@ import orjson
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from runyard.kit.errors import InvalidArgument, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import InvalidArgument
 
 # json_format lets the last three through for some values, such as a lone surrogate in a key.
 _FAILURES = (json_format.ParseError, ValueError, OverflowError, SystemError)

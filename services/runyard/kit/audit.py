@@ -4,10 +4,11 @@ import time
 
 from sqlalchemy import Connection
 
+from runyard.ext.text import dump_json
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
+from runyard.kit.sql import column_text
 from runyard.kit.tables import audit_log
-from runyard.kit.text import column_text, dump_json
 
 
 def audit(connection: Connection, caller: Caller, action: str, target: str, **details: str | float | bool) -> None:

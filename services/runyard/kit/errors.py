@@ -1,7 +1,6 @@
 """The one map between errors and gRPC statuses."""
 
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import grpc
@@ -79,12 +78,6 @@ class StartupError(Exception):
 
 
 _BY_CODE = {kind.code: kind for kind in RunyardError.__subclasses__()}
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A clause that names the nearest known name, or nothing."""
-    nearest = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.5)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def _cut(text: str, limit: int) -> str:

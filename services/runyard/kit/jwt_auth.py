@@ -11,12 +11,12 @@ from typing import Any
 
 import jwt
 
+from runyard.ext.text import parse_json
 from runyard.kit.errors import Outage, Unauthenticated
 from runyard.kit.identity import Caller
 from runyard.kit.jwt_callers import JwtCallers
 from runyard.kit.settings.auth import JwtIssuer
 from runyard.kit.sql import Database
-from runyard.kit.text import parse_json
 
 log = logging.getLogger(__name__)
 

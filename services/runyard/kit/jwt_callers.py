@@ -7,9 +7,8 @@ from cachetools import LRUCache
 
 from runyard.kit.identity import DEFAULT_TENANT, MAX_NAME_LENGTH, ROOT, Caller
 from runyard.kit.settings.auth import JwtIssuer
-from runyard.kit.sql import Database, upsert
+from runyard.kit.sql import Database, column_text, upsert
 from runyard.kit.tables import first_issuers
-from runyard.kit.text import column_text
 from runyard.v1.access_pb2 import Role
 
 _FIRST_ISSUER = (

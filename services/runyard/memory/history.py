@@ -8,8 +8,7 @@ from sqlalchemy import Connection, bindparam, case, func, select
 
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id
-from runyard.kit.sql import Record, upsert
-from runyard.kit.text import column_text
+from runyard.kit.sql import Record, column_text, upsert
 from runyard.memory import turns as shape
 from runyard.memory.base import Base
 from runyard.memory.memories import exchange_row, insert_memory

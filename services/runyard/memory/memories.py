@@ -11,9 +11,8 @@ from runyard.kit.errors import AlreadyExists, InvalidArgument, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
-from runyard.kit.sql import Record, upsert
+from runyard.kit.sql import Record, column_text, upsert
 from runyard.kit.sql.paging import fetch_page
-from runyard.kit.text import column_text
 from runyard.memory.base import Base
 from runyard.memory.index import forget, live, owned_by
 from runyard.memory.tables import memories

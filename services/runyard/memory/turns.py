@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from runyard.kit.citations import with_sources_named
-from runyard.kit.text import column_text
+from runyard.ext.citations import with_sources_named
+from runyard.kit.sql import column_text
 from runyard.v1.memory_pb2 import Turn
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, ToolResult
 

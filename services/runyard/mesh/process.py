@@ -14,11 +14,12 @@ from grpc_reflection.v1alpha import reflection
 from sqlalchemy import literal, select
 
 from runyard import ext
+from runyard.ext.text import suggest
 from runyard.kit import folder
 from runyard.kit.auth import Authenticator
 from runyard.kit.bus import Bus
 from runyard.kit.bus.local import LocalBus
-from runyard.kit.errors import Outage, StartupError, suggest
+from runyard.kit.errors import Outage, StartupError
 from runyard.kit.ids import new_id
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.node import Lifecycle, Node

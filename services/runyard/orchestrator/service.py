@@ -5,30 +5,31 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from runyard.kit.node import Node, Servicers
-from runyard.orchestrator import conversation
 from runyard.orchestrator.admin import AdminServicer
-from runyard.orchestrator.agents import AgentServicer, Catalog
-from runyard.orchestrator.directory import Directory
-from runyard.orchestrator.durable.scheduler import Scheduler
-from runyard.orchestrator.execution import Execution
-from runyard.orchestrator.intake import Intake
-from runyard.orchestrator.metrics import Metrics
-from runyard.orchestrator.pinning import Pinner
-from runyard.orchestrator.queries import RunQueries
-from runyard.orchestrator.removal import Removal
-from runyard.orchestrator.servicer import OrchestratorServicer
-from runyard.orchestrator.watching import Hub
-from runyard.orchestrator.webhooks import Courier
+from runyard.orchestrator.agents.catalog import Catalog
+from runyard.orchestrator.agents.offerings import Offerings
+from runyard.orchestrator.agents.servicer import AgentServicer
+from runyard.orchestrator.engine.scheduler import Scheduler
+from runyard.orchestrator.runs import conversation
+from runyard.orchestrator.runs.execution import Execution
+from runyard.orchestrator.runs.intake import Intake
+from runyard.orchestrator.runs.metrics import Metrics
+from runyard.orchestrator.runs.pinning import Pinner
+from runyard.orchestrator.runs.queries import RunQueries
+from runyard.orchestrator.runs.removal import Removal
+from runyard.orchestrator.runs.servicer import OrchestratorServicer
+from runyard.orchestrator.runs.watching import Hub
+from runyard.orchestrator.runs.webhooks import Courier
 from runyard.v1 import admin_pb2, agents_pb2, orchestrator_pb2
 
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
     settings, lifecycle = node.settings, node.lifecycle
-    directory, hub, metrics, queries = Directory(node.peers), Hub(node), Metrics(node), RunQueries(node.database)
-    catalog = Catalog(node, directory)
+    offerings, hub, metrics, queries = Offerings(node.peers), Hub(node), Metrics(node), RunQueries(node.database)
+    catalog = Catalog(node, offerings)
     scheduler = Scheduler(node, partial(Execution, node, hub, catalog.strategies, metrics))
-    intake = Intake(node, Pinner(catalog, directory, settings.limits), scheduler, queries)
+    intake = Intake(node, Pinner(catalog, offerings, settings.limits), scheduler, queries)
     removal = Removal(node, scheduler)
 
     async def drain() -> None:

@@ -13,6 +13,7 @@ from functools import partial
 from sqlalchemy import Connection, func, select, true, tuple_
 
 from runyard.ext import Source, SourceDocument
+from runyard.ext.text import clean, dump_json
 from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
 from runyard.kit.identity import Caller
@@ -20,8 +21,7 @@ from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
 from runyard.kit.settings.core import MIB
 from runyard.kit.sql import Record
-from runyard.kit.text import clean, dump_json
-from runyard.retrieval.catalog import Place, document_of
+from runyard.retrieval.collections import Place, document_of
 from runyard.retrieval.parser import Parser, check_format, refusal
 from runyard.retrieval.revisions import Revisions, Superseded
 from runyard.retrieval.tables import chunks, collections, documents

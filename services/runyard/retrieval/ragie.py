@@ -5,8 +5,8 @@ import hashlib
 import re
 from typing import TYPE_CHECKING, Any
 
+from runyard.ext.text import clean, parse_json
 from runyard.kit.settings import retrieval
-from runyard.kit.text import clean, parse_json
 from runyard.v1.message_pb2 import Hit
 from runyard.v1.retrieval_pb2 import SearchRequest
 

@@ -18,8 +18,8 @@ from runyard.kit.ids import new_id
 from runyard.kit.node import Node
 from runyard.kit.sql import Record, now, upsert
 from runyard.retrieval import keywords
-from runyard.retrieval.catalog import Place
 from runyard.retrieval.chunks import indexed_text
+from runyard.retrieval.collections import Place
 from runyard.retrieval.stores import Point
 from runyard.retrieval.tables import chunks, collections, documents
 from runyard.retrieval.tables import loose_revisions as loose

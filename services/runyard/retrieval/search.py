@@ -11,8 +11,8 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
 from runyard.retrieval import keywords
-from runyard.retrieval.catalog import Catalog
 from runyard.retrieval.chunks import indexed_text
+from runyard.retrieval.collections import Collections
 from runyard.retrieval.ragie import Ragie, RagieFailed
 from runyard.retrieval.revisions import revision_of
 from runyard.retrieval.stores import Query, Scores
@@ -71,7 +71,7 @@ def fuse(dense: Scores, keyword: Scores) -> Scores:
 
 
 class Search:
-    def __init__(self, node: Node, catalog: Catalog, vectors: Vectors, ragie: Ragie) -> None:
+    def __init__(self, node: Node, catalog: Collections, vectors: Vectors, ragie: Ragie) -> None:
         self._node, self._catalog, self._vectors, self._ragie = node, catalog, vectors, ragie
         self._fallbacks = node.meter.create_counter(
             "runyard.retrieval.fallbacks", description="Searches that Ragie should have served and did not."

@@ -5,10 +5,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from runyard import ext
 from runyard.ext.extension import collect
-from runyard.kit.errors import InvalidArgument, NotFound, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import InvalidArgument, NotFound
 from runyard.kit.identity import Caller, serves
 from runyard.kit.node import Node, Servicers
-from runyard.retrieval.catalog import Catalog, Place
+from runyard.retrieval.collections import Collections, Place
 from runyard.retrieval.ingest import Ingest, whole
 from runyard.retrieval.parser import Parser
 from runyard.retrieval.ragie import Ragie
@@ -37,7 +38,7 @@ class Retrieval:
     def __init__(self, node: Node, vectors: Vectors, parser: Parser, ragie: Ragie, revisions: Revisions) -> None:
         self._tracer, self._revisions = node.tracer, revisions
         self._sources: dict[str, ext.Source] = collect("source", node.extensions, lambda found: found.sources)
-        catalog = Catalog(node.database)
+        catalog = Collections(node.database)
         self._ingest = Ingest(node, parser, revisions, vectors)
         self._search = Search(node, catalog, vectors, ragie)
         self.ListCollections = catalog.list_collections

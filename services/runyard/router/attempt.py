@@ -13,11 +13,11 @@ from runyard.ext import Fault, ModelCall, ModelClient, ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.kit.node import Node
-from runyard.kit.text import column_text
+from runyard.kit.sql import column_text
+from runyard.router.allowance import ALLOWANCE, is_limited, reserve
 from runyard.router.breakers import Breakers
-from runyard.router.budget import ALLOWANCE, is_limited, reserve
-from runyard.router.catalog import Catalog, Model
 from runyard.router.metrics import Metrics
+from runyard.router.models import Model, Models
 from runyard.router.outbox import LiveText, MaskedText, Outbox
 from runyard.router.prepared import Prepared, redacted
 from runyard.router.prices import FREE, MILLION
@@ -51,7 +51,7 @@ class Shared:
     """What all calls to a router have in common."""
 
     node: Node
-    catalog: Catalog
+    catalog: Models
     breakers: Breakers
     quotas: Quotas
     metrics: Metrics

@@ -10,7 +10,7 @@ from opentelemetry.metrics import CallbackOptions, Observation
 
 from runyard.ext import Fault, ProviderError
 from runyard.kit.node import Node
-from runyard.router.catalog import Model
+from runyard.router.models import Model
 
 REST_SECONDS = {
     Fault.RATE_LIMITED: 60,

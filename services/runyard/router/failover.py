@@ -11,7 +11,7 @@ from runyard.kit.errors import FailedPrecondition, InvalidArgument, ResourceExha
 from runyard.kit.identity import Caller
 from runyard.router.attempt import Attempt, Shared
 from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
-from runyard.router.catalog import Model
+from runyard.router.models import Model
 from runyard.router.outbox import Outbox
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Completion, GenerateRequest, GenerateResponse

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from runyard.router.catalog import Model
+from runyard.router.models import Model
 from runyard.v1.message_pb2 import Usage
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from runyard.kit.text import clean
+from runyard.ext.text import clean
 from runyard.v1.router_pb2 import GenerateResponse
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ import hmac
 import json
 import re
 
+from runyard.ext.text import parse_json
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.messages import PLACEHOLDER_PATTERN
-from runyard.kit.text import parse_json
 from runyard.router.pii_search import REACH, find, last_break
 from runyard.v1.message_pb2 import Part
 from runyard.v1.router_pb2 import Completion, GenerateRequest

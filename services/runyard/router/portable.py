@@ -10,10 +10,10 @@ from typing import Any
 
 import orjson
 
-from runyard.kit.citations import delimited
+from runyard.ext.citations import delimited
+from runyard.ext.schemas import compile_schema
+from runyard.ext.text import dump_json, parse_json
 from runyard.kit.errors import InvalidArgument
-from runyard.kit.schemas import compile_schema
-from runyard.kit.text import dump_json, parse_json
 from runyard.v1.message_pb2 import (
     SPEAKER_ASSISTANT,
     SPEAKER_TOOL,

@@ -7,7 +7,7 @@ from runyard.ext import Fault, ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
 from runyard.kit.node import Node
-from runyard.router.catalog import Model
+from runyard.router.models import Model
 from runyard.router.portable import Portable
 from runyard.router.prices import FREE
 from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input

@@ -11,10 +11,10 @@ from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
 from runyard.router.attempt import Shared
 from runyard.router.breakers import Breakers
-from runyard.router.catalog import Catalog
 from runyard.router.embedding import Embedder
 from runyard.router.failover import Failover
 from runyard.router.metrics import Metrics
+from runyard.router.models import Models
 from runyard.router.outbox import Outbox
 from runyard.router.portable import check_schemas
 from runyard.router.prepared import Prepared, redacted
@@ -102,7 +102,7 @@ class Router:
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    shared = Shared(node, Catalog(node), Breakers(node), Quotas(node), Metrics(node.meter))
+    shared = Shared(node, Models(node), Breakers(node), Quotas(node), Metrics(node.meter))
     await shared.quotas.start()
     embedder = Embedder(node)
     try:

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import SecretStr
 
 from runyard.ext import Tool, ToolError
-from runyard.kit.conditions import compile_expression
+from runyard.ext.conditions import compile_expression
+from runyard.ext.schemas import compile_schema, describe, schema_problems
+from runyard.ext.text import clean, dump_json, parse_json
 from runyard.kit.identity import Caller
-from runyard.kit.schemas import compile_schema, describe, schema_problems
 from runyard.kit.settings.tool import ToolPolicy
-from runyard.kit.text import clean, dump_json, parse_json
 from runyard.v1.message_pb2 import Approver, Effect, ToolDefinition
 
 NAME = re.compile(r"[\w./-]{1,200}")

@@ -4,9 +4,9 @@ import asyncio
 from typing import Any
 
 from runyard.ext import Tool, ToolError
+from runyard.ext.text import dump_json
 from runyard.kit.node import Node
 from runyard.kit.settings.tool import HttpTool
-from runyard.kit.text import dump_json
 from runyard.tool.calls import Call, ServerFailure
 from runyard.tool.entries import Entry, policy_of, revealed
 from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start

@@ -6,10 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runyard.ext import Tool, ToolError
-from runyard.kit.errors import suggest
+from runyard.ext.text import clean, suggest
 from runyard.kit.node import Node
 from runyard.kit.settings.tool import McpServer
-from runyard.kit.text import clean
 from runyard.tool.calls import Call
 from runyard.tool.entries import Entry, check_policy, policy_of
 from runyard.tool.remote import Remote

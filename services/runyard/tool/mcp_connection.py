@@ -16,10 +16,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from runyard.ext import OutcomeUnknown, ToolError
+from runyard.ext.text import dump_json
 from runyard.kit.node import Lifecycle
 from runyard.kit.rpc.transport import MAX_MESSAGE_BYTES
 from runyard.kit.settings.tool import McpServer
-from runyard.kit.text import dump_json
 from runyard.tool.calls import Call, ServerFailure
 from runyard.tool.entries import revealed
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic_core import to_jsonable_python
 
 from runyard.ext import ToolOutput
-from runyard.kit.text import clean, dump_json
+from runyard.ext.text import clean, dump_json
 from runyard.v1.tool_pb2 import CallToolResponse
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from runyard.ext import Extension
-from runyard.kit.errors import NotFound, StartupError, Unavailable, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import NotFound, StartupError, Unavailable
 from runyard.kit.identity import serves
 from runyard.kit.node import Node
 from runyard.tool.entries import Entry

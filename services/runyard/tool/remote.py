@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from runyard.ext import ToolError
+from runyard.ext.text import clean
 from runyard.kit.node import Node
-from runyard.kit.text import clean
 from runyard.tool.credentials import Credentials
 from runyard.tool.entries import Entry
 

@@ -7,12 +7,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from runyard.ext import ToolError
+from runyard.ext.text import dump_json, parse_json
 from runyard.kit.audit import audit
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.telemetry import traceparent
-from runyard.kit.text import dump_json, parse_json
 from runyard.tool.builtin.tasks import list_tasks
 from runyard.tool.calls import Call, Runner
 from runyard.tool.entries import Entry

@@ -43,7 +43,7 @@ def violations_of(message: Message) -> dict[str, str]:
     for violation in protovalidate.collect_violations(message):
         elements = violation.proto.field.elements if violation.proto.field else []
         path = ".".join(e.field_name + (f"[{e.subscript.value}]" if e.subscript else "") for e in elements)
-        fields[path] = violation.proto.message.replace("contains substring `\0`", "must not contain NUL")
+        fields[path] = violation.proto.message
     return fields
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr, ValidationInfo, model_validator
 
-from runyard.kit.errors import suggest
+from runyard.ext.text import suggest
 
 
 class Section(BaseModel):

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from runyard.kit.settings import Settings
-from runyard.kit.sql.database import Database, Record, metadata, now, upsert
+from runyard.kit.sql.database import Database, Record, column_text, metadata, now, upsert
 
-__all__ = ["Database", "Record", "metadata", "now", "open_database", "upsert"]
+__all__ = ["Database", "Record", "column_text", "metadata", "now", "open_database", "upsert"]
 
 
 @asynccontextmanager

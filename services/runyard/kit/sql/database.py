@@ -9,6 +9,8 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+from runyard.ext.text import clean
+
 T = TypeVar("T")
 Record: TypeAlias = Row[*tuple[Any, ...]]
 Parameters: TypeAlias = Mapping[str, Any] | None
@@ -66,6 +68,11 @@ class Database(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def column_text(text: str) -> str:
+    """Replaces NUL and lone surrogates, which PostgreSQL cannot store as text."""
+    return clean(text).replace("\0", "\ufffd")
 
 
 def rows_of(connection: Connection, statement: Executable, parameters: Parameters) -> Sequence[Record]:

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from sqlalchemy import Column, Select, literal, tuple_
 
+from runyard.ext.text import parse_json
 from runyard.kit.errors import InvalidArgument
-from runyard.kit.sql.database import Database, Record
-from runyard.kit.text import column_text, parse_json
+from runyard.kit.sql.database import Database, Record, column_text
 
 DEFAULT_PAGE, MAX_PAGE = 50, 1000
 

@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from sqlalchemy import select
 
 from runyard.ext.extension import collect
-from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.orchestrator.agents.checks import Problems, own_problems, refuse, under
-from runyard.orchestrator.agents.roster import BUILT_IN, Roster, copy_of, name_of
+from runyard.orchestrator.agents.offerings import Offerings
 from runyard.orchestrator.agents.tables import agents
-from runyard.orchestrator.directory import Directory
+from runyard.orchestrator.agents.team import BUILT_IN, Team, copy_of, name_of
 from runyard.orchestrator.strategies import BUILTIN, builtin_tools
 from runyard.v1.agent_pb2 import Agent
 
@@ -28,8 +29,8 @@ def _require_admin(caller: Caller) -> None:
 
 
 class Catalog:
-    def __init__(self, node: Node, directory: Directory) -> None:
-        self._database, self._directory = node.database, directory
+    def __init__(self, node: Node, offerings: Offerings) -> None:
+        self._database, self._offerings = node.database, offerings
         self._max_depth = node.settings.limits.member_depth
         extensions = [BUILTIN, *node.extensions]
         self.strategies = collect("strategy", extensions, lambda extension: extension.strategies)
@@ -42,48 +43,48 @@ class Catalog:
         if reference.endswith("@draft"):
             draft = await self.draft(caller, name_of(reference))
             refuse(await self.problems(caller, draft))
-            root, roster = draft.name, self.roster(caller.tenant, [draft.name], {draft.name: draft})
+            root, team = draft.name, self.team(caller.tenant, [draft.name], {draft.name: draft})
         elif reference.endswith("@drafts"):
             root = name_of(reference)
-            roster = await self._drafted_team(caller, root)
+            team = await self._drafted_team(caller, root)
         else:
             root = reference or "assistant"
-            roster = Roster(caller.tenant, self.reserved, [root], self._max_depth, versions=versions)
-        team = (await roster.fetch(self._database)).agents
-        if root not in team:
+            team = Team(caller.tenant, self.reserved, [root], self._max_depth, versions=versions)
+        pinned = (await team.fetch(self._database)).agents
+        if root not in pinned:
             raise await self.not_found(caller, root)
-        roster.check(root)
-        for agent in team.values():
+        team.check(root)
+        for agent in pinned.values():
             require_access(caller, agent.name, agent.access == "admin")
             await self.equip(caller, agent)
             agent.strategy = agent.strategy or "tool_loop"
             for node in agent.graph.nodes:
                 if node.member and node.member not in agent.members:
                     agent.members.append(node.member)
-        for agent in team.values():
+        for agent in pinned.values():
             if agent.strategy == "hierarchical" and agent.coordinator:
-                _lead(agent, team[agent.coordinator])
-        return root, team
+                _lead(agent, pinned[agent.coordinator])
+        return root, pinned
 
-    async def _drafted_team(self, caller: Caller, root: str) -> Roster:
+    async def _drafted_team(self, caller: Caller, root: str) -> Team:
         _require_admin(caller)
         query = select(agents.c.name, agents.c.draft).where(
             agents.c.tenant == caller.tenant, agents.c.draft.is_not(None), ~agents.c.archived
         )
         drafts = {row.name: Agent.FromString(row.draft) for row in await self._database.fetch(query)}
-        roster = await Roster(caller.tenant, self.reserved, [root], self._max_depth, drafts).fetch(self._database)
-        for agent in roster.agents.values():
+        team = await Team(caller.tenant, self.reserved, [root], self._max_depth, drafts).fetch(self._database)
+        for agent in team.agents.values():
             if agent.name in drafts:
                 refuse(under(agent.name, await self.definition_problems(caller, agent)))
-        return roster
+        return team
 
-    def roster(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Roster:
-        return Roster(tenant, {**self.reserved, **(unpublished or {})}, wanted, self._max_depth)
+    def team(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Team:
+        return Team(tenant, {**self.reserved, **(unpublished or {})}, wanted, self._max_depth)
 
     async def equip(self, caller: Caller, agent: Agent) -> None:
         """A built-in agent has whichever of the built-in tools are set up."""
         if agent == BUILT_IN.get(agent.name):
-            agent.tools.extend(builtin_tools(agent, await self._directory.tools(caller)))
+            agent.tools.extend(builtin_tools(agent, await self._offerings.tools(caller)))
 
     async def draft(self, caller: Caller, name: str) -> Agent:
         _require_admin(caller)
@@ -108,8 +109,8 @@ class Catalog:
 
     async def problems(self, caller: Caller, agent: Agent) -> Problems:
         """Everything that would stop this agent from being published now."""
-        roster = await self.roster(caller.tenant, [agent.name], {agent.name: agent}).fetch(self._database)
-        return [*await self.definition_problems(caller, agent), *roster.problems(agent)]
+        team = await self.team(caller.tenant, [agent.name], {agent.name: agent}).fetch(self._database)
+        return [*await self.definition_problems(caller, agent), *team.problems(agent)]
 
     async def definition_problems(self, caller: Caller, agent: Agent) -> Problems:
         return [
@@ -126,8 +127,8 @@ class Catalog:
         """Tools and models that the tool service and the router do not know."""
         problems = []
         lookups: list[tuple[str, Sequence[str], Callable[[Caller, Sequence[str]], Awaitable[object]]]] = [
-            ("tools", agent.tools, self._directory.tools),
-            ("model", agent.model, self._directory.models),
+            ("tools", agent.tools, self._offerings.tools),
+            ("model", agent.model, self._offerings.models),
         ]
         for field, names, look_up in lookups:
             for index, name in enumerate(names):

@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-from runyard.kit.conditions import compile_expression
-from runyard.kit.errors import InvalidArgument, suggest
-from runyard.kit.schemas import compile_schema, describe
-from runyard.orchestrator.agents.roster import name_of, references
+from runyard.ext.conditions import compile_expression
+from runyard.ext.schemas import compile_schema, describe
+from runyard.ext.text import suggest
+from runyard.kit.errors import InvalidArgument
+from runyard.orchestrator.agents.team import name_of, references
 from runyard.orchestrator.strategies.graph import VARIABLES, upstream
 from runyard.orchestrator.strategies.output import mismatch
 from runyard.v1.agent_pb2 import Agent, Graph

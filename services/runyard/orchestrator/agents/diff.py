@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from runyard.kit.text import dump_json
+from runyard.ext.text import dump_json
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import FieldChange
 

@@ -10,10 +10,9 @@ from runyard.kit.errors import Aborted, FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.messages import timestamp
-from runyard.kit.sql import Record, upsert
-from runyard.kit.text import column_text
-from runyard.orchestrator.agents.roster import copy_of
+from runyard.kit.sql import Record, column_text, upsert
 from runyard.orchestrator.agents.tables import agent_versions, agents
+from runyard.orchestrator.agents.team import copy_of
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import AgentEntry, AgentVersion
 

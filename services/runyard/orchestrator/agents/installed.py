@@ -13,9 +13,10 @@ from runyard.kit.rpc.handlers import violations_of
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.checks import Problems, own_problems
 from runyard.orchestrator.agents.editing import take_turn
-from runyard.orchestrator.agents.roster import BUILT_IN, Roster
-from runyard.orchestrator.agents.tables import agents, triggers
-from runyard.orchestrator.agents.triggers import delete_trigger, set_trigger, trigger_problems
+from runyard.orchestrator.agents.tables import agents
+from runyard.orchestrator.agents.team import BUILT_IN, Team
+from runyard.orchestrator.triggers.definitions import delete_trigger, set_trigger, trigger_problems
+from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1.agent_pb2 import Agent, Trigger
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,9 @@ async def install(node: Node, catalog: Catalog) -> None:
         await node.database.transact(store)
 
 
-def _installed(catalog: Catalog, name: str) -> Roster:
+def _installed(catalog: Catalog, name: str) -> Team:
     """What an extension adds serves every tenant, so it can lean on no tenant's agents."""
-    return catalog.roster(ROOT.tenant, [name], BUILT_IN)
+    return catalog.team(ROOT.tenant, [name], BUILT_IN)
 
 
 def _stop_at(extension: Extension, item: Agent | Trigger, problems: Problems) -> None:

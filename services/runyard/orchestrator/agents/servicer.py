@@ -16,16 +16,17 @@ from runyard.orchestrator.agents.catalog import Catalog, require_access
 from runyard.orchestrator.agents.checks import refuse, repeats, under
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
-from runyard.orchestrator.agents.firing import Firing
 from runyard.orchestrator.agents.installed import install
-from runyard.orchestrator.agents.roster import copy_of, name_of, version_in
-from runyard.orchestrator.agents.tables import agent_versions, agents, triggers
-from runyard.orchestrator.agents.triggers import delete_trigger, set_trigger, status_from, trigger_problems
+from runyard.orchestrator.agents.tables import agent_versions, agents
+from runyard.orchestrator.agents.team import copy_of, name_of, version_in
+from runyard.orchestrator.triggers.definitions import delete_trigger, set_trigger, status_from, trigger_problems
+from runyard.orchestrator.triggers.firing import Firing
+from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
 
 if TYPE_CHECKING:
-    from runyard.orchestrator.intake import Intake
+    from runyard.orchestrator.runs.intake import Intake
 
 T = TypeVar("T")
 
@@ -64,15 +65,15 @@ class AgentServicer:
                 with _fault_at(f"agents[{index}].name"):
                     version, changed = editor.publish(agent, request.notes)
                 response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
-            roster = self._catalog.roster(caller.tenant, names).read(editor.connection)
+            team = self._catalog.team(caller.tenant, names).read(editor.connection)
             for index, agent in enumerate(request.agents):
-                problems.extend(under(f"agents[{index}]", roster.problems(agent)))
+                problems.extend(under(f"agents[{index}]", team.problems(agent)))
             refuse(problems)
             for index, trigger in enumerate(request.triggers):
-                roster = self._catalog.roster(caller.tenant, [trigger.agent]).read(editor.connection)
-                refuse(under(f"triggers[{index}]", trigger_problems(trigger, roster)))
+                team = self._catalog.team(caller.tenant, [trigger.agent]).read(editor.connection)
+                refuse(under(f"triggers[{index}]", trigger_problems(trigger, team)))
                 with _fault_at(f"triggers[{index}].name"):
-                    response.applied.append(set_trigger(editor.connection, caller, trigger, roster))
+                    response.applied.append(set_trigger(editor.connection, caller, trigger, team))
             if request.validate_only:
                 raise _Undo
             return response
@@ -182,8 +183,8 @@ class AgentServicer:
 
         def publish(editor: Editor) -> pb.AgentVersion:
             version = write(editor)
-            roster = self._catalog.roster(caller.tenant, [agent.name]).read(editor.connection)
-            refuse([*problems, *roster.problems(agent)])
+            team = self._catalog.team(caller.tenant, [agent.name]).read(editor.connection)
+            refuse([*problems, *team.problems(agent)])
             return version
 
         return await self._edit(caller, publish)

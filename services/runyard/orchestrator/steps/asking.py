@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from runyard.kit.ids import new_id
 from runyard.kit.messages import seconds_of, timestamp
 from runyard.kit.sql import upsert
-from runyard.orchestrator import webhooks
+from runyard.orchestrator.engine.tables import approvals
+from runyard.orchestrator.runs import webhooks
 from runyard.orchestrator.steps.state import LiveRun, Step
-from runyard.orchestrator.tables import approvals
 from runyard.v1.run_pb2 import (
     APPROVAL_KIND_BEFORE_CALL,
     DECISION_REJECT,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from runyard.kit.citations import delimited, place_of
-from runyard.orchestrator.summary import citation_key, citations_of
+from runyard.ext.citations import delimited, place_of
+from runyard.orchestrator.runs.summary import citation_key, citations_of
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import Hit, Reference
 from runyard.v1.run_pb2 import ToolFinished

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from runyard.ext import Reply, RunFailed
-from runyard.orchestrator import conversation
+from runyard.orchestrator.runs import conversation
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.citing import references_to
 from runyard.orchestrator.steps.state import LiveRun, Step

@@ -3,8 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
-from runyard.kit.conditions import evaluate
-from runyard.kit.text import parse_json
+from runyard.ext.conditions import evaluate
+from runyard.ext.text import parse_json
 from runyard.orchestrator.steps.state import LiveRun
 from runyard.v1.message_pb2 import APPROVER_NONE, ToolDefinition
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runyard.kit.text import dump_json, parse_json
+from runyard.ext.text import dump_json, parse_json
 from runyard.orchestrator.steps.state import LiveRun
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import Message, ToolCall

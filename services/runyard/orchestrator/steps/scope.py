@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from runyard.ext import MemberFailed, Reply, RunFailed, Strategy
-from runyard.kit.citations import place_of, with_sources_named
+from runyard.ext.citations import place_of, with_sources_named
+from runyard.ext.text import clean
 from runyard.kit.errors import RunyardError
 from runyard.kit.ids import derived_id
-from runyard.kit.text import clean
-from runyard.orchestrator.pinning import check_input
+from runyard.orchestrator.runs.pinning import check_input
+from runyard.orchestrator.runs.summary import citations_of
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
 from runyard.orchestrator.steps.context import Assembly
@@ -18,7 +19,6 @@ from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.state import LiveRun, Step
 from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.strategies import perform
-from runyard.orchestrator.summary import citations_of
 from runyard.v1 import message_pb2 as common
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import Agent, ContextOptions

@@ -12,9 +12,9 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Record
-from runyard.orchestrator.durable.log import RunLog, until_cancelled
+from runyard.orchestrator.engine.log import RunLog, until_cancelled
+from runyard.orchestrator.runs.watching import Feed
 from runyard.orchestrator.steps.budget import Budget
-from runyard.orchestrator.watching import Feed
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.message_pb2 import Error, ToolCall
 from runyard.v1.run_pb2 import RUN_STATE_FAILED, Approval, RunEnding, RunState

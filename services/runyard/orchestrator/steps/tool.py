@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 from itertools import count
 
-from runyard.kit.errors import Outage, RunyardError, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.ids import derived_id
 from runyard.kit.messages import seconds_of
 from runyard.kit.retry import pause

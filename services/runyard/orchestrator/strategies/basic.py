@@ -2,7 +2,7 @@
 
 from runyard.ext import RunContext, strategy
 from runyard.orchestrator.strategies.loop import converse
-from runyard.orchestrator.strategies.team import Team, members_of
+from runyard.orchestrator.strategies.team import Members, members_of
 from runyard.orchestrator.strategies.turns import joined
 
 DELEGATE = (
@@ -18,17 +18,17 @@ async def single(run: RunContext) -> str:
 
 @strategy
 async def tool_loop(run: RunContext) -> str:
-    return await converse(run, Team(run).as_tools())
+    return await converse(run, Members(run).as_tools())
 
 
 @strategy
 async def hierarchical(run: RunContext) -> str:
-    return await converse(run, Team(run).as_tools(), DELEGATE)
+    return await converse(run, Members(run).as_tools(), DELEGATE)
 
 
 @strategy
 async def sequential(run: RunContext) -> str:
-    team, text = Team(run), run.input
+    team, text = Members(run), run.input
     for name in members_of(run) * (run.agent.max_rounds or 1):
         text = await team.call(name, text)
     return text
@@ -36,7 +36,7 @@ async def sequential(run: RunContext) -> str:
 
 @strategy
 async def parallel(run: RunContext) -> str:
-    team, names = Team(run), members_of(run)
+    team, names = Members(run), members_of(run)
     outputs = await run.gather(*(team.call(name, run.input) for name in names))
     answers = joined(list(zip(names, outputs, strict=True)))
     if not run.agent.coordinator:

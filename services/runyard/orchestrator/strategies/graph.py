@@ -6,8 +6,8 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 from runyard.ext import RunContext, RunFailed, strategy
-from runyard.kit.conditions import evaluate
-from runyard.kit.text import clean, dump_json, parse_json
+from runyard.ext.conditions import evaluate
+from runyard.ext.text import clean, dump_json, parse_json
 from runyard.orchestrator.strategies.turns import joined
 from runyard.v1.agent_pb2 import Graph, GraphEdge, GraphNode
 from runyard.v1.message_pb2 import ToolCall

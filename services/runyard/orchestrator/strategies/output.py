@@ -1,8 +1,8 @@
 """Holds an agent's output to its schema."""
 
 from runyard.ext import RunContext, RunFailed, Strategy
-from runyard.kit.schemas import describe, schema_problems
-from runyard.kit.text import parse_json
+from runyard.ext.schemas import describe, schema_problems
+from runyard.ext.text import parse_json
 from runyard.orchestrator.strategies.turns import assistant_says, user_says
 from runyard.v1.message_pb2 import Message
 

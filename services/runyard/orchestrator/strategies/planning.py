@@ -3,11 +3,11 @@
 from itertools import count
 
 from runyard.ext import MemberFailed, RunContext, RunFailed, strategy
-from runyard.kit.text import dump_json
+from runyard.ext.text import dump_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, converse
 from runyard.orchestrator.strategies.output import unfenced
 from runyard.orchestrator.strategies.plans import PLAN_TOOL, Step, read_plan
-from runyard.orchestrator.strategies.team import Team, task_from
+from runyard.orchestrator.strategies.team import Members, task_from
 from runyard.orchestrator.strategies.turns import assistant_says, tools_say, user_says
 from runyard.v1.message_pb2 import EFFECT_READ, Reference, ToolCall, ToolResult
 from runyard.v1.run_pb2 import Plan
@@ -23,7 +23,7 @@ MAY_PLAN = (
 
 @strategy
 async def auto(run: RunContext) -> str:
-    return await converse(run, [*Team(run).as_tools(), OwnTool(PLAN_TOOL, Planner(run).carry_out)], MAY_PLAN)
+    return await converse(run, [*Members(run).as_tools(), OwnTool(PLAN_TOOL, Planner(run).carry_out)], MAY_PLAN)
 
 
 @strategy
@@ -55,7 +55,7 @@ class Planner:
 
     def __init__(self, run: RunContext) -> None:
         self._run = run
-        self.means = [*run.tool_definitions, *(tool.definition for tool in Team(run).as_tools())]
+        self.means = [*run.tool_definitions, *(tool.definition for tool in Members(run).as_tools())]
         self.succeeded = False
         self.failures = self._malformed = self._model_calls = self._last_turn = 0
         self._results: dict[str, str] = {}

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from runyard.kit.errors import suggest
-from runyard.kit.text import dump_json, parse_json
+from runyard.ext.text import dump_json, parse_json, suggest
 from runyard.orchestrator.strategies.output import mismatch
 from runyard.orchestrator.strategies.turns import joined
 from runyard.v1.message_pb2 import ToolDefinition

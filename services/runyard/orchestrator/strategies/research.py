@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runyard.ext import Reply, RunContext, strategy
-from runyard.kit.citations import cited, place_of
+from runyard.ext.citations import cited, place_of
+from runyard.ext.text import dump_json, parse_json
 from runyard.kit.errors import RunyardError
-from runyard.kit.text import dump_json, parse_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
 from runyard.orchestrator.strategies.output import mismatch
 from runyard.orchestrator.strategies.turns import user_says

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from runyard.ext import MemberFailed, RunContext
-from runyard.kit.text import clean, dump_json, parse_json
+from runyard.ext.text import clean, dump_json, parse_json
 from runyard.orchestrator.strategies.loop import CallFailed, OwnTool
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import ToolDefinition
@@ -20,7 +20,7 @@ def members_of(run: RunContext) -> list[str]:
     return [reference.partition("@")[0] for reference in run.agent.members]
 
 
-class Team:
+class Members:
     """Calls members under keys that follow the order of the calls: `writer`, `writer:2` and so on."""
 
     def __init__(self, run: RunContext) -> None:

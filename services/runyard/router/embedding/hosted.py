@@ -12,7 +12,8 @@ import numpy as np
 from cachetools import TTLCache
 
 from runyard.ext import Endpoint, Fault
-from runyard.kit.errors import FailedPrecondition, InvalidArgument, RunyardError, Unavailable, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, RunyardError, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.settings.core import MIB

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from runyard.ext import Fault, ModelCall, ProviderError
-from runyard.kit.text import dump_json
+from runyard.ext.text import dump_json
 from runyard.router.portable import json_object, plain_arguments
 from runyard.router.providers.content import given
 from runyard.router.providers.faults import classify

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from runyard.kit.text import parse_json
+from runyard.ext.text import parse_json
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, ToolDefinition, ToolResult
 from runyard.v1.router_pb2 import GenerateRequest
 

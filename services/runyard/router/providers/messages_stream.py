@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from runyard.ext import Fault, ModelCall, ProviderError
-from runyard.kit.text import dump_json
+from runyard.ext.text import dump_json
 from runyard.router.providers.wire import (
     Json,
     StreamParser,

@@ -11,7 +11,7 @@ import httpx2
 import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
-from runyard.kit.text import clean, dump_json
+from runyard.ext.text import clean, dump_json
 from runyard.router.providers.faults import classify
 from runyard.v1.message_pb2 import Message, Part, Thinking, ToolCall
 from runyard.v1.router_pb2 import Completion, StopReason

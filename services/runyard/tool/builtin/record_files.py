@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runyard.kit.text import parse_json
+from runyard.ext.text import parse_json
 from runyard.kit.text_files import csv_rows, read_as
 
 UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runyard.ext import Tool, ToolContext, ToolError, tool
+from runyard.ext.text import dump_json
 from runyard.kit.errors import StartupError
 from runyard.kit.identity import serves
 from runyard.kit.settings.tool import Records
-from runyard.kit.text import dump_json
 from runyard.tool.builtin.record_files import read_records
 
 

@@ -11,9 +11,8 @@ from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id
 from runyard.kit.messages import timestamp
 from runyard.kit.retry import patiently
-from runyard.kit.sql import Database, upsert
+from runyard.kit.sql import Database, column_text, upsert
 from runyard.kit.sql.paging import fetch_page
-from runyard.kit.text import column_text
 from runyard.tool.tables import tasks
 from runyard.v1.tool_pb2 import ListTasksRequest, ListTasksResponse, Task
 

@@ -12,10 +12,10 @@ from pydantic import Field
 from yarl import URL
 
 from runyard.ext import Tool, ToolContext, ToolError, ToolOutput, tool
+from runyard.ext.text import clean
 from runyard.kit.identity import serves
 from runyard.kit.settings.core import MIB
 from runyard.kit.settings.tool import WebFetch
-from runyard.kit.text import clean
 from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start
 from runyard.v1.message_pb2 import Hit
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runyard.ext import Tool, ToolError, ToolOutput, tool
+from runyard.ext.text import clean, parse_json
 from runyard.kit.settings.core import MIB
 from runyard.kit.settings.tool import WebSearch
-from runyard.kit.text import clean, parse_json
 from runyard.tool.http_client import HttpClient, decoded, read_start
 from runyard.tool.remote import CONNECT_SECONDS
 from runyard.v1.message_pb2 import Hit

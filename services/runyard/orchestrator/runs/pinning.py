@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from google.protobuf.duration_pb2 import Duration
 
+from runyard.ext.schemas import describe
 from runyard.kit.errors import InvalidArgument, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
-from runyard.kit.schemas import describe
 from runyard.kit.settings import core
 from runyard.kit.telemetry import traceparent
-from runyard.orchestrator.agents import Catalog
-from runyard.orchestrator.directory import Directory
+from runyard.orchestrator.agents.catalog import Catalog
+from runyard.orchestrator.agents.offerings import Offerings
 from runyard.orchestrator.strategies.output import text_problems
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_SERVICE
 from runyard.v1.agent_pb2 import Agent, Limits
@@ -82,8 +82,8 @@ def _limits(agent: Agent, asked: Limits, caller: Caller, defaults: core.Limits) 
 
 
 class Pinner:
-    def __init__(self, catalog: Catalog, directory: Directory, defaults: core.Limits) -> None:
-        self._catalog, self._directory, self._defaults = catalog, directory, defaults
+    def __init__(self, catalog: Catalog, offerings: Offerings, defaults: core.Limits) -> None:
+        self._catalog, self._offerings, self._defaults = catalog, offerings, defaults
 
     async def pin(self, caller: Caller, request: CreateRunRequest, used: Mapping[str, Agent]) -> RunSpec:
         """`used` holds the agents of a run that is replayed on the same versions."""
@@ -117,9 +117,9 @@ class Pinner:
     async def _pin_tools(self, caller: Caller, spec: RunSpec, agents: dict[str, Agent]) -> None:
         options = spec.request.options
         pinned: dict[str, ToolDefinition] = {}
-        chosen = await self._directory.tools(caller, options.tools) if options.tools and not options.no_tools else ()
+        chosen = await self._offerings.tools(caller, options.tools) if options.tools and not options.no_tools else ()
         for agent in agents.values():
-            tools = await self._directory.tools(caller, agent.tools) if agent.tools and not options.no_tools else ()
+            tools = await self._offerings.tools(caller, agent.tools) if agent.tools and not options.no_tools else ()
             if chosen:
                 tools = [tool for tool in tools if any(tool.name == each.name for each in chosen)]
             pinned |= {tool.name: tool for tool in tools}
@@ -134,7 +134,7 @@ class Pinner:
         spec.tools.extend(pinned.values())
 
     async def _model_names(self, caller: Caller, names: Sequence[str]) -> list[str]:
-        return [model.name for model in await self._directory.models(caller, names)]
+        return [model.name for model in await self._offerings.models(caller, names)]
 
     async def _pin_models(self, caller: Caller, options: RunOptions, agents: Sequence[Agent], priced: bool) -> None:
         if options.models:
@@ -155,7 +155,7 @@ class Pinner:
             for agent, own in zip(agents, owned, strict=True):
                 agent.model[:] = [name for name in dict.fromkeys(asked) if caller.is_admin or name in own] or own
         for agent in agents if priced else ():
-            for model in await self._directory.models(caller, agent.model):
+            for model in await self._offerings.models(caller, agent.model):
                 if not model.priced:
                     message = f"{model.name} has no price, so a cost limit cannot hold; set one under `prices`"
                     raise _invalid("MODEL_NOT_PRICED", "options.limits.max_cost_usd", message)

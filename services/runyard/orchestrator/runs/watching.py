@@ -15,8 +15,8 @@ from sqlalchemy import bindparam, func, select
 from runyard.kit.errors import Outage
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently
-from runyard.orchestrator.durable.log import read_log
-from runyard.orchestrator.tables import run_log, runs
+from runyard.orchestrator.engine.log import read_log
+from runyard.orchestrator.engine.tables import run_log, runs
 from runyard.v1.log_pb2 import LogBatch, LogEntry
 from runyard.v1.run_pb2 import RUN_STATE_RUNNING, RunEvent, TextDelta
 

@@ -1,8 +1,10 @@
 """Text and JSON from outside, made safe to store and send."""
 
+import difflib
 import json
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +17,10 @@ def clean(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def column_text(text: str) -> str:
-    """Also replaces NUL, which PostgreSQL cannot store as text."""
-    return clean(text).replace("\0", "\ufffd")
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A clause that names the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def _finite(literal: str) -> float:

@@ -7,8 +7,8 @@ from sqlalchemy import func, select
 
 from runyard.kit.node import Node
 from runyard.kit.sql import now
-from runyard.orchestrator.durable.leases import CLAIMABLE
-from runyard.orchestrator.tables import approvals, runs
+from runyard.orchestrator.engine.leases import CLAIMABLE
+from runyard.orchestrator.engine.tables import approvals, runs
 from runyard.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_FAILED, RUN_STATE_SUCCEEDED, Run
 
 REFRESH_SECONDS = 15

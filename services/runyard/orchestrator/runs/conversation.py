@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection, Executable, bindparam, delete, select
 
-from runyard.kit.citations import place_of
+from runyard.ext.citations import place_of
 from runyard.kit.errors import InvalidArgument, Outage, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Record, upsert
-from runyard.orchestrator.tables import pending_turns
+from runyard.orchestrator.engine.tables import pending_turns
 from runyard.v1.access_pb2 import ROLE_MEMBER
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.memory_pb2 import AppendTurnRequest, Turn

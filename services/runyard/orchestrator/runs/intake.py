@@ -12,16 +12,15 @@ from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node
-from runyard.kit.sql import Record, upsert
-from runyard.kit.text import column_text
-from runyard.orchestrator.durable.leases import LEASE_END
-from runyard.orchestrator.durable.log import read_log, read_spec
-from runyard.orchestrator.durable.scheduler import Scheduler
-from runyard.orchestrator.pinning import Pinner
-from runyard.orchestrator.queries import RunQueries
+from runyard.kit.sql import Record, column_text, upsert
+from runyard.orchestrator.engine.leases import LEASE_END
+from runyard.orchestrator.engine.log import read_log, read_spec
+from runyard.orchestrator.engine.scheduler import Scheduler
+from runyard.orchestrator.engine.tables import run_log, runs
+from runyard.orchestrator.runs.pinning import Pinner
+from runyard.orchestrator.runs.queries import RunQueries
+from runyard.orchestrator.runs.summary import BRIEF_LENGTH, brief_columns
 from runyard.orchestrator.steps.replay import recording_of
-from runyard.orchestrator.summary import BRIEF_LENGTH, brief_columns
-from runyard.orchestrator.tables import run_log, runs
 from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, CreateRunRequest, Run

@@ -14,7 +14,7 @@ from runyard.v1.tool_pb2 import ListToolsRequest
 REMEMBER_SECONDS = 5
 
 
-class Directory:
+class Offerings:
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
         self._tools: TTLCache[tuple[str, ...], Sequence[ToolDefinition]] = TTLCache(1024, REMEMBER_SECONDS)

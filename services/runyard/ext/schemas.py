@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from runyard.kit.text import dump_json, parse_json
+from runyard.ext.text import dump_json, parse_json
 
 MAX_PROBLEMS = 10
 MAX_PROBLEM_LENGTH = 300

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from google.protobuf.json_format import MessageToDict
 from sqlalchemy import Connection, delete, select, update
 
+from runyard.ext.text import dump_json
 from runyard.kit.identity import serves
 from runyard.kit.ids import derived_id
 from runyard.kit.node import Node
@@ -15,8 +16,7 @@ from runyard.kit.settings import Settings
 from runyard.kit.settings.core import Webhook
 from runyard.kit.signatures import sign_webhook
 from runyard.kit.sql import Record, now, upsert
-from runyard.kit.text import dump_json
-from runyard.orchestrator.tables import webhook_deliveries as deliveries
+from runyard.orchestrator.engine.tables import webhook_deliveries as deliveries
 from runyard.v1.run_pb2 import Approval, Run
 
 log = logging.getLogger(__name__)

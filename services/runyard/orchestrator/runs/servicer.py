@@ -6,12 +6,12 @@ from contextlib import aclosing, suppress
 
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database
-from runyard.orchestrator import approvals
-from runyard.orchestrator.durable.scheduler import Scheduler
-from runyard.orchestrator.intake import Intake
-from runyard.orchestrator.queries import RunQueries
-from runyard.orchestrator.removal import Removal
-from runyard.orchestrator.watching import Hub
+from runyard.orchestrator.engine.scheduler import Scheduler
+from runyard.orchestrator.runs import approvals
+from runyard.orchestrator.runs.intake import Intake
+from runyard.orchestrator.runs.queries import RunQueries
+from runyard.orchestrator.runs.removal import Removal
+from runyard.orchestrator.runs.watching import Hub
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Integer, LargeBinary, bindparam, select
 from runyard.kit.messages import add_usage
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record, upsert
-from runyard.orchestrator.tables import run_log, runs
+from runyard.orchestrator.engine.tables import run_log, runs
 from runyard.v1.log_pb2 import LogBatch, LogEntry, RunSpec
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.run_pb2 import RunEvent

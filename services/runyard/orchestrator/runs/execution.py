@@ -10,21 +10,21 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select
 
 from runyard.ext import RunFailed, Strategy
+from runyard.ext.text import clean
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Record
-from runyard.kit.text import clean
-from runyard.orchestrator import approvals, conversation, webhooks
-from runyard.orchestrator.durable import leases
-from runyard.orchestrator.durable.log import RunLog, read_spec
-from runyard.orchestrator.metrics import Metrics
+from runyard.orchestrator.engine import leases
+from runyard.orchestrator.engine.log import RunLog, read_spec
+from runyard.orchestrator.engine.tables import runs
+from runyard.orchestrator.runs import approvals, conversation, webhooks
+from runyard.orchestrator.runs.metrics import Metrics
+from runyard.orchestrator.runs.summary import active_seconds, brief_columns, summarise
+from runyard.orchestrator.runs.watching import Hub
 from runyard.orchestrator.steps import asking, model, tool
 from runyard.orchestrator.steps.scope import Scope
 from runyard.orchestrator.steps.state import LiveRun
-from runyard.orchestrator.summary import active_seconds, brief_columns, summarise
-from runyard.orchestrator.tables import runs
-from runyard.orchestrator.watching import Hub
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 

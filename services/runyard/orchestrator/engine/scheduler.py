@@ -10,8 +10,8 @@ from typing import Protocol
 from runyard.kit.errors import Outage
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
-from runyard.orchestrator.durable.leases import Leases
-from runyard.orchestrator.durable.pace import Pace
+from runyard.orchestrator.engine.leases import Leases
+from runyard.orchestrator.engine.pace import Pace
 from runyard.v1.log_pb2 import RunSpec
 
 SIGNALS_TOPIC = "signals"

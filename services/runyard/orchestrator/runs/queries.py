@@ -10,9 +10,9 @@ from runyard.kit.ids import first_id
 from runyard.kit.messages import seconds_of
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
-from runyard.orchestrator.durable.leases import EARLIER, UNFINISHED_BEFORE
-from runyard.orchestrator.durable.log import read_last_event, read_log, read_spec
-from runyard.orchestrator.tables import runs
+from runyard.orchestrator.engine.leases import EARLIER, UNFINISHED_BEFORE
+from runyard.orchestrator.engine.log import read_last_event, read_log, read_spec
+from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from cachetools import TTLCache
 
 from runyard.ext import Endpoint, Extension, Fault, ModelClient, Provider, ProviderError, collect
-from runyard.kit.errors import InvalidArgument, StartupError, suggest
+from runyard.ext.text import suggest
+from runyard.kit.errors import InvalidArgument, StartupError
 from runyard.kit.identity import DEFAULT_TENANT, Caller
 from runyard.kit.node import Node
 from runyard.kit.settings.router import ModelLimits
@@ -38,7 +39,7 @@ class Model:
         return self.known_window or self.provider.context_window
 
 
-class Catalog:
+class Models:
     def __init__(self, node: Node) -> None:
         self._node, self._settings = node, node.settings
         extensions = [Extension("runyard", providers=BUILT_IN), *node.extensions]

@@ -14,9 +14,9 @@ from runyard.kit.messages import timestamp
 from runyard.kit.signatures import SECRET_PREFIX, can_sign
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.agents.checks import Problems, input_problems, under
-from runyard.orchestrator.agents.roster import Roster
-from runyard.orchestrator.agents.schedules import next_time, schedule_problems
-from runyard.orchestrator.agents.tables import triggers
+from runyard.orchestrator.agents.team import Team
+from runyard.orchestrator.triggers.schedules import next_time, schedule_problems
+from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER
 from runyard.v1.agent_pb2 import Trigger
 from runyard.v1.agents_pb2 import Applied, TriggerStatus
@@ -36,7 +36,7 @@ def status_from(row: Record) -> TriggerStatus:
     )
 
 
-def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
+def trigger_problems(trigger: Trigger, team: Team) -> Problems:
     if trigger.HasField("schedule"):
         yield from under("schedule", schedule_problems(trigger.schedule, time.time()))
         if not trigger.input.strip():
@@ -46,11 +46,11 @@ def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
     elif (secret := trigger.webhook.secret) and (len(secret) < MIN_SECRET or not can_sign(secret)):
         yield "webhook.secret", f"must have at least {MIN_SECRET} characters, and be base64 after `{SECRET_PREFIX}`"
     try:
-        roster.check(trigger.agent)
+        team.check(trigger.agent)
     except (NotFound, FailedPrecondition) as error:
         yield "agent", error.message
         return
-    agent = roster.agents[trigger.agent]
+    agent = team.agents[trigger.agent]
     if trigger.HasField("schedule"):
         yield from input_problems(agent, trigger.input)
     elif trigger.input and agent.input_schema_json:
@@ -58,9 +58,9 @@ def trigger_problems(trigger: Trigger, roster: Roster) -> Problems:
 
 
 def set_trigger(
-    connection: Connection, caller: Caller, trigger: Trigger, roster: Roster, *, from_extension: bool = False
+    connection: Connection, caller: Caller, trigger: Trigger, team: Team, *, from_extension: bool = False
 ) -> Applied:
-    """`roster` holds the trigger's agent and that agent's team."""
+    """`team` holds the trigger's agent and that agent's team."""
     row = _find(connection, caller.tenant, trigger.name, from_extension)
     definition = Trigger.FromString(trigger.SerializeToString())
     applied, secret, next_at = Applied(kind="Trigger", name=trigger.name), None, None
@@ -73,7 +73,7 @@ def set_trigger(
     else:
         next_at = next_time(trigger.schedule, connection.execute(select(now())).scalar_one())
     # A trigger's runs get no more rights than its agent calls for.
-    role = ROLE_ADMIN if any(agent.access == "admin" for agent in roster.agents.values()) else ROLE_MEMBER
+    role = ROLE_ADMIN if any(agent.access == "admin" for agent in team.agents.values()) else ROLE_MEMBER
     if row and (Trigger.FromString(row.definition), row.secret, row.role) == (definition, secret, role):
         return applied
     values = {

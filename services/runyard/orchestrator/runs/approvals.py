@@ -9,11 +9,10 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, NotFound, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
-from runyard.kit.sql import Database, Record
+from runyard.kit.sql import Database, Record, column_text
 from runyard.kit.sql.paging import fetch_page
-from runyard.kit.text import column_text
-from runyard.orchestrator.durable import leases
-from runyard.orchestrator.tables import approvals, runs
+from runyard.orchestrator.engine import leases
+from runyard.orchestrator.engine.tables import approvals, runs
 from runyard.v1.access_pb2 import ROLE_UNSPECIFIED
 from runyard.v1.message_pb2 import APPROVER_REVIEWER
 from runyard.v1.orchestrator_pb2 import DecideApprovalRequest, ListApprovalsRequest, ListApprovalsResponse

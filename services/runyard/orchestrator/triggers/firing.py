@@ -17,18 +17,17 @@ from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.node import Node
 from runyard.kit.signatures import sign_webhook
-from runyard.kit.sql import Record, now
-from runyard.kit.text import column_text
-from runyard.orchestrator.agents.schedules import next_time
-from runyard.orchestrator.agents.tables import trigger_firings as firings
-from runyard.orchestrator.agents.tables import triggers
-from runyard.orchestrator.agents.triggers import trigger_named
+from runyard.kit.sql import Record, column_text, now
+from runyard.orchestrator.triggers.definitions import trigger_named
+from runyard.orchestrator.triggers.schedules import next_time
+from runyard.orchestrator.triggers.tables import trigger_firings as firings
+from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1.agent_pb2 import Trigger
 from runyard.v1.agents_pb2 import FireTriggerRequest, RunTriggerRequest
 from runyard.v1.run_pb2 import CreateRunRequest
 
 if TYPE_CHECKING:
-    from runyard.orchestrator.intake import Intake
+    from runyard.orchestrator.runs.intake import Intake
 
 log = logging.getLogger(__name__)
 

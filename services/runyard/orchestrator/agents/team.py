@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, or_, select
 
 from runyard.kit.errors import FailedPrecondition, NotFound
-from runyard.kit.sql import Database, Record
-from runyard.kit.text import column_text
+from runyard.kit.sql import Database, Record, column_text
 from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.orchestrator.strategies import BUILTIN
 from runyard.v1.agent_pb2 import Agent
@@ -56,7 +55,7 @@ def copy_of(agent: Agent) -> Agent:
     return Agent.FromString(agent.SerializeToString())
 
 
-class Roster:
+class Team:
     """Loads one level of a team with each query.
 
     An agent that is `given` stands in for the stored one. A built-in one serves where none is published.
@@ -81,12 +80,12 @@ class Roster:
         self._heights: dict[str, int] = {}
         self._want(wanted)
 
-    async def fetch(self, database: Database) -> "Roster":
+    async def fetch(self, database: Database) -> "Team":
         while self._wanted:
             self._add(await database.fetch(_FIND, self._parameters()))
         return self
 
-    def read(self, connection: Connection) -> "Roster":
+    def read(self, connection: Connection) -> "Team":
         while self._wanted:
             self._add(connection.execute(_FIND, self._parameters()).all())
         return self

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Double, Select, Update, bindpa
 
 from runyard.kit.node import Node
 from runyard.kit.sql import Record, now
-from runyard.orchestrator.tables import runs
+from runyard.orchestrator.engine.tables import runs
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
 
 EARLIER = runs.alias("earlier")

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from runyard.kit.errors import suggest
+from runyard.ext.text import suggest
 from runyard.orchestrator.agents.checks import Problems
 from runyard.v1.agent_pb2 import Schedule
 

@@ -10,10 +10,10 @@ from runyard.kit.identity import Caller
 from runyard.kit.ids import first_id
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
-from runyard.orchestrator.agents import erase_user_triggers
-from runyard.orchestrator.durable import leases
-from runyard.orchestrator.durable.scheduler import Scheduler
-from runyard.orchestrator.tables import approvals, pending_turns, run_log, runs, webhook_deliveries
+from runyard.orchestrator.engine import leases
+from runyard.orchestrator.engine.scheduler import Scheduler
+from runyard.orchestrator.engine.tables import approvals, pending_turns, run_log, runs, webhook_deliveries
+from runyard.orchestrator.triggers.definitions import erase_user_triggers
 from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.tool_pb2 import PruneCallsRequest
 

@@ -84,7 +84,7 @@ def _collection_of(row: Record) -> pb.Collection:
     )
 
 
-class Catalog:
+class Collections:
     def __init__(self, database: Database) -> None:
         self._database = database
 

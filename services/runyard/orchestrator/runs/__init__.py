@@ -1,0 +1,1 @@
+"""Runs as callers meet them: intake, pinning, queries, watching, answers and removal."""
