@@ -88,6 +88,7 @@ class Turn(_message.Message):
     ACTIVITY_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]: ...
@@ -103,6 +104,10 @@ class Turn(_message.Message):
     def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The documents that `[1]`, `[2]` and so on stand for in its answers."""
 
+    @_builtins.property
+    def writes(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Write]:
+        """All of the run's writes, those of members, plans and graphs included."""
+
     def __init__(
         self,
         *,
@@ -113,10 +118,11 @@ class Turn(_message.Message):
         activity: _abc.Iterable[Global___AgentActivity] | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         sources: _abc.Iterable[_builtins.str] | None = ...,
+        writes: _abc.Iterable[_message_pb2.Write] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "create_time", b"create_time", "duration", b"duration", "messages", b"messages", "run_id", b"run_id", "sources", b"sources", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "create_time", b"create_time", "duration", b"duration", "messages", b"messages", "run_id", b"run_id", "sources", b"sources", "usage", b"usage", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

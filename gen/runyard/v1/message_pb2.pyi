@@ -85,6 +85,41 @@ APPROVER_REVIEWER: Approver.ValueType  # 3
 """A reviewer or admin who is not the run's owner."""
 Global___Approver: _TypeAlias = Approver  # noqa: Y015
 
+class _WaitKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_KIND_UNSPECIFIED: _WaitKind.ValueType  # 0
+    WAIT_KIND_APPROVAL: _WaitKind.ValueType  # 1
+    """Takes `DecideApproval`. The others take `AnswerWait`."""
+    WAIT_KIND_QUESTION: _WaitKind.ValueType  # 2
+    WAIT_KIND_CALLER_TOOL: _WaitKind.ValueType  # 3
+    """A call to one of the request's `caller_tools`."""
+    WAIT_KIND_TIMER: _WaitKind.ValueType  # 4
+    """Ends by itself, at its `expire_time`."""
+    WAIT_KIND_EVENT: _WaitKind.ValueType  # 5
+    """Ends with the next `SendEvent` of its `name`."""
+    WAIT_KIND_SIGN_IN: _WaitKind.ValueType  # 6
+    """A tool needs the owner's credential of this `name`."""
+
+class WaitKind(_WaitKind, metaclass=_WaitKindEnumTypeWrapper): ...
+
+WAIT_KIND_UNSPECIFIED: WaitKind.ValueType  # 0
+WAIT_KIND_APPROVAL: WaitKind.ValueType  # 1
+"""Takes `DecideApproval`. The others take `AnswerWait`."""
+WAIT_KIND_QUESTION: WaitKind.ValueType  # 2
+WAIT_KIND_CALLER_TOOL: WaitKind.ValueType  # 3
+"""A call to one of the request's `caller_tools`."""
+WAIT_KIND_TIMER: WaitKind.ValueType  # 4
+"""Ends by itself, at its `expire_time`."""
+WAIT_KIND_EVENT: WaitKind.ValueType  # 5
+"""Ends with the next `SendEvent` of its `name`."""
+WAIT_KIND_SIGN_IN: WaitKind.ValueType  # 6
+"""A tool needs the owner's credential of this `name`."""
+Global___WaitKind: _TypeAlias = WaitKind  # noqa: Y015
+
 @_typing.final
 class Message(_message.Message):
     """One turn of a conversation, in a form that belongs to no vendor."""
@@ -442,6 +477,8 @@ class ToolDefinition(_message.Message):
     URL_ARGUMENT_FIELD_NUMBER: _builtins.int
     TRUSTED_HOSTS_FIELD_NUMBER: _builtins.int
     BUILTIN_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     input_schema_json: _builtins.str
@@ -456,6 +493,10 @@ class ToolDefinition(_message.Message):
     """
     builtin: _builtins.bool
     """Offered to the built-in agents."""
+    address: _builtins.str
+    """Where its calls go, with no secret in it. An approval covers it. Empty for a tool that runs inside Runyard."""
+    waits: Global___WaitKind.ValueType
+    """Set for a tool whose call is a wait of this kind, and never reaches the tool service."""
     @_builtins.property
     def trusted_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -470,14 +511,50 @@ class ToolDefinition(_message.Message):
         url_argument: _builtins.str = ...,
         trusted_hosts: _abc.Iterable[_builtins.str] | None = ...,
         builtin: _builtins.bool = ...,
+        address: _builtins.str = ...,
+        waits: Global___WaitKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_when", b"approval_when", "builtin", b"builtin", "description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "trusted_hosts", b"trusted_hosts", "url_argument", b"url_argument"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "builtin", b"builtin", "description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "trusted_hosts", b"trusted_hosts", "url_argument", b"url_argument", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolDefinition: _TypeAlias = ToolDefinition  # noqa: Y015
+
+@_typing.final
+class Write(_message.Message):
+    """A call that changed something, or may have. Whichever model decides next is told of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    arguments_json: _builtins.str
+    result: _builtins.str
+    outcome_unknown: _builtins.bool
+    tool_call_id: _builtins.str
+    """The id of the model's call, if the messages that this goes with hold that call."""
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
+        result: _builtins.str = ...,
+        outcome_unknown: _builtins.bool = ...,
+        tool_call_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result", "tool", b"tool", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Write: _TypeAlias = Write  # noqa: Y015
 
 @_typing.final
 class Error(_message.Message):

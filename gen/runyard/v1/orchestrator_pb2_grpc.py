@@ -56,6 +56,26 @@ class OrchestratorServiceStub:
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.GetRunRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_run__pb2.Run.FromString,
                 _registered_method=True)
+        self.WaitRun = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/WaitRun',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.WaitRunRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_run__pb2.Run.FromString,
+                _registered_method=True)
+        self.SteerRun = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/SteerRun',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.SteerRunRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_run__pb2.Run.FromString,
+                _registered_method=True)
+        self.AnswerWait = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/AnswerWait',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_run__pb2.Wait.FromString,
+                _registered_method=True)
+        self.SendEvent = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/SendEvent',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.SendEventRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_orchestrator__pb2.SendEventResponse.FromString,
+                _registered_method=True)
         self.ListRuns = channel.unary_unary(
                 '/runyard.v1.OrchestratorService/ListRuns',
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.ListRunsRequest.SerializeToString,
@@ -123,6 +143,35 @@ class OrchestratorServiceServicer:
 
     def GetRun(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WaitRun(self, request, context):
+        """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
+        A timer alone does not end the call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SteerRun(self, request, context):
+        """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnswerWait(self, request, context):
+        """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendEvent(self, request, context):
+        """An event that comes before its wait is kept for it.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -202,6 +251,26 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.GetRun,
                     request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.GetRunRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_run__pb2.Run.SerializeToString,
+            ),
+            'WaitRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.WaitRun,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.WaitRunRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_run__pb2.Run.SerializeToString,
+            ),
+            'SteerRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.SteerRun,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.SteerRunRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_run__pb2.Run.SerializeToString,
+            ),
+            'AnswerWait': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerWait,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_run__pb2.Wait.SerializeToString,
+            ),
+            'SendEvent': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendEvent,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.SendEventRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_orchestrator__pb2.SendEventResponse.SerializeToString,
             ),
             'ListRuns': grpc.unary_unary_rpc_method_handler(
                     servicer.ListRuns,
@@ -353,6 +422,114 @@ class OrchestratorService:
             '/runyard.v1.OrchestratorService/GetRun',
             runyard_dot_v1_dot_orchestrator__pb2.GetRunRequest.SerializeToString,
             runyard_dot_v1_dot_run__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WaitRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/WaitRun',
+            runyard_dot_v1_dot_orchestrator__pb2.WaitRunRequest.SerializeToString,
+            runyard_dot_v1_dot_run__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SteerRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/SteerRun',
+            runyard_dot_v1_dot_orchestrator__pb2.SteerRunRequest.SerializeToString,
+            runyard_dot_v1_dot_run__pb2.Run.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerWait(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/AnswerWait',
+            runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.SerializeToString,
+            runyard_dot_v1_dot_run__pb2.Wait.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendEvent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/SendEvent',
+            runyard_dot_v1_dot_orchestrator__pb2.SendEventRequest.SerializeToString,
+            runyard_dot_v1_dot_orchestrator__pb2.SendEventResponse.FromString,
             options,
             channel_credentials,
             insecure,

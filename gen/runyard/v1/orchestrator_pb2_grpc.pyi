@@ -39,6 +39,16 @@ class OrchestratorServiceStub:
     """Creates a run and watches it until `run_finished`."""
     WatchRun: _grpc.UnaryStreamMultiCallable[_orchestrator_pb2.WatchRunRequest, _run_pb2.RunEvent]
     GetRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunRequest, _run_pb2.Run]
+    WaitRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.WaitRunRequest, _run_pb2.Run]
+    """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
+    A timer alone does not end the call.
+    """
+    SteerRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.SteerRunRequest, _run_pb2.Run]
+    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+    AnswerWait: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]
+    """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+    SendEvent: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]
+    """An event that comes before its wait is kept for it."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]
     """Newest first, with input and output cut to 500 characters and no citations."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.CancelRunRequest, _run_pb2.Run]
@@ -63,6 +73,16 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Creates a run and watches it until `run_finished`."""
     WatchRun: _aio.UnaryStreamMultiCallable[_orchestrator_pb2.WatchRunRequest, _run_pb2.RunEvent]  # type: ignore[assignment]
     GetRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunRequest, _run_pb2.Run]  # type: ignore[assignment]
+    WaitRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.WaitRunRequest, _run_pb2.Run]  # type: ignore[assignment]
+    """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
+    A timer alone does not end the call.
+    """
+    SteerRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.SteerRunRequest, _run_pb2.Run]  # type: ignore[assignment]
+    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+    AnswerWait: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]  # type: ignore[assignment]
+    """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+    SendEvent: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]  # type: ignore[assignment]
+    """An event that comes before its wait is kept for it."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Newest first, with input and output cut to 500 characters and no citations."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.CancelRunRequest, _run_pb2.Run]  # type: ignore[assignment]
@@ -108,6 +128,40 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.GetRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]: ...
+
+    @_abc_1.abstractmethod
+    def WaitRun(
+        self,
+        request: _orchestrator_pb2.WaitRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
+        """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
+        A timer alone does not end the call.
+        """
+
+    @_abc_1.abstractmethod
+    def SteerRun(
+        self,
+        request: _orchestrator_pb2.SteerRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
+        """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+
+    @_abc_1.abstractmethod
+    def AnswerWait(
+        self,
+        request: _orchestrator_pb2.AnswerWaitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.Wait, _abc.Awaitable[_run_pb2.Wait]]:
+        """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+
+    @_abc_1.abstractmethod
+    def SendEvent(
+        self,
+        request: _orchestrator_pb2.SendEventRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.SendEventResponse, _abc.Awaitable[_orchestrator_pb2.SendEventResponse]]:
+        """An event that comes before its wait is kept for it."""
 
     @_abc_1.abstractmethod
     def ListRuns(

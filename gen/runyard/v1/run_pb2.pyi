@@ -35,7 +35,7 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_QUEUED: _RunState.ValueType  # 1
     RUN_STATE_RUNNING: _RunState.ValueType  # 2
     RUN_STATE_WAITING: _RunState.ValueType  # 3
-    """Every branch waits for a person."""
+    """Every branch waits: for a person, a caller, an event or a time. See `Run.waits`."""
     RUN_STATE_SUCCEEDED: _RunState.ValueType  # 4
     RUN_STATE_FAILED: _RunState.ValueType  # 5
     RUN_STATE_CANCELLED: _RunState.ValueType  # 6
@@ -46,11 +46,38 @@ RUN_STATE_UNSPECIFIED: RunState.ValueType  # 0
 RUN_STATE_QUEUED: RunState.ValueType  # 1
 RUN_STATE_RUNNING: RunState.ValueType  # 2
 RUN_STATE_WAITING: RunState.ValueType  # 3
-"""Every branch waits for a person."""
+"""Every branch waits: for a person, a caller, an event or a time. See `Run.waits`."""
 RUN_STATE_SUCCEEDED: RunState.ValueType  # 4
 RUN_STATE_FAILED: RunState.ValueType  # 5
 RUN_STATE_CANCELLED: RunState.ValueType  # 6
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
+
+class _WaitEnd:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WaitEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitEnd.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WAIT_END_UNSPECIFIED: _WaitEnd.ValueType  # 0
+    WAIT_END_ANSWERED: _WaitEnd.ValueType  # 1
+    WAIT_END_EXPIRED: _WaitEnd.ValueType  # 2
+    WAIT_END_WITHDRAWN: _WaitEnd.ValueType  # 3
+    """What it showed has changed, or its step can no longer go on."""
+    WAIT_END_STEERED: _WaitEnd.ValueType  # 4
+    """A message to the run came first."""
+    WAIT_END_RUN_ENDED: _WaitEnd.ValueType  # 5
+
+class WaitEnd(_WaitEnd, metaclass=_WaitEndEnumTypeWrapper): ...
+
+WAIT_END_UNSPECIFIED: WaitEnd.ValueType  # 0
+WAIT_END_ANSWERED: WaitEnd.ValueType  # 1
+WAIT_END_EXPIRED: WaitEnd.ValueType  # 2
+WAIT_END_WITHDRAWN: WaitEnd.ValueType  # 3
+"""What it showed has changed, or its step can no longer go on."""
+WAIT_END_STEERED: WaitEnd.ValueType  # 4
+"""A message to the run came first."""
+WAIT_END_RUN_ENDED: WaitEnd.ValueType  # 5
+Global___WaitEnd: _TypeAlias = WaitEnd  # noqa: Y015
 
 class _ApprovalKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -131,6 +158,7 @@ class Run(_message.Message):
     DIVERGENCES_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___RunState.ValueType
     output: _builtins.str
@@ -175,6 +203,10 @@ class Run(_message.Message):
     def artifacts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Their names. GetArtifact gives the content."""
 
+    @_builtins.property
+    def waits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Wait]:
+        """The open ones, oldest first. `ListRuns` leaves them out."""
+
     def __init__(
         self,
         *,
@@ -203,10 +235,11 @@ class Run(_message.Message):
         divergences: _builtins.int = ...,
         truncated: _builtins.bool = ...,
         unknown_outcomes: _builtins.int = ...,
+        waits: _abc.Iterable[Global___Wait] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,6 +276,7 @@ class CreateRunRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     VARS_FIELD_NUMBER: _builtins.int
+    CALLER_TOOLS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
     input: _builtins.str
@@ -258,6 +292,10 @@ class CreateRunRequest(_message.Message):
     def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Values for tools' `bind`. Service and admin keys only."""
 
+    @_builtins.property
+    def caller_tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallerTool]:
+        """Tools that the caller's own code answers, through `AnswerWait`. Only the agent that the run starts with gets them."""
+
     def __init__(
         self,
         *,
@@ -268,14 +306,42 @@ class CreateRunRequest(_message.Message):
         options: Global___RunOptions | None = ...,
         attachments: _abc.Iterable[_message_pb2.Attachment] | None = ...,
         vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        caller_tools: _abc.Iterable[Global___CallerTool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "conversation_id", b"conversation_id", "input", b"input", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "input", b"input", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateRunRequest: _TypeAlias = CreateRunRequest  # noqa: Y015
+
+@_typing.final
+class CallerTool(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """No tool or member of the agent may have it."""
+    description: _builtins.str
+    input_schema_json: _builtins.str
+    """Of an object. Empty means any."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+        input_schema_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "input_schema_json", b"input_schema_json", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallerTool: _TypeAlias = CallerTool  # noqa: Y015
 
 @_typing.final
 class RunOptions(_message.Message):
@@ -335,6 +401,7 @@ class RunEvent(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
     RUN_STARTED_FIELD_NUMBER: _builtins.int
     TEXT_DELTA_FIELD_NUMBER: _builtins.int
     TEXT_DISCARDED_FIELD_NUMBER: _builtins.int
@@ -355,6 +422,12 @@ class RunEvent(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     RUN_WAITING_FIELD_NUMBER: _builtins.int
     RUN_RESUMED_FIELD_NUMBER: _builtins.int
+    WAIT_OPENED_FIELD_NUMBER: _builtins.int
+    WAIT_CLOSED_FIELD_NUMBER: _builtins.int
+    RUN_STEERED_FIELD_NUMBER: _builtins.int
+    STEERING_HEARD_FIELD_NUMBER: _builtins.int
+    MODEL_SPENDING_FIELD_NUMBER: _builtins.int
+    CONTEXT_COMPACTED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     sequence: _builtins.int
     """1, 2, 3 and so on with no gaps. 0 for `text_delta`, which is live and never stored."""
@@ -363,6 +436,10 @@ class RunEvent(_message.Message):
     agent: _builtins.str
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def wait(self) -> Global___Wait:
+        """On every event that opens or closes a wait, approvals included: the wait as it then stood."""
+
     @_builtins.property
     def run_started(self) -> Global___RunStarted: ...
     @_builtins.property
@@ -403,6 +480,18 @@ class RunEvent(_message.Message):
     def run_waiting(self) -> Global___RunWaiting: ...
     @_builtins.property
     def run_resumed(self) -> Global___RunResumed: ...
+    @_builtins.property
+    def wait_opened(self) -> Global___WaitOpened: ...
+    @_builtins.property
+    def wait_closed(self) -> Global___WaitClosed: ...
+    @_builtins.property
+    def run_steered(self) -> Global___RunSteered: ...
+    @_builtins.property
+    def steering_heard(self) -> Global___SteeringHeard: ...
+    @_builtins.property
+    def model_spending(self) -> Global___ModelSpending: ...
+    @_builtins.property
+    def context_compacted(self) -> Global___ContextCompacted: ...
     def __init__(
         self,
         *,
@@ -411,6 +500,7 @@ class RunEvent(_message.Message):
         step: _builtins.str = ...,
         agent: _builtins.str = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        wait: Global___Wait | None = ...,
         run_started: Global___RunStarted | None = ...,
         text_delta: Global___TextDelta | None = ...,
         text_discarded: Global___TextDiscarded | None = ...,
@@ -431,12 +521,18 @@ class RunEvent(_message.Message):
         artifact: Global___Artifact | None = ...,
         run_waiting: Global___RunWaiting | None = ...,
         run_resumed: Global___RunResumed | None = ...,
+        wait_opened: Global___WaitOpened | None = ...,
+        wait_closed: Global___WaitClosed | None = ...,
+        run_steered: Global___RunSteered | None = ...,
+        steering_heard: Global___SteeringHeard | None = ...,
+        model_spending: Global___ModelSpending | None = ...,
+        context_compacted: Global___ContextCompacted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "steering_heard", b"steering_heard", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_waiting", b"run_waiting", "sequence", b"sequence", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "sequence", b"sequence", "steering_heard", b"steering_heard", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed", "wait_opened", "wait_closed", "run_steered", "steering_heard", "model_spending", "context_compacted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -538,7 +634,7 @@ class ModelStarted(_message.Message):
     """The step works toward the answer and is not part of it, so its text is not streamed."""
     @_builtins.property
     def allowance(self) -> _router_pb2.Allowance:
-        """Reserved under a token or cost limit, and charged in full if the call's end is never seen."""
+        """Reserved under a token or cost limit."""
 
     def __init__(
         self,
@@ -553,6 +649,28 @@ class ModelStarted(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelStarted: _TypeAlias = ModelStarted  # noqa: Y015
+
+@_typing.final
+class ModelSpending(_message.Message):
+    """Under a token or cost limit: what the open call is charged if its end is never seen. It stays ahead of the call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def usage(self) -> _message_pb2.Usage: ...
+    def __init__(
+        self,
+        *,
+        usage: _message_pb2.Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelSpending: _TypeAlias = ModelSpending  # noqa: Y015
 
 @_typing.final
 class ModelFinished(_message.Message):
@@ -926,25 +1044,223 @@ Global___Artifact: _TypeAlias = Artifact  # noqa: Y015
 
 @_typing.final
 class RunWaiting(_message.Message):
-    """The run holds no task until one of these approvals is decided."""
+    """The run holds no task until one of its waits ends."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     APPROVAL_IDS_FIELD_NUMBER: _builtins.int
+    WAIT_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def approval_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def approval_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the waits that are approvals."""
+
+    @_builtins.property
+    def wait_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         approval_ids: _abc.Iterable[_builtins.str] | None = ...,
+        wait_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_ids", b"approval_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_ids", b"approval_ids", "wait_ids", b"wait_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunWaiting: _TypeAlias = RunWaiting  # noqa: Y015
+
+@_typing.final
+class WaitOpened(_message.Message):
+    """For a wait other than an approval, which is in `RunEvent.wait`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitOpened: _TypeAlias = WaitOpened  # noqa: Y015
+
+@_typing.final
+class WaitClosed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitClosed: _TypeAlias = WaitClosed  # noqa: Y015
+
+@_typing.final
+class RunSteered(_message.Message):
+    """A message has reached the run. Its agent is given it before its next model call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    input: _builtins.str
+    user: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        input: _builtins.str = ...,
+        user: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "input", b"input", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunSteered: _TypeAlias = RunSteered  # noqa: Y015
+
+@_typing.final
+class SteeringHeard(_message.Message):
+    """The agent's next model call holds these messages."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SteeringHeard: _TypeAlias = SteeringHeard  # noqa: Y015
+
+@_typing.final
+class ContextCompacted(_message.Message):
+    """Old messages have left an agent's requests, and a summary stands in their place."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    messages: _builtins.int
+    summary: _builtins.str
+    def __init__(
+        self,
+        *,
+        messages: _builtins.int = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContextCompacted: _TypeAlias = ContextCompacted  # noqa: Y015
+
+@_typing.final
+class Wait(_message.Message):
+    """A step that waits for an answer, until a deadline. The first answer wins."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    APPROVAL_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    ANSWER_JSON_FIELD_NUMBER: _builtins.int
+    IS_ERROR_FIELD_NUMBER: _builtins.int
+    ANSWERED_BY_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    kind: _message_pb2.WaitKind.ValueType
+    name: _builtins.str
+    """Of the tool, the event or the credential."""
+    prompt: _builtins.str
+    """For a person to read."""
+    arguments_json: _builtins.str
+    """Of the call that waits."""
+    schema_json: _builtins.str
+    """The JSON Schema that an answer must fit. Empty means any JSON."""
+    url: _builtins.str
+    """Where to sign in."""
+    run_id: _builtins.str
+    agent: _builtins.str
+    end: Global___WaitEnd.ValueType
+    """Unspecified while it is open. The fields below are set with it."""
+    answer_json: _builtins.str
+    is_error: _builtins.bool
+    answered_by: _builtins.str
+    note: _builtins.str
+    """Why Runyard closed it."""
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """Unset if it waits for ever."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def approval(self) -> Global___Approval:
+        """An approval's card."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        kind: _message_pb2.WaitKind.ValueType = ...,
+        name: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
+        schema_json: _builtins.str = ...,
+        url: _builtins.str = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
+        run_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        approval: Global___Approval | None = ...,
+        end: Global___WaitEnd.ValueType = ...,
+        answer_json: _builtins.str = ...,
+        is_error: _builtins.bool = ...,
+        answered_by: _builtins.str = ...,
+        note: _builtins.str = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "create_time", b"create_time", "end_time", b"end_time", "expire_time", b"expire_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer_json", b"answer_json", "answered_by", b"answered_by", "approval", b"approval", "arguments_json", b"arguments_json", "create_time", b"create_time", "end", b"end", "end_time", b"end_time", "expire_time", b"expire_time", "id", b"id", "is_error", b"is_error", "kind", b"kind", "name", b"name", "note", b"note", "prompt", b"prompt", "run_id", b"run_id", "schema_json", b"schema_json", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
 
 @_typing.final
 class RunResumed(_message.Message):
@@ -991,6 +1307,9 @@ class Approval(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     DECIDE_TIME_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    EDITED_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     run_id: _builtins.str
     tool: _builtins.str
@@ -1009,8 +1328,14 @@ class Approval(_message.Message):
     """Unspecified while it is pending."""
     note: _builtins.str
     decided_by: _builtins.str
-    """Empty where Runyard closed it, because it expired or the run ended."""
+    """Empty where Runyard closed it, as skipped: it expired or was withdrawn, or the run ended. `note` says which."""
     idempotency_key: _builtins.str
+    address: _builtins.str
+    """Where the call would go."""
+    edited_arguments_json: _builtins.str
+    """What was approved in place of `arguments_json`, if anything."""
+    input_schema_json: _builtins.str
+    """For an approval before a call: the schema that edited arguments must fit."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1037,10 +1362,13 @@ class Approval(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         decide_time: _timestamp_pb2.Timestamp | None = ...,
         idempotency_key: _builtins.str = ...,
+        address: _builtins.str = ...,
+        edited_arguments_json: _builtins.str = ...,
+        input_schema_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "tool", b"tool", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "tool", b"tool", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,7 +29,7 @@ from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15runyard/v1/tool.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\x1a\x16runyard/v1/rules.proto\"B\n\x10ListToolsRequest\x12\x19\n\x05names\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x13\n\x0bwith_status\x18\x02 \x01(\x08\"h\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12(\n\x08statuses\x18\x02 \x03(\x0b\x32\x16.runyard.v1.ToolStatus\"k\n\nToolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x0e\n\x06\x65rrors\x18\x06 \x01(\x03\"\xaa\x01\n\x12PrepareCallRequest\x12\x17\n\x04tool\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x36\n\x04vars\x18\x03 \x03(\x0b\x32(.runyard.v1.PrepareCallRequest.VarsEntry\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\x13PrepareCallResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xa9\x03\n\x0f\x43\x61llToolRequest\x12\x17\n\x04tool\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x1a\n\x07\x63\x61ll_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x18\n\x07\x61ttempt\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x19\n\x06run_id\x18\x05 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x06 \x01(\x0e\x32\x12.runyard.v1.EffectB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x33\n\x04vars\x18\x07 \x03(\x0b\x32%.runyard.v1.CallToolRequest.VarsEntry\x12\x1f\n\x0b\x63ollections\x18\x08 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x12\n\nredact_pii\x18\t \x01(\x08\x12&\n\x08\x61pproval\x18\n \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x15\n\rapproval_when\x18\x0b \x01(\t\x12\x10\n\x08\x61pproved\x18\x0c \x01(\x08\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x10\x43\x61llToolResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12 \n\x07sources\x18\x04 \x03(\x0b\x32\x0f.runyard.v1.Hit\"d\n\x11SettleCallRequest\x12\x1a\n\x07\x63\x61ll_id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x19\n\x06run_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\"\x85\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"[\n\x10ListTasksRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x11ListTasksResponse\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.runyard.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"0\n\x11PruneCallsRequest\x12\x1b\n\x07run_ids\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\"\x14\n\x12PruneCallsResponse\"/\n\x14\x45raseToolDataRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x17\n\x15\x45raseToolDataResponse2\xd0\x04\n\x0bToolService\x12N\n\tListTools\x12\x1c.runyard.v1.ListToolsRequest\x1a\x1d.runyard.v1.ListToolsResponse\"\x04\xc0\xf3\x18\x01\x12T\n\x0bPrepareCall\x12\x1e.runyard.v1.PrepareCallRequest\x1a\x1f.runyard.v1.PrepareCallResponse\"\x04\xc0\xf3\x18\x04\x12K\n\x08\x43\x61llTool\x12\x1b.runyard.v1.CallToolRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x02\x12O\n\nSettleCall\x12\x1d.runyard.v1.SettleCallRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x04\x12N\n\tListTasks\x12\x1c.runyard.v1.ListTasksRequest\x1a\x1d.runyard.v1.ListTasksResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\nPruneCalls\x12\x1d.runyard.v1.PruneCallsRequest\x1a\x1e.runyard.v1.PruneCallsResponse\"\x04\xc0\xf3\x18\x04\x12Z\n\rEraseToolData\x12 .runyard.v1.EraseToolDataRequest\x1a!.runyard.v1.EraseToolDataResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15runyard/v1/tool.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\x1a\x16runyard/v1/rules.proto\"B\n\x10ListToolsRequest\x12\x19\n\x05names\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x13\n\x0bwith_status\x18\x02 \x01(\x08\"h\n\x11ListToolsResponse\x12)\n\x05tools\x18\x01 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12(\n\x08statuses\x18\x02 \x03(\x0b\x32\x16.runyard.v1.ToolStatus\"k\n\nToolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\x0f\n\x07healthy\x18\x03 \x01(\x08\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12\x0e\n\x06\x65rrors\x18\x06 \x01(\x03\"\xaa\x01\n\x12PrepareCallRequest\x12\x17\n\x04tool\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x36\n\x04vars\x18\x03 \x03(\x0b\x32(.runyard.v1.PrepareCallRequest.VarsEntry\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"M\n\x13PrepareCallResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\xdc\x03\n\x0f\x43\x61llToolRequest\x12\x17\n\x04tool\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x1a\n\x07\x63\x61ll_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x18\n\x07\x61ttempt\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x19\n\x06run_id\x18\x05 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x06 \x01(\x0e\x32\x12.runyard.v1.EffectB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x33\n\x04vars\x18\x07 \x03(\x0b\x32%.runyard.v1.CallToolRequest.VarsEntry\x12\x1f\n\x0b\x63ollections\x18\x08 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x12\n\nredact_pii\x18\t \x01(\x08\x12&\n\x08\x61pproval\x18\n \x01(\x0e\x32\x14.runyard.v1.Approver\x12\x15\n\rapproval_when\x18\x0b \x01(\t\x12\x10\n\x08\x61pproved\x18\x0c \x01(\x08\x12\x0f\n\x07\x61\x64\x64ress\x18\r \x01(\t\x12 \n\x03met\x18\x0e \x01(\x0b\x32\x13.runyard.v1.NeedMet\x1a+\n\tVarsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8f\x01\n\x10\x43\x61llToolResponse\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x10\n\x08is_error\x18\x02 \x01(\x08\x12\x17\n\x0foutcome_unknown\x18\x03 \x01(\x08\x12 \n\x07sources\x18\x04 \x03(\x0b\x32\x0f.runyard.v1.Hit\x12\x1e\n\x04need\x18\x05 \x01(\x0b\x32\x10.runyard.v1.Need\"y\n\x04Need\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.runyard.v1.WaitKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06prompt\x18\x03 \x01(\t\x12\x13\n\x0bschema_json\x18\x04 \x01(\t\x12\x0b\n\x03url\x18\x05 \x01(\t\x12\r\n\x05state\x18\x06 \x01(\t\">\n\x07NeedMet\x12\x1e\n\x04need\x18\x01 \x01(\x0b\x32\x10.runyard.v1.Need\x12\x13\n\x0b\x61nswer_json\x18\x02 \x01(\t\"d\n\x11SettleCallRequest\x12\x1a\n\x07\x63\x61ll_id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x19\n\x06run_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\"\x85\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05title\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"[\n\x10ListTasksRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x11ListTasksResponse\x12\x1f\n\x05tasks\x18\x01 \x03(\x0b\x32\x10.runyard.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"0\n\x11PruneCallsRequest\x12\x1b\n\x07run_ids\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\"\x14\n\x12PruneCallsResponse\"/\n\x14\x45raseToolDataRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x17\n\x15\x45raseToolDataResponse2\xd0\x04\n\x0bToolService\x12N\n\tListTools\x12\x1c.runyard.v1.ListToolsRequest\x1a\x1d.runyard.v1.ListToolsResponse\"\x04\xc0\xf3\x18\x01\x12T\n\x0bPrepareCall\x12\x1e.runyard.v1.PrepareCallRequest\x1a\x1f.runyard.v1.PrepareCallResponse\"\x04\xc0\xf3\x18\x04\x12K\n\x08\x43\x61llTool\x12\x1b.runyard.v1.CallToolRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x02\x12O\n\nSettleCall\x12\x1d.runyard.v1.SettleCallRequest\x1a\x1c.runyard.v1.CallToolResponse\"\x04\xc0\xf3\x18\x04\x12N\n\tListTasks\x12\x1c.runyard.v1.ListTasksRequest\x1a\x1d.runyard.v1.ListTasksResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\nPruneCalls\x12\x1d.runyard.v1.PruneCallsRequest\x1a\x1e.runyard.v1.PruneCallsResponse\"\x04\xc0\xf3\x18\x04\x12Z\n\rEraseToolData\x12 .runyard.v1.EraseToolDataRequest\x1a!.runyard.v1.EraseToolDataResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -95,29 +95,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREPARECALLREQUEST_VARSENTRY']._serialized_start=585
   _globals['_PREPARECALLREQUEST_VARSENTRY']._serialized_end=628
   _globals['_PREPARECALLRESPONSE']._serialized_start=630
-  _globals['_PREPARECALLRESPONSE']._serialized_end=690
-  _globals['_CALLTOOLREQUEST']._serialized_start=693
-  _globals['_CALLTOOLREQUEST']._serialized_end=1118
+  _globals['_PREPARECALLRESPONSE']._serialized_end=707
+  _globals['_CALLTOOLREQUEST']._serialized_start=710
+  _globals['_CALLTOOLREQUEST']._serialized_end=1186
   _globals['_CALLTOOLREQUEST_VARSENTRY']._serialized_start=585
   _globals['_CALLTOOLREQUEST_VARSENTRY']._serialized_end=628
-  _globals['_CALLTOOLRESPONSE']._serialized_start=1120
-  _globals['_CALLTOOLRESPONSE']._serialized_end=1231
-  _globals['_SETTLECALLREQUEST']._serialized_start=1233
-  _globals['_SETTLECALLREQUEST']._serialized_end=1333
-  _globals['_TASK']._serialized_start=1336
-  _globals['_TASK']._serialized_end=1469
-  _globals['_LISTTASKSREQUEST']._serialized_start=1471
-  _globals['_LISTTASKSREQUEST']._serialized_end=1562
-  _globals['_LISTTASKSRESPONSE']._serialized_start=1564
-  _globals['_LISTTASKSRESPONSE']._serialized_end=1641
-  _globals['_PRUNECALLSREQUEST']._serialized_start=1643
-  _globals['_PRUNECALLSREQUEST']._serialized_end=1691
-  _globals['_PRUNECALLSRESPONSE']._serialized_start=1693
-  _globals['_PRUNECALLSRESPONSE']._serialized_end=1713
-  _globals['_ERASETOOLDATAREQUEST']._serialized_start=1715
-  _globals['_ERASETOOLDATAREQUEST']._serialized_end=1762
-  _globals['_ERASETOOLDATARESPONSE']._serialized_start=1764
-  _globals['_ERASETOOLDATARESPONSE']._serialized_end=1787
-  _globals['_TOOLSERVICE']._serialized_start=1790
-  _globals['_TOOLSERVICE']._serialized_end=2382
+  _globals['_CALLTOOLRESPONSE']._serialized_start=1189
+  _globals['_CALLTOOLRESPONSE']._serialized_end=1332
+  _globals['_NEED']._serialized_start=1334
+  _globals['_NEED']._serialized_end=1455
+  _globals['_NEEDMET']._serialized_start=1457
+  _globals['_NEEDMET']._serialized_end=1519
+  _globals['_SETTLECALLREQUEST']._serialized_start=1521
+  _globals['_SETTLECALLREQUEST']._serialized_end=1621
+  _globals['_TASK']._serialized_start=1624
+  _globals['_TASK']._serialized_end=1757
+  _globals['_LISTTASKSREQUEST']._serialized_start=1759
+  _globals['_LISTTASKSREQUEST']._serialized_end=1850
+  _globals['_LISTTASKSRESPONSE']._serialized_start=1852
+  _globals['_LISTTASKSRESPONSE']._serialized_end=1929
+  _globals['_PRUNECALLSREQUEST']._serialized_start=1931
+  _globals['_PRUNECALLSREQUEST']._serialized_end=1979
+  _globals['_PRUNECALLSRESPONSE']._serialized_start=1981
+  _globals['_PRUNECALLSRESPONSE']._serialized_end=2001
+  _globals['_ERASETOOLDATAREQUEST']._serialized_start=2003
+  _globals['_ERASETOOLDATAREQUEST']._serialized_end=2050
+  _globals['_ERASETOOLDATARESPONSE']._serialized_start=2052
+  _globals['_ERASETOOLDATARESPONSE']._serialized_end=2075
+  _globals['_TOOLSERVICE']._serialized_start=2078
+  _globals['_TOOLSERVICE']._serialized_end=2670
 # @@protoc_insertion_point(module_scope)

@@ -157,19 +157,23 @@ class PrepareCallResponse(_message.Message):
 
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     arguments_json: _builtins.str
     """With the bound arguments filled in. CallTool accepts it as it is."""
     error: _builtins.str
     """If set, what to tell the model instead of calling the tool."""
+    address: _builtins.str
+    """Where the call would go now."""
     def __init__(
         self,
         *,
         arguments_json: _builtins.str = ...,
         error: _builtins.str = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "arguments_json", b"arguments_json", "error", b"error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,12 +215,14 @@ class CallToolRequest(_message.Message):
     APPROVAL_FIELD_NUMBER: _builtins.int
     APPROVAL_WHEN_FIELD_NUMBER: _builtins.int
     APPROVED_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    MET_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     arguments_json: _builtins.str
     call_id: _builtins.str
     """The same for every attempt at one step. It goes out as the idempotency key."""
     attempt: _builtins.int
-    """From 0. Rises only when a person has a call of unknown outcome run again."""
+    """From 0. Rises only when a person has a call of unknown outcome run again, or when a `need` has been met."""
     run_id: _builtins.str
     effect: _message_pb2.Effect.ValueType
     """The effect that the run pinned. The stricter of this and today's applies."""
@@ -226,11 +232,17 @@ class CallToolRequest(_message.Message):
     approval_when: _builtins.str
     approved: _builtins.bool
     """A person has approved this call, so no condition matters."""
+    address: _builtins.str
+    """The address that the call was prepared for. If today's is another, the call is refused."""
     @_builtins.property
     def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
     def collections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Where `document_search` looks. Empty means every collection that the caller can read."""
+
+    @_builtins.property
+    def met(self) -> Global___NeedMet:
+        """The answer to the `need` with which the attempt before this one ended."""
 
     def __init__(
         self,
@@ -247,10 +259,12 @@ class CallToolRequest(_message.Message):
         approval: _message_pb2.Approver.ValueType = ...,
         approval_when: _builtins.str = ...,
         approved: _builtins.bool = ...,
+        address: _builtins.str = ...,
+        met: Global___NeedMet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["met", b"met"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "met", b"met", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -264,6 +278,7 @@ class CallToolResponse(_message.Message):
     IS_ERROR_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    NEED_FIELD_NUMBER: _builtins.int
     result: _builtins.str
     is_error: _builtins.bool
     outcome_unknown: _builtins.bool
@@ -272,6 +287,10 @@ class CallToolResponse(_message.Message):
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Hit]:
         """Passages and pages behind the result, for citations."""
 
+    @_builtins.property
+    def need(self) -> Global___Need:
+        """The attempt took no effect, for lack of this. The run waits for it, and then makes the next attempt."""
+
     def __init__(
         self,
         *,
@@ -279,14 +298,76 @@ class CallToolResponse(_message.Message):
         is_error: _builtins.bool = ...,
         outcome_unknown: _builtins.bool = ...,
         sources: _abc.Iterable[_message_pb2.Hit] | None = ...,
+        need: Global___Need | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["need", b"need"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_error", b"is_error", "outcome_unknown", b"outcome_unknown", "result", b"result", "sources", b"sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_error", b"is_error", "need", b"need", "outcome_unknown", b"outcome_unknown", "result", b"result", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallToolResponse: _TypeAlias = CallToolResponse  # noqa: Y015
+
+@_typing.final
+class Need(_message.Message):
+    """What a call lacks, in the terms of a `Wait`: a user's sign-in, or their answer to a server's question."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PROMPT_FIELD_NUMBER: _builtins.int
+    SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    kind: _message_pb2.WaitKind.ValueType
+    name: _builtins.str
+    prompt: _builtins.str
+    schema_json: _builtins.str
+    url: _builtins.str
+    state: _builtins.str
+    """The tool service's own notes, which come back with the answer. They are stored in the run's log."""
+    def __init__(
+        self,
+        *,
+        kind: _message_pb2.WaitKind.ValueType = ...,
+        name: _builtins.str = ...,
+        prompt: _builtins.str = ...,
+        schema_json: _builtins.str = ...,
+        url: _builtins.str = ...,
+        state: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "prompt", b"prompt", "schema_json", b"schema_json", "state", b"state", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Need: _TypeAlias = Need  # noqa: Y015
+
+@_typing.final
+class NeedMet(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEED_FIELD_NUMBER: _builtins.int
+    ANSWER_JSON_FIELD_NUMBER: _builtins.int
+    answer_json: _builtins.str
+    """Empty if nobody answered, or if they declined."""
+    @_builtins.property
+    def need(self) -> Global___Need: ...
+    def __init__(
+        self,
+        *,
+        need: Global___Need | None = ...,
+        answer_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["need", b"need"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_json", b"answer_json", "need", b"need"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NeedMet: _TypeAlias = NeedMet  # noqa: Y015
 
 @_typing.final
 class SettleCallRequest(_message.Message):

@@ -10,6 +10,8 @@ from runyard.kit.sql import Record, now
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
 
+EPOCH_LEAP = 10_000
+
 EARLIER = runs.alias("earlier")
 UNFINISHED_BEFORE = select(EARLIER.c.id).where(
     EARLIER.c.tenant == runs.c.tenant,
@@ -112,3 +114,13 @@ def retire(connection: Connection, run: Record, **columns: Any) -> None:
 def signal(connection: Connection, run_id: str, **columns: Any) -> bool:
     """Tells a run that it has a decision or a cancellation to read. False if it has finished."""
     return connection.scalar(_SIGNAL, {"run": run_id, **columns}) is not None
+
+
+def mark_restored(connection: Connection) -> None:
+    """For a database that may have lost commits: its unfinished runs ask a person before each write.
+
+    An owner that is still alive knows of a longer log and a higher epoch than are stored, so the epoch leaps past it.
+    """
+    connection.execute(
+        update(runs).where(runs.c.ended_at.is_(None)).values(restored_at=now(), epoch=runs.c.epoch + EPOCH_LEAP)
+    )

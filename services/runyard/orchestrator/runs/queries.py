@@ -1,13 +1,9 @@
 """Reading runs, within what the caller may see."""
 
-import time
-
-from sqlalchemy import ColumnElement, bindparam, case, func, or_, select
+from sqlalchemy import ColumnElement, bindparam, case, or_, select
 
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
-from runyard.kit.ids import first_id
-from runyard.kit.messages import seconds_of
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.engine.leases import EARLIER, UNFINISHED_BEFORE
@@ -15,8 +11,6 @@ from runyard.orchestrator.engine.log import read_last_event, read_log, read_spec
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
-
-STATS_DAYS = 30
 
 _PREVIOUS = UNFINISHED_BEFORE.order_by(EARLIER.c.turn.desc()).limit(1)
 _RUNS = select(runs, case((runs.c.state == pb.RUN_STATE_QUEUED, _PREVIOUS.scalar_subquery())).label("behind"))
@@ -79,22 +73,3 @@ class RunQueries:
         if not versions:
             raise NotFound("ARTIFACT_NOT_FOUND", f"the run has no artifact {request.name!r}")
         return versions[-1]
-
-    async def stats(self, caller: Caller, request: api.GetRunStatsRequest) -> api.GetRunStatsResponse:
-        since = seconds_of(request.since) if request.HasField("since") else time.time() - STATS_DAYS * 86400
-        states = {
-            "succeeded": pb.RUN_STATE_SUCCEEDED,
-            "failed": pb.RUN_STATE_FAILED,
-            "cancelled": pb.RUN_STATE_CANCELLED,
-        }
-        query = (
-            select(runs.c.end_day.label("day"), runs.c.agent)
-            .add_columns(*(func.count().filter(runs.c.state == state).label(name) for name, state in states.items()))
-            .add_columns(*(func.sum(column).label(column.name) for column in runs.c["active_seconds", "cost_usd"]))
-            .where(_owned(caller), runs.c.id >= first_id("run", since), runs.c.ended_at.is_not(None))
-            .group_by(runs.c.end_day, runs.c.agent)
-            .order_by(runs.c.end_day, runs.c.agent)
-        )
-        return api.GetRunStatsResponse(
-            stats=[api.RunStats(**row._asdict()) for row in await self._database.fetch(query)]
-        )

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.runs import approvals
+from runyard.orchestrator.runs import approvals, statistics
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
@@ -44,6 +44,18 @@ class OrchestratorServicer:
     async def GetRun(self, request: api.GetRunRequest, caller: Caller) -> pb.Run:
         return await self._queries.whole(await self._queries.find(caller, request.id))
 
+    async def WaitRun(self, request: api.WaitRunRequest, caller: Caller) -> None:
+        raise NotImplementedError
+
+    async def SteerRun(self, request: api.SteerRunRequest, caller: Caller) -> None:
+        raise NotImplementedError
+
+    async def AnswerWait(self, request: api.AnswerWaitRequest, caller: Caller) -> None:
+        raise NotImplementedError
+
+    async def SendEvent(self, request: api.SendEventRequest, caller: Caller) -> None:
+        raise NotImplementedError
+
     async def ListRuns(self, request: api.ListRunsRequest, caller: Caller) -> api.ListRunsResponse:
         return await self._queries.list(caller, request)
 
@@ -68,7 +80,7 @@ class OrchestratorServicer:
         return await self._queries.artifact(caller, request)
 
     async def GetRunStats(self, request: api.GetRunStatsRequest, caller: Caller) -> api.GetRunStatsResponse:
-        return await self._queries.stats(caller, request)
+        return await statistics.stats(self._database, caller, request)
 
     async def ListApprovals(self, request: api.ListApprovalsRequest, caller: Caller) -> api.ListApprovalsResponse:
         if request.run_id:

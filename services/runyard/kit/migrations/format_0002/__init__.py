@@ -1,0 +1,1 @@
+"""The parts of migration 0002, one for each group of tables."""

@@ -1,0 +1,5 @@
+"""Waits in place of approvals."""
+
+
+def upgrade() -> None:
+    pass

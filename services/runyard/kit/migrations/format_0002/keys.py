@@ -1,0 +1,5 @@
+"""Data keys, and the secrets that they seal."""
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,5 @@
+"""Payloads, and the turns that refer to them."""
+
+
+def upgrade() -> None:
+    pass

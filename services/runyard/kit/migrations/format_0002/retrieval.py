@@ -1,0 +1,5 @@
+"""The retrieval service's tables."""
+
+
+def upgrade() -> None:
+    pass

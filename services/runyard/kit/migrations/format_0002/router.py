@@ -1,0 +1,5 @@
+"""The router's tables."""
+
+
+def upgrade() -> None:
+    pass

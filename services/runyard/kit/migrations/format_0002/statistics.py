@@ -1,0 +1,5 @@
+"""Totals of finished runs."""
+
+
+def upgrade() -> None:
+    pass

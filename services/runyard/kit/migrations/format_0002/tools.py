@@ -1,0 +1,5 @@
+"""The tool service's tables."""
+
+
+def upgrade() -> None:
+    pass
