@@ -145,7 +145,12 @@ class GenerateResponse(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     ATTEMPT_FAILED_FIELD_NUMBER: _builtins.int
     COMPLETION_FIELD_NUMBER: _builtins.int
+    HIDDEN_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
+    hidden_output_tokens: _builtins.int
+    """An estimate of the attempt's output so far that is not text, such as thinking and tool arguments. It is sent
+    only under an allowance, each time it has doubled, so a caller whose stream breaks knows it to within half.
+    """
     @_builtins.property
     def attempt_started(self) -> Global___AttemptStarted: ...
     @_builtins.property
@@ -161,12 +166,13 @@ class GenerateResponse(_message.Message):
         text: _builtins.str = ...,
         attempt_failed: Global___AttemptFailed | None = ...,
         completion: Global___Completion | None = ...,
+        hidden_output_tokens: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt_failed", b"attempt_failed", "attempt_started", b"attempt_started", "completion", b"completion", "event", b"event", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt_failed", b"attempt_failed", "attempt_started", b"attempt_started", "completion", b"completion", "event", b"event", "hidden_output_tokens", b"hidden_output_tokens", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_failed", b"attempt_failed", "attempt_started", b"attempt_started", "completion", b"completion", "event", b"event", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_failed", b"attempt_failed", "attempt_started", b"attempt_started", "completion", b"completion", "event", b"event", "hidden_output_tokens", b"hidden_output_tokens", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["attempt_started", "text", "attempt_failed", "completion"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["attempt_started", "text", "attempt_failed", "completion", "hidden_output_tokens"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
@@ -179,24 +185,67 @@ class AttemptStarted(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     INPUT_TOKEN_USD_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKEN_USD_FIELD_NUMBER: _builtins.int
+    SHORTENING_FIELD_NUMBER: _builtins.int
+    UNPRICED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     input_token_usd: _builtins.float
     """USD for a token, so that a caller who leaves can estimate what was spent."""
     output_token_usd: _builtins.float
+    unpriced: _builtins.bool
+    """The model has no price, so the two above say nothing."""
+    @_builtins.property
+    def shortening(self) -> Global___Shortening:
+        """Set if the request did not fit the model's window as it was."""
+
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         input_token_usd: _builtins.float = ...,
         output_token_usd: _builtins.float = ...,
+        shortening: Global___Shortening | None = ...,
+        unpriced: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["shortening", b"shortening"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_token_usd", b"input_token_usd", "model", b"model", "output_token_usd", b"output_token_usd"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_token_usd", b"input_token_usd", "model", b"model", "output_token_usd", b"output_token_usd", "shortening", b"shortening", "unpriced", b"unpriced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptStarted: _TypeAlias = AttemptStarted  # noqa: Y015
+
+@_typing.final
+class Shortening(_message.Message):
+    """What the router left out of a request to make it fit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHORTENED_PARTS_FIELD_NUMBER: _builtins.int
+    DROPPED_MESSAGES_FIELD_NUMBER: _builtins.int
+    TOKENS_BEFORE_FIELD_NUMBER: _builtins.int
+    TOKENS_AFTER_FIELD_NUMBER: _builtins.int
+    shortened_parts: _builtins.int
+    """Tool results and references that lost their middle."""
+    dropped_messages: _builtins.int
+    """Messages of earlier turns that were dropped, oldest first."""
+    tokens_before: _builtins.int
+    """Estimates of the request's size."""
+    tokens_after: _builtins.int
+    def __init__(
+        self,
+        *,
+        shortened_parts: _builtins.int = ...,
+        dropped_messages: _builtins.int = ...,
+        tokens_before: _builtins.int = ...,
+        tokens_after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_messages", b"dropped_messages", "shortened_parts", b"shortened_parts", "tokens_after", b"tokens_after", "tokens_before", b"tokens_before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shortening: _TypeAlias = Shortening  # noqa: Y015
 
 @_typing.final
 class AttemptFailed(_message.Message):
@@ -436,12 +485,17 @@ class ModelStatus(_message.Message):
     CONTEXT_WINDOW_FIELD_NUMBER: _builtins.int
     RESTING_UNTIL_FIELD_NUMBER: _builtins.int
     RESTING_REASON_FIELD_NUMBER: _builtins.int
+    OUTPUT_RESERVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`provider/model`."""
     api: _builtins.str
     priced: _builtins.bool
     context_window: _builtins.int
     resting_reason: _builtins.str
+    output_reserve: _builtins.int
+    """The part of the window that is kept for the answer, unless a request sets `max_output_tokens`. That keeps as much
+    as it names, up to half the window. A request whose estimated size is within the rest is not shortened.
+    """
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -458,10 +512,11 @@ class ModelStatus(_message.Message):
         context_window: _builtins.int = ...,
         resting_until: _timestamp_pb2.Timestamp | None = ...,
         resting_reason: _builtins.str = ...,
+        output_reserve: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resting_until", b"resting_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "api", b"api", "context_window", b"context_window", "name", b"name", "priced", b"priced", "resting_reason", b"resting_reason", "resting_until", b"resting_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "api", b"api", "context_window", b"context_window", "name", b"name", "output_reserve", b"output_reserve", "priced", b"priced", "resting_reason", b"resting_reason", "resting_until", b"resting_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

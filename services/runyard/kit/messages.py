@@ -18,6 +18,7 @@ def add_usage(total: Usage, usage: Usage) -> None:
     total.cache_write_tokens += usage.cache_write_tokens
     total.cost_usd += usage.cost_usd
     total.estimated |= usage.estimated
+    total.unpriced |= usage.unpriced
 
 
 def timestamp(seconds: float | None) -> Timestamp | None:
