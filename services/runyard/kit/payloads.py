@@ -1,0 +1,176 @@
+"""Stores any protobuf message with its long texts and bytes kept apart, once for each owner, by content hash.
+
+A packed message is its wire form with those pieces cut out, behind a list of where each belongs. It starts with a
+zero byte, which no protobuf message does, so a message that was stored whole needs no marker.
+"""
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias, TypeVar
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
+from sqlalchemy import Column, Connection, LargeBinary, Table, Text, bindparam, delete, exists, select
+
+from runyard.kit.errors import NotFound
+from runyard.kit.sql import Database, metadata, upsert
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+# A tenant and a user.
+Owner: TypeAlias = tuple[str, str]
+
+# A shorter piece takes less room than a reference to it.
+PIECE_BYTES = 256
+# Pieces that come to less than this are not worth the statements that keep them.
+WORTH_KEEPING_BYTES = 4096
+DIGEST_BYTES = 20
+KEYS_PER_STATEMENT = 500
+
+_MARK = b"\0"
+_HEADER = struct.Struct("<cI")  # The mark, and the number of cuts.
+_CUT = struct.Struct(f"<I{DIGEST_BYTES}s")  # How many bytes stay between the cut before and this one, and its digest.
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+payloads = Table(
+    "payloads",
+    metadata,
+    # Derived from the owner and the content, so a digest cannot reach another's payload.
+    Column("key", LargeBinary, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+payload_holders = Table(
+    "payload_holders",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    Column("key", LargeBinary, primary_key=True, index=True),
+    sqlite_with_rowid=False,
+)
+
+_named = payloads.c.key.in_(bindparam("keys", expanding=True))
+_READ = select(payloads).where(_named)
+_present = select(payloads.c.key).where(_named).order_by(payloads.c.key)
+_PIN, _SEIZE = _present.with_for_update(read=True, key_share=True), _present.with_for_update()
+# The update changes nothing. It locks a row that another transaction has just added.
+_ADD = upsert(payloads).on_conflict_do_update(index_elements=["key"], set_={"data": payloads.c.data})
+_HOLD = upsert(payload_holders).on_conflict_do_nothing()
+_LET_GO = (
+    delete(payload_holders)
+    .where(payload_holders.c.holder.in_(bindparam("holders", expanding=True)))
+    .returning(payload_holders.c.key)
+)
+_DROP_UNHELD = delete(payloads).where(_named, ~exists().where(payload_holders.c.key == payloads.c.key))
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """Store `data` in a row, and call `keep` in the same transaction if there are `payloads`."""
+
+    data: bytes
+    payloads: Mapping[bytes, memoryview]
+
+
+def pack(message: Message) -> Packed:
+    whole = message.SerializeToString()
+    if len(whole) < WORTH_KEEPING_BYTES:
+        return Packed(whole, {})
+    wire = memoryview(whole)
+    spans = list(_long_values(wire, 0, len(wire), message.DESCRIPTOR))
+    if sum(end - start for start, end in spans) < WORTH_KEEPING_BYTES:
+        return Packed(whole, {})
+    pieces, cuts, kept, position = {}, [], [], 0
+    for start, end in spans:
+        digest = hashlib.sha256(wire[start:end]).digest()[:DIGEST_BYTES]
+        pieces[digest] = wire[start:end]
+        cuts.append(_CUT.pack(start - position, digest))
+        kept.append(wire[position:start])
+        position = end
+    return Packed(b"".join([_HEADER.pack(_MARK, len(cuts)), *cuts, *kept, wire[position:]]), pieces)
+
+
+def keep(connection: Connection, owner: Owner, holder: str, packed: Packed) -> None:
+    """Keeps the payloads until `holder` is released. Those that the database already has are not sent."""
+    pieces = {_key(owner, digest): piece for digest, piece in packed.payloads.items()}
+    for keys in _batches(sorted(pieces)):
+        present = set(connection.scalars(_PIN, {"keys": keys}))
+        if missing := [{"key": key, "data": bytes(pieces[key])} for key in keys if key not in present]:
+            connection.execute(_ADD, missing)
+        connection.execute(_HOLD, [{"holder": holder, "key": key} for key in keys])
+
+
+def release(connection: Connection, holders: Iterable[str]) -> None:
+    """Deletes the payloads that only these holders kept."""
+    freed = {key for batch in _batches(holders) for key in connection.scalars(_LET_GO, {"holders": batch})}
+    for keys in _batches(sorted(freed)):
+        # Waiting for the locks in a statement of its own lets the next one see what a concurrent `keep` added.
+        connection.execute(_SEIZE, {"keys": keys})
+        connection.execute(_DROP_UNHELD, {"keys": keys})
+
+
+async def unpack(database: Database, owner: Owner, kind: type[M], stored: Sequence[bytes]) -> list[M]:
+    """Raises NotFound if a holder was released after its row was read."""
+    digests = {_key(owner, digest): digest for data in stored for _, digest in _cuts(data)}
+    pieces: dict[bytes, bytes] = {}
+    for keys in _batches(digests):
+        pieces.update((digests[row.key], row.data) for row in await database.fetch(_READ, {"keys": keys}))
+    if len(pieces) < len(digests):
+        raise NotFound("DELETED", "this was deleted while it was being read")
+    return [kind.FromString(_spliced(data, pieces)) for data in stored]
+
+
+def _key(owner: Owner, digest: bytes) -> bytes:
+    return hashlib.sha256(json.dumps(owner).encode() + digest).digest()[:DIGEST_BYTES]
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, KEYS_PER_STATEMENT)):
+        yield batch
+
+
+def _cuts(data: bytes) -> list[tuple[int, bytes]]:
+    if not data.startswith(_MARK):
+        return []
+    _, count = _HEADER.unpack_from(data)
+    return list(_CUT.iter_unpack(data[_HEADER.size : _HEADER.size + count * _CUT.size]))
+
+
+def _spliced(data: bytes, pieces: Mapping[bytes, bytes]) -> bytes:
+    if not (cuts := _cuts(data)):
+        return data
+    position, parts = _HEADER.size + len(cuts) * _CUT.size, []
+    for length, digest in cuts:
+        parts += [data[position : position + length], pieces[digest]]
+        position += length
+    return b"".join([*parts, data[position:]])
+
+
+def _long_values(wire: memoryview, position: int, end: int, kind: Descriptor) -> Iterator[tuple[int, int]]:
+    """The spans of a serialised message's long strings and bytes, at any depth."""
+    while position < end:
+        tag, position = _varint(wire, position)
+        if tag & 7 == _VARINT:
+            _, position = _varint(wire, position)
+        elif tag & 7 != _DELIMITED:
+            position += _FIXED_BYTES[tag & 7]
+        else:
+            length, start = _varint(wire, position)
+            position = start + length
+            if length >= PIECE_BYTES:
+                field = kind.fields_by_number.get(tag >> 3)
+                if field and field.message_type:
+                    yield from _long_values(wire, start, position, field.message_type)
+                else:
+                    yield start, position
+
+
+def _varint(wire: memoryview, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while wire[position] & 0x80:
+        value |= (wire[position] & 0x7F) << shift
+        position, shift = position + 1, shift + 7
+    return value | wire[position] << shift, position + 1
