@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 
 from runyard.kit.settings import Settings
 from runyard.kit.sql.database import Database, Record, column_text, metadata, now, upsert
+from runyard.kit.sql.restores import restored_at
 
-__all__ = ["Database", "Record", "column_text", "metadata", "now", "open_database", "upsert"]
+__all__ = ["Database", "Record", "column_text", "metadata", "now", "open_database", "restored_at", "upsert"]
 
 
 @asynccontextmanager

@@ -1,11 +1,11 @@
 """Waits, payloads and data keys."""
 
-from runyard.kit.migrations.format_0002 import engine, keys, payloads, retrieval, router, statistics, tools
+from runyard.kit.migrations.format_0002 import engine, keys, lineage, payloads, retrieval, router, statistics, tools
 
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
-    for part in (keys, statistics, payloads, engine, tools, router, retrieval):
+    for part in (lineage, keys, statistics, payloads, engine, tools, router, retrieval):
         part.upgrade()
