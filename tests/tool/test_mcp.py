@@ -142,6 +142,8 @@ async def test_a_forgotten_session_is_renewed(start_mesh, old):
     assert found["old.send"].healthy and found["old.send"].calls == 2
     assert "not valid JSON Schema" in found["old.bad"].problem
     assert "did you mean 'send'" in found["old.sned"].problem
+    with refused("NOT_FOUND"):
+        await definitions(peer, "old.sned")
 
 
 async def test_what_each_failure_means(start_mesh, old, monkeypatch):

@@ -163,7 +163,7 @@ class PrepareCallResponse(_message.Message):
     error: _builtins.str
     """If set, what to tell the model instead of calling the tool."""
     address: _builtins.str
-    """Where the call would go now."""
+    """Where the call would go now, as in the tool's definition. Empty beside an `error`."""
     def __init__(
         self,
         *,
@@ -217,6 +217,7 @@ class CallToolRequest(_message.Message):
     APPROVED_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     MET_FIELD_NUMBER: _builtins.int
+    PREPARED_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     arguments_json: _builtins.str
     call_id: _builtins.str
@@ -234,6 +235,8 @@ class CallToolRequest(_message.Message):
     """A person has approved this call, so no condition matters."""
     address: _builtins.str
     """The address that the call was prepared for. If today's is another, the call is refused."""
+    prepared: _builtins.bool
+    """The arguments came from PrepareCall. They go out just as they are, or the call is refused."""
     @_builtins.property
     def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -261,10 +264,11 @@ class CallToolRequest(_message.Message):
         approved: _builtins.bool = ...,
         address: _builtins.str = ...,
         met: Global___NeedMet | None = ...,
+        prepared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["met", b"met"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "met", b"met", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "met", b"met", "prepared", b"prepared", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -289,7 +293,9 @@ class CallToolResponse(_message.Message):
 
     @_builtins.property
     def need(self) -> Global___Need:
-        """The attempt took no effect, for lack of this. The run waits for it, and then makes the next attempt."""
+        """The attempt took no effect, for lack of this. The run waits for it, and then makes the next attempt.
+        `is_error` is set too, or `outcome_unknown` if an earlier attempt may have taken effect.
+        """
 
     def __init__(
         self,

@@ -77,7 +77,8 @@ class ToolServiceServicer:
     """
 
     def ListTools(self, request, context):
-        """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND.
+        """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
+        is UNAVAILABLE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,9 @@ class ToolServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ToolServiceAsyncStub: ...
     ListTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]
-    """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND."""
+    """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
+    is UNAVAILABLE.
+    """
     PrepareCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.PrepareCallRequest, _tool_pb2.PrepareCallResponse]
     """Checks and binds arguments without running anything, so that a person sees exactly what would go out."""
     CallTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]
@@ -54,7 +56,9 @@ class ToolServiceAsyncStub(ToolServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListToolsRequest, _tool_pb2.ListToolsResponse]  # type: ignore[assignment]
-    """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND."""
+    """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
+    is UNAVAILABLE.
+    """
     PrepareCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.PrepareCallRequest, _tool_pb2.PrepareCallResponse]  # type: ignore[assignment]
     """Checks and binds arguments without running anything, so that a person sees exactly what would go out."""
     CallTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
@@ -77,7 +81,9 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tool_pb2.ListToolsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListToolsResponse, _abc.Awaitable[_tool_pb2.ListToolsResponse]]:
-        """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND."""
+        """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
+        is UNAVAILABLE.
+        """
 
     @_abc_1.abstractmethod
     def PrepareCall(

@@ -16,9 +16,9 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.retry import pause
 from runyard.kit.telemetry import traceparent
-from runyard.tool.credentials import Credentials
 from runyard.tool.ledger import LOST, Lease
 from runyard.tool.outcomes import cut, failed, outcome, still_unknown, succeeded, unknown
+from runyard.tool.secrecy import Secrets
 from runyard.tool.usage import Usage
 from runyard.v1.message_pb2 import EFFECT_READ, EFFECT_WRITE, Effect
 from runyard.v1.tool_pb2 import CallToolResponse
@@ -54,7 +54,7 @@ class Runner:
         self._tracer = node.tracer
         self._limits = node.settings.limits
         self._usage = usage
-        self._credentials = Credentials(node.settings.tools)
+        self._secrets = Secrets(node.settings.tools)
 
     async def run(
         self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease | None = None
@@ -96,7 +96,7 @@ class Runner:
             response = await self._try(tool, arguments, call)
             if response.is_error and in_doubt:
                 response = still_unknown(response)
-            if not response.outcome_unknown:
+            if response.HasField("need") or not response.outcome_unknown:
                 break
             in_doubt = True
         return response
@@ -107,7 +107,7 @@ class Runner:
         try:
             async with asyncio.timeout(seconds) as deadline:
                 response = succeeded(await tool.run(arguments, call), limit)
-            response.result = self._credentials.hidden_in_result(response.result)
+            response.result = self._secrets.hidden_in_result(response.result)
             return response
         except ToolError as error:
             return failed(self._said(error))
@@ -128,4 +128,4 @@ class Runner:
             return half_way(f"{tool.name} failed with {type(error).__name__}; the tool service's log has the cause.")
 
     def _said(self, error: Exception) -> str:
-        return cut(self._credentials.hidden_in_error(str(error)), self._limits.tool_result_bytes)
+        return cut(self._secrets.hidden_in_error(str(error)), self._limits.tool_result_bytes)

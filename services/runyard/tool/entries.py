@@ -39,7 +39,7 @@ def check_policy(policy: Tool | ToolPolicy) -> None:
 
 
 class Entry:
-    def __init__(self, tool: Tool, origin: str) -> None:
+    def __init__(self, tool: Tool, origin: str, address: str = "") -> None:
         """Raises ValueError, with the cause, if the tool cannot be offered to a model."""
         if not NAME.fullmatch(tool.name):
             raise ValueError("a name has up to 200 letters, digits and `_-./`")
@@ -64,6 +64,7 @@ class Entry:
             url_argument=tool.url_argument,
             trusted_hosts=tool.trusted_hosts,
             builtin=origin == "builtin",
+            address=address,
         )
 
     def prepare(self, text: str, caller: Caller, variables: Mapping[str, str], max_depth: int) -> dict[str, Any]:

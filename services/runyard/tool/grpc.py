@@ -98,7 +98,8 @@ class GrpcRemote(Remote):
             run=partial(self._call, method),
             **policy_of(self._settings),
         )
-        self.entries = {tool.name: Entry(tool, self.origin)}
+        address = f"gRPC {self._settings.target} {self._service}/{self._method}"
+        self.entries = {tool.name: Entry(tool, self.origin, address)}
 
     async def refresh(self) -> None:
         try:

@@ -7,6 +7,7 @@ from runyard.ext import Tool, ToolError
 from runyard.ext.text import dump_json
 from runyard.kit.node import Node
 from runyard.kit.settings.tool import HttpTool
+from runyard.tool.addresses import url_address
 from runyard.tool.calls import Call, ServerFailure
 from runyard.tool.entries import Entry, policy_of, revealed
 from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start
@@ -35,7 +36,7 @@ class HttpRemote(Remote):
             run=self._post,
             **policy_of(settings),
         )
-        self.entries = {tool.name: Entry(tool, self.origin)}
+        self.entries = {tool.name: Entry(tool, self.origin, f"POST {url_address(str(settings.url))}")}
 
     async def _post(self, arguments: dict[str, Any], call: Call) -> str:
         # A server may close an idle connection just as it is used, and that cannot be told from a crash in

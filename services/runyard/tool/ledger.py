@@ -5,6 +5,7 @@ An attempt is a row. Whoever inserts it as open holds it, under a lease, and nob
     (none) -> open                            a claim
     (none) -> failed                          a bar: the attempt was refused or settled before it started
     open -> succeeded | failed | unknown      its holder records the end
+    open -> in_need                           it took no effect, for lack of a sign-in or an answer
     open -> unknown                           its lease lapsed
     open -> open, with a new holder           its lease lapsed, and the tool is idempotent
     unknown -> succeeded                      a holder that was given up for dead had succeeded after all
@@ -122,6 +123,15 @@ def _success(rows: Sequence[Record]) -> CallToolResponse | None:
     return next((CallToolResponse.FromString(row.response) for row in rows if row.state == "succeeded"), None)
 
 
+def _in_doubt(rows: Sequence[Record], number: int) -> bool:
+    """Whether an attempt before this one may have taken effect. Only one that ended in a need surely did not.
+
+    Any other is followed only when its end is doubted, even if its row says `failed` or is gone: the database may have
+    been restored, or the attempt may have been an earlier run's, and pruned with it.
+    """
+    return sum(row.state == "in_need" and row.attempt < number for row in rows) < number
+
+
 class Ledger:
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -146,7 +156,8 @@ class Ledger:
 
     async def settle(self, attempt: Attempt, refusal: CallToolResponse) -> CallToolResponse:
         """Gives an attempt's end without starting it. If it has not started, it ends with the refusal."""
-        ending = still_unknown(refusal) if attempt.number else refusal
+        earlier = await self._database.fetch(_READ, self._values(attempt)) if attempt.number else ()
+        ending = still_unknown(refusal) if _in_doubt(earlier, attempt.number) else refusal
         await self._database.execute(_BAR, self._values(attempt, ending))
         response = await self._wait(attempt, would_take_over=False)
         assert response
@@ -179,7 +190,8 @@ class Ledger:
             if not (claimed := await self._insist(lambda: self._database.transact(claim))):
                 return None
             earlier = await self._insist(lambda: self._database.fetch(_READ, values)) if attempt.number else ()
-            response = _success(earlier) or await work(Lease(bool(attempt.number or claimed.takeovers), held))
+            in_doubt = bool(claimed.takeovers) or _in_doubt(earlier, attempt.number)
+            response = _success(earlier) or await work(Lease(in_doubt, held))
             move = _SUCCEED if outcome(response) == "succeeded" else _FAIL
             recorded = await self._insist(lambda: self._record(attempt, move, response, me))
             return response if recorded and not response.outcome_unknown else None

@@ -9,6 +9,7 @@ from runyard.ext import Tool, ToolError
 from runyard.ext.text import clean, suggest
 from runyard.kit.node import Node
 from runyard.kit.settings.tool import McpServer
+from runyard.tool.addresses import mcp_address
 from runyard.tool.calls import Call
 from runyard.tool.entries import Entry, check_policy, policy_of
 from runyard.tool.remote import Remote
@@ -34,6 +35,7 @@ class McpRemote(Remote):
         ]
         super().__init__(node, f"{settings.name}.*", [*settings.tenants, *listed])
         self._settings = settings
+        self._address = mcp_address(settings)
         self._call_seconds = max(policy.timeout_seconds or node.settings.limits.tool_seconds for policy in policies)
         # The last is the current one. Others are finishing their calls.
         self._connections: list[Connection] = []
@@ -69,6 +71,7 @@ class McpRemote(Remote):
             raise
         if listed != self._listed:
             self.entries, self.refused = await asyncio.to_thread(self._describe, listed)
+            self.absent = self.refused.keys() - {clean(f"{self._settings.name}.{each.name}") for each in listed}
             self._listed = listed
 
     def _describe(self, listed: list["mcp_types.Tool"]) -> tuple[dict[str, Entry], dict[str, str]]:
@@ -85,7 +88,7 @@ class McpRemote(Remote):
                 **policy,
             )
             try:
-                entries[tool.name] = Entry(tool, self.origin)
+                entries[tool.name] = Entry(tool, self.origin, self._address)
             except ValueError as error:
                 refused[tool.name] = clean(str(error))
         offered_names = [offered.name for offered in listed]

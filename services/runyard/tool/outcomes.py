@@ -1,4 +1,4 @@
-"""The three ways in which a call can end."""
+"""The ways in which a call can end."""
 
 from typing import Literal
 
@@ -27,11 +27,16 @@ def unknown(seen: str) -> CallToolResponse:
 
 def still_unknown(failure: CallToolResponse) -> CallToolResponse:
     """A failure says nothing of an earlier try, which may have landed."""
-    return unknown(f"An earlier try may have taken effect. The latest failed: {failure.result}")
+    response = unknown(f"An earlier try may have taken effect. The latest failed: {failure.result}")
+    if failure.HasField("need"):
+        response.need.CopyFrom(failure.need)
+    return response
 
 
-def outcome(response: CallToolResponse) -> Literal["succeeded", "failed", "unknown"]:
-    return "unknown" if response.outcome_unknown else "failed" if response.is_error else "succeeded"
+def outcome(response: CallToolResponse) -> Literal["succeeded", "failed", "in_need", "unknown"]:
+    if response.outcome_unknown:
+        return "unknown"
+    return "in_need" if response.HasField("need") else "failed" if response.is_error else "succeeded"
 
 
 def cut(text: str, limit: int) -> str:

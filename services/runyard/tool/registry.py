@@ -1,6 +1,7 @@
 """Every tool, by name."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from runyard.tool.remote import Remote
 from runyard.v1.tool_pb2 import ToolStatus
 
 STATUS_SECONDS = 10
+# A server is asked again for a tool that it did not list, unless its list is newer than this.
+FRESH_SECONDS = 1
 SET_UP_BY = {"web_search": "tools.web_search", "record_lookup": "tools.records"}
 
 
@@ -64,7 +67,7 @@ class Registry:
     async def find(self, name: str, tenant: str) -> Entry:
         entry = self._local.get(name)
         if entry is None and (remote := await self._remote(name, tenant)):
-            if name in remote.refused:
+            if name in remote.refused and name not in remote.absent:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
             entry = remote.entries.get(name)
         if entry is None or not serves(entry.tool.tenants, tenant):
@@ -107,7 +110,8 @@ class Registry:
         remote = self._remotes.get(name) or self._remotes.get(_server_of(name))
         if remote is None or not serves(remote.tenants, tenant):
             return None
-        if not remote.entries:
+        unlisted = name != remote.name and name not in remote.entries
+        if not remote.entries or (unlisted and time.monotonic() > remote.checked_at + FRESH_SECONDS):
             await remote.check()
             if remote.problem:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.problem}")

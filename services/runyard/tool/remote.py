@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from runyard.ext import ToolError
 from runyard.ext.text import clean
 from runyard.kit.node import Node
-from runyard.tool.credentials import Credentials
 from runyard.tool.entries import Entry
+from runyard.tool.secrecy import Secrets
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,11 @@ class Remote(ABC):
         self.entries: dict[str, Entry] = {}
         # Tools that the server offers but that cannot be used, and why.
         self.refused: dict[str, str] = {}
+        # Those of the refused that the settings name, but that the server does not offer.
+        self.absent: set[str] = set()
         # What the last check found wrong.
         self.problem = ""
+        self.checked_at = 0.0
         self._checking: asyncio.Task[None] | None = None
 
     @abstractmethod
@@ -53,10 +57,11 @@ class Remote(ABC):
             await self.refresh()
             self.problem = ""
         except ToolError as error:
-            problem = Credentials(self.node.settings.tools).hidden_in_error(clean(str(error)))
+            problem = Secrets(self.node.settings.tools).hidden_in_error(clean(str(error)))
             if problem != self.problem:
                 log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
             self.problem = problem
+        self.checked_at = time.monotonic()
 
     async def aclose(self) -> None:
         if self._checking:

@@ -57,7 +57,8 @@ class ToolServicer:
     async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:
         try:
             entry = await self._registry.find(request.tool, caller.tenant)
-            return pb.PrepareCallResponse(arguments_json=dump_json(await self._arguments(entry, request, caller)))
+            arguments = dump_json(await self._arguments(entry, request, caller))
+            return pb.PrepareCallResponse(arguments_json=arguments, address=entry.definition.address)
         except (NotFound, Unavailable, ToolError) as error:
             return pb.PrepareCallResponse(error=str(error))
 
@@ -69,8 +70,7 @@ class ToolServicer:
             if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
                 raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")
             arguments = await self._arguments(entry, request, caller)
-            if request.approval:
-                _check_unchanged(entry.definition, request, arguments, self._limits.json_depth)
+            _check_unchanged(entry.definition, request, arguments, self._limits.json_depth)
         except (NotFound, Unavailable, ToolError) as error:
             if not caller.mesh and not isinstance(error, ToolError):
                 raise
@@ -131,16 +131,22 @@ class ToolServicer:
 
 def _check_unchanged(today: ToolDefinition, pinned: pb.CallToolRequest, arguments: object, max_depth: int) -> None:
     """A run decides on approval by the definition that it pinned, which the operator may have tightened since."""
-    was_plain_read = pinned.effect == EFFECT_READ and pinned.approval == APPROVER_NONE
+    if pinned.address and pinned.address != today.address:
+        raise ToolError(f"The call was not sent: the address of {today.name} has changed since it was prepared.")
     had_exemptions = today.approval != APPROVER_NONE and pinned.approval_when and not pinned.approved
-    if (
+    is_stricter = pinned.approval and (
         today.approval > pinned.approval
         or pinned.effect == EFFECT_READ != today.effect
         or (had_exemptions and today.approval_when != pinned.approval_when)
-        # What was shown and logged, bound values included, is what goes out.
-        or not (was_plain_read or arguments == parse_json(pinned.arguments_json, max_depth))
-    ):
+    )
+    # What was shown and logged, bound values included, is what goes out.
+    if is_stricter or (pinned.prepared and dump_json(arguments, sort_keys=True) != _sorted(pinned, max_depth)):
         raise ToolError(f"The rules for {today.name} have changed since this run began. Only a new run can call it.")
+
+
+def _sorted(request: pb.CallToolRequest, max_depth: int) -> str:
+    """As text, since Python takes 1 and true for equal."""
+    return dump_json(parse_json(request.arguments_json.strip() or "{}", max_depth), sort_keys=True)
 
 
 def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:

@@ -14,7 +14,7 @@ tool_calls = Table(
     Column("user_id", Text, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("tool", Text, nullable=False),
-    # open, succeeded, failed, unknown or erased.
+    # open, succeeded, failed, in_need, unknown or erased.
     Column("state", Text, nullable=False),
     Column("holder", Text, nullable=False, default=""),
     Column("lease_until", Double, nullable=False, default=0),

@@ -1,13 +1,9 @@
-"""Keeps the operator's credentials out of results: a server may echo a key, or quote one that it refuses."""
+"""Keeps the operator's secrets out of results: a server may echo a key, or quote one that it refuses."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from runyard.kit.settings.tool import GrpcTool, HttpTool, McpServer, Tools
-
-# A shorter value is a version or a flag, and would match ordinary words.
-MIN_LENGTH = 8
-_SECRET_NAME = re.compile("auth|cookie|credential|key|pass|secret|token", re.IGNORECASE)
+from runyard.tool.addresses import MIN_SECRET_LENGTH, SECRET_NAME, looks_secret
 
 
 def _named_values(tools: Tools) -> Iterator[tuple[str, str]]:
@@ -17,8 +13,8 @@ def _named_values(tools: Tools) -> Iterator[tuple[str, str]]:
         yield from ((name, value.get_secret_value().rpartition(" ")[2]) for name, value in server.headers.items())
         if not isinstance(server, GrpcTool) and server.url:
             yield "password", server.url.password or ""
-            # One plain word, as in `?action=transfer`, is no key.
-            yield from (pair for pair in server.url.query_params() if not (pair[1].isalpha() and pair[1].islower()))
+            yield from (("path", part) for part in (server.url.path or "").split("/") if looks_secret(part))
+            yield from ((name, value) for name, value in server.url.query_params() if looks_secret(value, name))
     yield from ((name, value.get_secret_value().strip()) for server in tools.mcp for name, value in server.env.items())
 
 
@@ -28,12 +24,12 @@ def _hidden(text: str, values: Sequence[str]) -> str:
     return text
 
 
-class Credentials:
+class Secrets:
     def __init__(self, tools: Tools) -> None:
-        named = [pair for pair in _named_values(tools) if len(pair[1]) >= MIN_LENGTH]
+        named = [pair for pair in _named_values(tools) if len(pair[1]) >= MIN_SECRET_LENGTH]
         named.sort(key=lambda pair: len(pair[1]), reverse=True)
         self._all = [value for _, value in named]
-        self._secret = [value for name, value in named if _SECRET_NAME.search(name)]
+        self._secret = [value for name, value in named if SECRET_NAME.search(name)]
 
     def hidden_in_error(self, text: str) -> str:
         return _hidden(text, self._all)
