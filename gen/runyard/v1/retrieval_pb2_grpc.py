@@ -86,6 +86,11 @@ class RetrievalServiceStub:
                 request_serializer=runyard_dot_v1_dot_retrieval__pb2.ReindexRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_retrieval__pb2.IngestProgress.FromString,
                 _registered_method=True)
+        self.CheckCollections = channel.unary_unary(
+                '/runyard.v1.RetrievalService/CheckCollections',
+                request_serializer=runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsResponse.FromString,
+                _registered_method=True)
         self.EraseDocuments = channel.unary_unary(
                 '/runyard.v1.RetrievalService/EraseDocuments',
                 request_serializer=runyard_dot_v1_dot_retrieval__pb2.EraseDocumentsRequest.SerializeToString,
@@ -137,7 +142,8 @@ class RetrievalServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteCollection(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Refused with COLLECTION_IN_USE while published agents need it, unless `force` is set.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -158,6 +164,13 @@ class RetrievalServiceServicer:
 
     def Reindex(self, request, context):
         """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckCollections(self, request, context):
+        """Whether the tenant's users could search these names, as an agent's definition gives them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -221,6 +234,11 @@ def add_RetrievalServiceServicer_to_server(servicer, server):
                     servicer.Reindex,
                     request_deserializer=runyard_dot_v1_dot_retrieval__pb2.ReindexRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_retrieval__pb2.IngestProgress.SerializeToString,
+            ),
+            'CheckCollections': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckCollections,
+                    request_deserializer=runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsResponse.SerializeToString,
             ),
             'EraseDocuments': grpc.unary_unary_rpc_method_handler(
                     servicer.EraseDocuments,
@@ -500,6 +518,33 @@ class RetrievalService:
             '/runyard.v1.RetrievalService/Reindex',
             runyard_dot_v1_dot_retrieval__pb2.ReindexRequest.SerializeToString,
             runyard_dot_v1_dot_retrieval__pb2.IngestProgress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckCollections(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.RetrievalService/CheckCollections',
+            runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsRequest.SerializeToString,
+            runyard_dot_v1_dot_retrieval__pb2.CheckCollectionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

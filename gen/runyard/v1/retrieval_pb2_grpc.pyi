@@ -44,12 +44,15 @@ class RetrievalServiceStub:
     DeleteDocument: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse]
     ListCollections: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse]
     DeleteCollection: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse]
+    """Refused with COLLECTION_IN_USE while published agents need it, unless `force` is set."""
     ShareCollection: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.ShareCollectionRequest, _retrieval_pb2.Collection]
     """Lets everyone in the tenant search a collection, or stops that."""
     SyncSource: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]
     """Fills a collection from a source that an extension registered."""
     Reindex: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]
     """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+    CheckCollections: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.CheckCollectionsRequest, _retrieval_pb2.CheckCollectionsResponse]
+    """Whether the tenant's users could search these names, as an agent's definition gives them."""
     EraseDocuments: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]
 
 @_typing.type_check_only
@@ -68,12 +71,15 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     DeleteDocument: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteDocumentRequest, _retrieval_pb2.DeleteDocumentResponse]  # type: ignore[assignment]
     ListCollections: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.ListCollectionsRequest, _retrieval_pb2.ListCollectionsResponse]  # type: ignore[assignment]
     DeleteCollection: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.DeleteCollectionRequest, _retrieval_pb2.DeleteCollectionResponse]  # type: ignore[assignment]
+    """Refused with COLLECTION_IN_USE while published agents need it, unless `force` is set."""
     ShareCollection: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.ShareCollectionRequest, _retrieval_pb2.Collection]  # type: ignore[assignment]
     """Lets everyone in the tenant search a collection, or stops that."""
     SyncSource: _aio.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Fills a collection from a source that an extension registered."""
     Reindex: _aio.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+    CheckCollections: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.CheckCollectionsRequest, _retrieval_pb2.CheckCollectionsResponse]  # type: ignore[assignment]
+    """Whether the tenant's users could search these names, as an agent's definition gives them."""
     EraseDocuments: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]  # type: ignore[assignment]
 
 class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -130,7 +136,8 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _retrieval_pb2.DeleteCollectionRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_retrieval_pb2.DeleteCollectionResponse, _abc.Awaitable[_retrieval_pb2.DeleteCollectionResponse]]: ...
+    ) -> _typing.Union[_retrieval_pb2.DeleteCollectionResponse, _abc.Awaitable[_retrieval_pb2.DeleteCollectionResponse]]:
+        """Refused with COLLECTION_IN_USE while published agents need it, unless `force` is set."""
 
     @_abc_1.abstractmethod
     def ShareCollection(
@@ -155,6 +162,14 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_retrieval_pb2.IngestProgress], _abc.AsyncIterator[_retrieval_pb2.IngestProgress]]:
         """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+
+    @_abc_1.abstractmethod
+    def CheckCollections(
+        self,
+        request: _retrieval_pb2.CheckCollectionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_retrieval_pb2.CheckCollectionsResponse, _abc.Awaitable[_retrieval_pb2.CheckCollectionsResponse]]:
+        """Whether the tenant's users could search these names, as an agent's definition gives them."""
 
     @_abc_1.abstractmethod
     def EraseDocuments(
