@@ -129,11 +129,19 @@ class Calls(ABC):
         return await self.call(self.orchestrator.DecideApproval, request)
 
     async def ingest(
-        self, source: str | Path | bytes, *, collection: str, name: str = "", metadata: Mapping[str, str] | None = None
+        self,
+        source: str | Path | bytes,
+        *,
+        collection: str,
+        name: str = "",
+        metadata: Mapping[str, str] | None = None,
+        allow_secrets: bool = False,
     ) -> retrieval_pb2.IngestDocumentResponse:
         """Uploads the file at a path, or bytes. `name`, by default the file's, decides the format."""
         name = name or ("" if isinstance(source, bytes) else Path(source).name)
-        header = retrieval_pb2.DocumentHeader(collection=collection, name=name, metadata=metadata)
+        header = retrieval_pb2.DocumentHeader(
+            collection=collection, name=name, metadata=metadata, allow_secrets=allow_secrets
+        )
         # Each attempt opens the file anew, since gRPC may still be reading for the one before.
         reply: retrieval_pb2.IngestDocumentResponse = await self._send(
             self.retrieval.UploadDocument,
