@@ -15,15 +15,19 @@ PREFIX = "mesh."
 PERIOD_SECONDS = 30
 
 
+def derive_key(purpose: str, secret: str) -> bytes:
+    return hashlib.sha256(f"runyard {purpose}\0{secret}".encode()).digest()
+
+
 class MeshTokens:
     def __init__(self, secret: str, also_accepted: Sequence[str]) -> None:
         self._secret = secret
-        self._keys = [self.key("mesh", each) for each in (secret, *also_accepted)]
+        self._keys = [derive_key("mesh", each) for each in (secret, *also_accepted)]
         self._signed = lru_cache(maxsize=4096)(self._sign)
 
-    def key(self, purpose: str, secret: str | None = None) -> bytes:
+    def key(self, purpose: str) -> bytes:
         """A key that all services share, distinct for each purpose."""
-        return hashlib.sha256(f"runyard {purpose}\0{secret or self._secret}".encode()).digest()
+        return derive_key(purpose, self._secret)
 
     def sign(self, caller: Caller) -> str:
         return self._signed(caller, int(time.time() // PERIOD_SECONDS))

@@ -1,6 +1,6 @@
 """The tables that all services share."""
 
-from sqlalchemy import Column, Double, Index, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from runyard.kit.sql import metadata
 
@@ -38,4 +38,22 @@ audit_log = Table(
     Column("target", Text, nullable=False),
     Column("details_json", Text, nullable=False),
     Index("audit_log_by_tenant", "tenant", "id"),
+)
+
+# The keys that seal secrets. The newest seals; any other is being retired.
+data_keys = Table(
+    "data_keys",
+    metadata,
+    Column("generation", Integer, primary_key=True, autoincrement=False),
+    Column("id", LargeBinary, nullable=False),
+    # The key, encrypted once under each mesh secret that is in use.
+    Column("wraps", LargeBinary, nullable=False),
+)
+
+# Keys that must stay the same through every rotation.
+lasting_keys = Table(
+    "lasting_keys",
+    metadata,
+    Column("purpose", Text, primary_key=True),
+    Column("sealed_keys", LargeBinary, nullable=False),
 )

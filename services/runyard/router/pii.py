@@ -3,11 +3,13 @@
 import hmac
 import json
 import re
+from collections.abc import Sequence
 
 from runyard.ext.text import parse_json
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.messages import PLACEHOLDER_PATTERN
+from runyard.kit.sealing import Keyring
 from runyard.router.pii_search import REACH, find, last_break
 from runyard.v1.message_pb2 import Part
 from runyard.v1.router_pb2 import Completion, GenerateRequest
@@ -21,8 +23,10 @@ _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-\d][-+.\deE]*')
 class Redactor:
     """Serves one model call. A placeholder is a keyed hash of the caller and the value, so nothing is stored."""
 
-    def __init__(self, key: bytes, caller: Caller) -> None:
-        self._key = hmac.digest(key, json.dumps([caller.tenant, caller.user]).encode(), "sha256")
+    def __init__(self, key: bytes, caller: Caller, other_keys: Sequence[bytes] = ()) -> None:
+        """Placeholders that were made with `other_keys` turn back too."""
+        user = json.dumps([caller.tenant, caller.user]).encode()
+        self._keys = [hmac.digest(each, user, "sha256") for each in (key, *other_keys)]
         self._values: dict[str, str] = {}
         self._held: list[str] = []
         self._recent = ""
@@ -30,10 +34,11 @@ class Redactor:
     def redact(self, text: str) -> str:
         pieces, position = [], 0
         for found in find(text):
-            digest = hmac.digest(self._key, found.normalised.encode(), "sha256")
-            name = f"{found.kind}_{digest[:5].hex().translate(_AS_LETTERS)}"
-            self._values.setdefault(name, found.value)
-            pieces += [text[position : found.start], f"[{name}]"]
+            digests = (hmac.digest(key, found.normalised.encode(), "sha256") for key in self._keys)
+            names = [f"{found.kind}_{digest[:5].hex().translate(_AS_LETTERS)}" for digest in digests]
+            for name in names:
+                self._values.setdefault(name, found.value)
+            pieces += [text[position : found.start], f"[{names[0]}]"]
             position = found.end
         return "".join([*pieces, text[position:]])
 
@@ -126,3 +131,8 @@ class Redactor:
     def _value_of(self, placeholder: re.Match[str]) -> str:
         value = self._values.get(placeholder[2])
         return json.dumps(value, ensure_ascii=False)[1:-1] if value else placeholder[0]
+
+
+def redactor_for(keyring: Keyring, caller: Caller) -> Redactor:
+    key, *others = keyring.placeholder_keys
+    return Redactor(key, caller, others)
