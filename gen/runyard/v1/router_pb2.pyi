@@ -494,7 +494,7 @@ class ModelStatus(_message.Message):
     resting_reason: _builtins.str
     output_reserve: _builtins.int
     """The part of the window that is kept for the answer, unless a request sets `max_output_tokens`. That keeps as much
-    as it names, up to half the window. A request whose estimated size is within the rest is not shortened.
+    as it names, up to a quarter of the window. A request whose estimated size is within the rest is not shortened.
     """
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

@@ -66,6 +66,8 @@ class ModelCall:
     usage: Usage = field(default_factory=Usage)
     # Characters of thinking and tool arguments so far, for an estimate if no counts come.
     unwritten: int = 0
+    # The window that the request was fitted to.
+    context_window: int = 0
 
 
 class ModelClient(Protocol):

@@ -94,7 +94,7 @@ class Attempt:
 
     async def _send(self, client: ModelClient, prepared: Prepared, span: Span) -> Completion:
         text = MaskedText(self._outbox, self._redactor) if self._redactor else LiveText(self._outbox)
-        call = ModelCall(self._model.id, prepared.request, text.write, self.usage)
+        call = ModelCall(self._model.id, prepared.request, text.write, self.usage, context_window=self._model.window)
         started, outcome, billed = time.monotonic(), "CANCELLED", True
         try:
             completion = self._whole(await client.generate(call), prepared)

@@ -135,7 +135,8 @@ class Handlers:
                 try:
                     return await respond(received, context, metadata)
                 except RunyardError as error:
-                    failure = error
+                    # Its traceback holds this frame, and that cycle would keep the request in memory.
+                    failure = error.with_traceback(None)
                 except (grpc.aio.InternalError, asyncio.InvalidStateError):
                     return None  # The caller left while a reply was being written.
                 except Exception:

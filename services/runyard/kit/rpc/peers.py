@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
@@ -12,7 +12,7 @@ from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.rpc.transport import LOCAL_OPTIONS, peer_channel
 from runyard.kit.settings import Settings
 from runyard.kit.telemetry import traceparent
-from runyard.v1 import memory_pb2_grpc, retrieval_pb2_grpc, router_pb2_grpc, tool_pb2_grpc
+from runyard.v1 import agents_pb2_grpc, memory_pb2_grpc, retrieval_pb2_grpc, router_pb2_grpc, tool_pb2_grpc
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -77,6 +77,10 @@ class Peers:
     def memory(self) -> "memory_pb2_grpc.MemoryServiceAsyncStub":
         return memory_pb2_grpc.MemoryServiceStub(self._channels.get("memory"))
 
+    @cached_property
+    def agents(self) -> "agents_pb2_grpc.AgentServiceAsyncStub":
+        return agents_pb2_grpc.AgentServiceStub(self._channels.get("orchestrator"))
+
     def _metadata(self, caller: Caller) -> tuple[tuple[str, str], ...]:
         return ("authorization", f"Bearer {self._tokens.sign(caller)}"), ("traceparent", traceparent())
 
@@ -93,10 +97,13 @@ class Peers:
     ) -> AsyncGenerator[Response, None]:
         """Use it with `aclosing`, so that leaving early cancels the call."""
         call = method(request, metadata=self._metadata(caller))
+        responses: Any = aiter(call)
         try:
-            async for response in call:
+            async for response in responses:
                 yield response
         except grpc.aio.AioRpcError as failure:
             raise _error_of(failure) from None
         finally:
             call.cancel()
+            # gRPC's call and its unfinished iterator refer to each other, which would keep the request in memory.
+            await responses.aclose()
