@@ -26,6 +26,7 @@ GATEWAY_SETTINGS = ("grpc", "http", "tls", "limits", "drain_seconds", "log_level
 # CPU units and MiB. The router may hold a local model, and retrieval runs parsers.
 SIZES = {"router": (1024, 3072), "retrieval": (1024, 5120)}
 SECRET_ARN = r"arn:aws[\w-]*:secretsmanager:([\w-]+):\d{12}:secret:[\w/+=.@-]+"
+ROLE_ARN = r"arn:aws[\w-]*:iam::\d{12}:role/[\w/+=,.@-]+"
 # A task definition cannot hold a file, so the configuration travels in a variable.
 START = 'printf %s "$SERVICE_CONFIG" > /tmp/runyard.yaml && exec runyard serve {} --config /tmp/runyard.yaml'
 HEALTH_CHECK = ["CMD", "python", "-c", "import socket; socket.create_connection(('127.0.0.1', 8080), 3)"]
@@ -97,6 +98,7 @@ def task_definition(config: Json, service: str, options: argparse.Namespace) -> 
         "cpu": str(cpu),
         "memory": str(memory),
         "executionRoleArn": options.execution_role,
+        **({"taskRoleArn": role} if (role := options.task_role.get(service)) else {}),
         "volumes": [{"name": "data"}, {"name": "tmp"}],
         "containerDefinitions": [container],
     }
@@ -120,12 +122,26 @@ def read_config(path: Path) -> Json:
     return config
 
 
+def task_role(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(rf"(?:({'|'.join(MESH)})=)?({ROLE_ARN})", text)):
+        raise argparse.ArgumentTypeError("expected the ARN of an IAM role, perhaps after a service's name and =")
+    return match[1] or "router", match[2]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path)
     parser.add_argument("--image", required=True)
     parser.add_argument("--secret", required=True, metavar="ARN", help="a JSON secret, with a key for each ${NAME}")
     parser.add_argument("--execution-role", required=True, metavar="ARN", help="it must be able to read that secret")
+    parser.add_argument(
+        "--task-role",
+        action="append",
+        default=[],
+        type=task_role,
+        metavar="[SERVICE=]ARN",
+        help="a role for the router, which calls Bedrock with it, or for the service named",
+    )
     parser.add_argument(
         "--provider-key",
         action="append",
@@ -137,6 +153,7 @@ def main() -> None:
     parser.add_argument("--log-group", default="/ecs/runyard")
     parser.add_argument("--out", type=Path, default=Path("ecs"), metavar="FOLDER")
     options = parser.parse_args()
+    options.task_role = dict(options.task_role)
     if not re.fullmatch(SECRET_ARN, options.secret):
         parser.error("--secret must be the ARN of a Secrets Manager secret")
     config = read_config(options.config)

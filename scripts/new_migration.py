@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import Connection, create_engine
 
 from runyard.kit.sql import metadata, migrate
+from runyard.kit.sql.formats import FORMAT, MIGRATIONS
 
 SERVICES = Path(__file__).resolve().parent.parent / "services"
 TEMPLATE = '''"""{title}."""
@@ -19,6 +20,8 @@ from alembic import op
 
 revision = "{revision}"
 down_revision = {previous!r}
+# The release before this one goes on using the database, so drop or rename only what that release has stopped using.
+oldest_reader = {previous!r}
 
 
 def upgrade() -> None:
@@ -27,23 +30,24 @@ def upgrade() -> None:
 
 
 def differences(connection: Connection):
-    for path in SERVICES.glob("runyard/**/tables.py"):
-        importlib.import_module(".".join(path.relative_to(SERVICES).with_suffix("").parts))
+    for path in SERVICES.glob("runyard/**/*.py"):
+        if "= Table(" in path.read_text():
+            importlib.import_module(".".join(path.relative_to(SERVICES).with_suffix("").parts))
     return autogenerate.produce_migrations(MigrationContext.configure(connection), metadata).upgrade_ops
 
 
 def main(name: str) -> None:
     with create_engine("sqlite://").begin() as connection:
-        if migrate.REVISIONS:
-            migrate.upgrade(connection)
+        migrate.upgrade(connection)
         code = autogenerate.render_python_code(differences(connection))
-    revision = f"{len(migrate.REVISIONS) + 1:04}"
-    path = migrate.MIGRATIONS / "versions" / f"{revision}_{name}.py"
+    revision = f"{int(FORMAT) + 1:04}"
+    path = MIGRATIONS / "versions" / f"{revision}_{name}.py"
     operations = "\n".join(line for line in code.splitlines() if "# ###" not in line).strip()
-    title, previous = name.replace("_", " ").capitalize(), max(migrate.REVISIONS, default=None)
+    title, previous = name.replace("_", " ").capitalize(), FORMAT
     path.write_text(TEMPLATE.format(title=title, revision=revision, previous=previous, operations=operations))
     subprocess.run([sys.executable, "-m", "ruff", "format", path], check=True)
     print(f"Check {path}: it must keep all stored data, on SQLite and on PostgreSQL.")
+    print("A new column needs a server default or must allow null, since the last release will not fill it.")
 
 
 if __name__ == "__main__":

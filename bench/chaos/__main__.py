@@ -41,7 +41,7 @@ async def play(options, folder):
         provider = await stack.enter_async_context(ScriptedProvider(world.model))
         endpoint = await stack.enter_async_context(ToolEndpoint(world.endpoint))
         tools = {"http": [endpoint.tool("pay", approval="none"), endpoint.tool("refund")]}
-        await cluster.start(stack, folder, provider.settings | {"tools": tools}, env)
+        await cluster.start(stack, folder, provider.settings | {"tools": tools}, env, options.pgbouncer)
         orchestrators = cluster.replicas["orchestrator"]
         await apply(orchestrators[0].stubs, name="shop", tools=["pay", "refund", "calculator"])
 
@@ -98,6 +98,7 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--pgbouncer", action="store_true", help="reach PostgreSQL through a pooler")
     parser.add_argument("--sabotage", choices=["fence", "ledger"], help="break a safeguard, to see this check fail")
     # It warns of every write to a connection that a fault has cut.
     logging.getLogger("asyncio").setLevel(logging.ERROR)

@@ -22,7 +22,7 @@ class Cluster:
         # When an orchestrator was killed or frozen.
         self.silences = []
 
-    async def start(self, stack, folder, settings, env):
+    async def start(self, stack, folder, settings, env, pgbouncer=False):
         self._postgres = stack.enter_context(servers.Postgres(durable=True))
         self._redis = stack.enter_context(servers.Redis())
         self._proxies = []
@@ -31,9 +31,10 @@ class Cluster:
             self._proxies.append(await stack.enter_async_context(Proxy(port)))
             return self._proxies[-1].address
 
-        database = self._postgres.new_database().replace(
-            f"127.0.0.1:{self._postgres.port}", await relayed(self._postgres.port)
-        )
+        port = self._postgres.port
+        if pgbouncer:
+            port = stack.enter_context(servers.PgBouncer(port)).port
+        database = self._postgres.new_database().replace(f"127.0.0.1:{self._postgres.port}", await relayed(port))
         peers = {}
         shared = {"database_url": database, "redis_url": f"redis://{await relayed(self._redis.port)}", "peers": peers}
         shared["auth"] = {"admin_key": "chaos-root-key", "mesh_secret": "chaos-mesh-secret"}

@@ -8,13 +8,41 @@ from tests.support import servers
 from tests.support.mesh import eventually
 
 
-@pytest.fixture(params=["local", "redis"])
+@pytest.fixture(scope="module")
+def nodes():
+    with servers.redis_cluster() as started:
+        yield started
+
+
+@pytest.fixture(params=["local", "redis", "node 0", "node 1"])
 async def bus(request):
-    if request.param == "redis":
+    """At least one of the two nodes of a cluster does not hold the keys."""
+    if request.param == "local":
+        opened = LocalBus()
+    elif request.param == "redis":
         request.getfixturevalue("redis").flush()
-    opened = RedisBus(request.getfixturevalue("redis").url) if request.param == "redis" else LocalBus()
+        opened = RedisBus(request.getfixturevalue("redis").url)
+    else:
+        nodes = request.getfixturevalue("nodes")
+        for node in nodes:
+            node.flush()
+        opened = RedisBus(nodes[int(request.param[-1])].url)
     yield opened
     await opened.close()
+
+
+async def test_replicas_on_different_nodes_of_a_cluster_share_everything(nodes, caplog):
+    buses, heard = [RedisBus(node.url) for node in nodes], []
+    await buses[0].listen("text", heard.append)
+    await eventually(lambda: buses[1].publish("text", b"live") or heard)
+    assert [await bus.take("shared", 1, 300) > 0 for bus in buses] == [False, True, True]
+    for bus, key in zip(buses, "abc", strict=True):
+        await bus.put(key, key.encode(), 60)
+    await buses[2].enqueue("run")
+    assert (await buses[0].get(["a", "b", "c"]), await buses[1].dequeue()) == ([b"a", b"b", b"c"], "run")
+    assert not caplog.records
+    for bus in buses:
+        await bus.close()
 
 
 async def test_each_item_reaches_one_consumer(bus):

@@ -9,13 +9,24 @@ from runyard.kit.errors import InvalidArgument, StartupError
 from runyard.kit.settings import Settings
 from runyard.kit.sql import now, open_database, upsert
 from runyard.kit.sql.paging import fetch_page
+from runyard.kit.sql.postgres import Postgres
 from runyard.kit.tables import api_keys
 from runyard.v1.admin_pb2 import ListApiKeysRequest
+from tests.support import servers
 
 
-@pytest.fixture
-def settings(stores, tmp_path):
-    return Settings(data_dir=tmp_path, **stores)
+@pytest.fixture(scope="module")
+def pgbouncer(postgres):
+    with servers.PgBouncer(postgres.port) as pooler:
+        yield pooler
+
+
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
+def settings(request, tmp_path):
+    url = None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    if request.param == "pgbouncer":
+        url = request.getfixturevalue("pgbouncer").url(url)
+    return Settings(data_dir=tmp_path, database_url=url)
 
 
 @pytest.fixture
@@ -73,3 +84,53 @@ async def test_data_from_a_newer_release_is_refused_untouched(settings, database
         async with open_database(settings):
             pass
     assert await names(database) == ["kept"]
+
+
+async def test_many_statements_at_once_each_get_their_own_answer(database):
+    async def work(number):
+        await database.execute(add(f"key {number}"))
+        query = select(api_keys.c.id).where(api_keys.c.id == f"key {number}")
+        assert await database.transact(lambda connection: connection.scalar(query)) == f"key {number}"
+        assert (await database.fetch_one(text(f"SELECT {number}")))[0] == number
+        if database.postgres:
+            lists = text("SELECT cardinality(CAST(:some AS real[]))"), {"some": [0.5] * number}
+            assert (await database.fetch_one(*lists))[0] == number
+            limit = text("SHOW idle_in_transaction_session_timeout")
+            assert await database.transact(lambda connection: connection.scalar(limit)) == "4s"
+
+    await asyncio.gather(*map(work, range(60)))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://runyard@127.0.0.1:{port}/postgres?connect_timeout=10&channel_binding=require&sslmode=prefer",
+        "postgresql://runyard:a#b?c@127.0.0.1:{port}/postgres?keepalives=1&keepalives_idle=30&gssencmode=disable",
+        "postgresql:///postgres?host=127.0.0.1&port={port}&user=runyard&options=-c%20work_mem%3D5MB&",
+        "postgresql://runyard@localhost:{port}/other?hostaddr=127.0.0.1&dbname=postgres&client_encoding=latin1",
+        "postgresql://runyard@127.0.0.1:{closed},127.0.0.1:{port}/postgres?target_session_attrs=read-write&sslsni=0",
+        " postgresql://runyard@127.0.0.1/postgres?port={port}&fallback_application_name=a+b&pgbouncer=true\n",
+    ],
+)
+async def test_a_url_that_libpq_takes_works(postgres, url):
+    async with Postgres(url.format(port=postgres.port, closed=servers.free_port()), 1) as database:
+        assert await database.fetch(text("SELECT current_database(), 'ñ€'")) == [("postgres", "ñ€")]
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("mysql://runyard:hunter2@127.0.0.1:{port}/postgres", "postgresql://"),
+        ("postgresql://runyard:hunter2/x@127.0.0.1:{port}/postgres", "malformed"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?sslmode=yes", "sslmode"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?connect_timeout=soon", "connect_timeout"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?sslmod=require", "sslmod"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?sslrootcert=system", "SSL"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/absent", "absent"),
+    ],
+)
+async def test_a_bad_url_names_its_cause_and_not_its_password(postgres, url, cause):
+    with pytest.raises(StartupError, match=cause) as caught:
+        async with open_database(Settings(database_url=url.format(port=postgres.port))):
+            pass
+    assert "hunter2" not in str(caught.value)

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -47,6 +47,22 @@ def wait_for_port(port, process, seconds=60):
     raise RuntimeError(f"{process.args} did not listen on port {port}")
 
 
+def unprivileged(*command):
+    """PostgreSQL and PgBouncer refuse to run as root. The capability lets `nobody` reach a private checkout."""
+    drop_root = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    drop_root += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return [*(drop_root if os.geteuid() == 0 else []), *command]
+
+
+def psql(url, script):
+    command = [tool("psql"), "-qAtv", "ON_ERROR_STOP=1", url]
+    return subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def pg_dump(url, *options):
+    return subprocess.check_output([tool("pg_dump"), "--no-owner", *options, url], text=True)
+
+
 class Postgres:
     def __init__(self, durable=False):
         self.port = free_port()
@@ -54,10 +70,7 @@ class Postgres:
         self._numbers = itertools.count()
 
     def _run(self, program, *arguments):
-        # PostgreSQL refuses to run as root. The capability lets `nobody` reach a checkout in a private folder.
-        drop_root = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        drop_root += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        command = [*(drop_root if os.geteuid() == 0 else []), tool(program), *arguments]
+        command = unprivileged(tool(program), *arguments)
         return subprocess.run(command, check=True, capture_output=True, text=True, cwd=self.folder).stdout
 
     def __enter__(self):
@@ -74,6 +87,15 @@ class Postgres:
 
     def stop(self, mode="fast"):
         self._run("pg_ctl", "-D", "data", "-m", mode, "stop")
+
+    def promote(self):
+        """Comes back as a promoted standby does, on a new timeline."""
+        self.stop()
+        (self.folder / "data" / "standby.signal").touch()
+        if os.geteuid() == 0:
+            shutil.chown(self.folder / "data" / "standby.signal", "nobody")
+        self.start()
+        self._run("pg_ctl", "-D", "data", "promote")
 
     @property
     def pid(self):
@@ -92,8 +114,37 @@ class Postgres:
         shutil.rmtree(self.folder)
 
 
+class PgBouncer:
+    """In transaction mode, and otherwise as it comes."""
+
+    def __init__(self, postgres_port):
+        self.port, self._postgres_port = free_port(), postgres_port
+
+    def url(self, direct_url):
+        return f"postgresql://runyard@127.0.0.1:{self.port}/{direct_url.rpartition('/')[2]}"
+
+    def __enter__(self):
+        program = tool("pgbouncer")
+        self._folder = tempfile.TemporaryDirectory(prefix="runyard-pgbouncer-")
+        config = Path(self._folder.name, "pgbouncer.ini")
+        config.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres_port} user=runyard\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\n"
+        )
+        self.process = subprocess.Popen(unprivileged(program, "-q", config))
+        wait_for_port(self.port, self.process)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
+
+
 class Redis:
-    def __init__(self):
+    def __init__(self, *options):
+        self._options = options
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
 
@@ -103,7 +154,7 @@ class Redis:
 
     def start(self):
         command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*command, *self._options], stdout=subprocess.DEVNULL)
         wait_for_port(self.port, self.process)
 
     def stop(self):
@@ -116,3 +167,22 @@ class Redis:
 
     def __exit__(self, *_):
         self.stop()
+
+
+@contextmanager
+def redis_cluster():
+    """Three nodes in cluster mode, with a third of the slots each."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        nodes, clients, links = [], [], [free_port() for _ in range(3)]
+        for number, link in enumerate(links):
+            options = ["--cluster-enabled", "yes", "--cluster-port", str(link), "--dir", folder]
+            nodes.append(stack.enter_context(Redis(*options, "--cluster-config-file", f"{number}.conf")))
+            clients.append(stack.enter_context(redis.Redis(port=nodes[-1].port)))
+            clients[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
+            for node, other in zip(nodes[:-1], links, strict=False):
+                clients[-1].execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, other)
+        deadline = time.monotonic() + 60
+        while not all("cluster_state:ok" in str(client.execute_command("CLUSTER", "INFO")) for client in clients):
+            assert time.monotonic() < deadline, "the cluster did not form"
+            time.sleep(0.1)
+        yield nodes

@@ -19,7 +19,7 @@ tool:
   settings: [tools]
   ports: [80, 443]
 retrieval:
-  calls: [router]
+  calls: [router, orchestrator]
   settings: [qdrant_url, qdrant_api_key, parsing, ragie]
 memory:
   calls: [retrieval]

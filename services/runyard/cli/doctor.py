@@ -16,11 +16,13 @@ from runyard.cli.command import Exit, Session, command, explain, new_group
 from runyard.cli.follow import TINY_MODEL
 from runyard.cli.output import write_json
 from runyard.cli.terminal import write
-from runyard.kit.errors import StartupError
+from runyard.kit.errors import Outage, StartupError
 from runyard.kit.folder import create_folder
 from runyard.kit.rpc.transport import peer_channel
 from runyard.kit.settings import Settings
-from runyard.kit.sql import open_database
+from runyard.kit.sql import SQLITE_FILE, open_database
+from runyard.kit.sql.formats import WrongFormat
+from runyard.kit.sql.readiness import check_ready
 from runyard.router.endpoints import VENDOR_OF_API, endpoints
 from runyard.v1 import admin_pb2, memory_pb2, retrieval_pb2, router_pb2, tool_pb2
 
@@ -83,9 +85,12 @@ async def _database(settings: Settings) -> Finding:
     try:
         if not settings.database_url:
             create_folder(settings.data_dir)
-        async with open_database(settings):
-            pass
-    except StartupError as error:
+        is_new = not settings.database_url and not (settings.data_dir / SQLITE_FILE).exists()
+        async with open_database(settings, may_migrate=is_new) as database:
+            await check_ready(database)
+    except (StartupError, Outage) as error:
+        if isinstance(error.__cause__, WrongFormat):
+            return Finding("problem", "database", str(error), "Migrate it, or use the release that it is for.")
         return Finding("problem", "database", str(error), "Check database_url and its server, or data_dir.")
     if settings.database_url:
         return Finding("ok", "database", "PostgreSQL answers")

@@ -1,10 +1,9 @@
-"""`runyard migrate`, `backup` and `restore`."""
+"""`runyard migrate`, `backup`, `restore` and `mark-restored`."""
 
 import asyncio
 import shutil
 import sqlite3
 import tempfile
-import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,29 +19,32 @@ from runyard.cli.output import report
 from runyard.cli.terminal import note
 from runyard.client import Client
 from runyard.kit.folder import MESH_SECRET_FILE, ROOT_KEY_FILE, FolderBusy, create_folder, hold_folder
-from runyard.kit.sql import open_database
-from runyard.kit.sql.migrate import REVISIONS
+from runyard.kit.settings import Settings
+from runyard.kit.sql import SQLITE_FILE, open_database
+from runyard.kit.sql.formats import check_format
+from runyard.kit.sql.restores import record_restore
 from runyard.mesh import SERVICES
 from runyard.v1.retrieval_pb2 import ReindexRequest
 
 commands = new_group()
-DATABASE, VECTORS = "runyard.db", "vectors"
+DATABASE, VECTORS = SQLITE_FILE, "vectors"
 # In a backup that was made while the index was being written, and so lacks it.
 NO_INDEX = "index-left-out"
+RUNS_WILL_ASK = "A run that was unfinished at the backup goes on from there, and asks a person before each write."
 
 
 @command(commands)
 def migrate(session: Session) -> None:
     """Bring the database's schema up to date. `serve` also does this as it starts."""
 
-    async def upgrade() -> None:
-        async with open_database(session.settings):
-            pass
+    async def upgrade() -> str:
+        async with open_database(session.settings, say=note) as database:
+            return await database.transact(check_format)
 
     if not session.settings.database_url:
         create_folder(session.settings.data_dir)
-    asyncio.run(upgrade())
-    report(session, {"format": REVISIONS[-1]}, f"The database is at format {REVISIONS[-1]}.")
+    stored = asyncio.run(upgrade())
+    report(session, {"format": stored}, f"The database is at format {stored}.")
 
 
 @command(commands)
@@ -66,15 +68,32 @@ def backup(session: Session, file: Annotated[Path, typer.Argument(help="The zip 
 def restore(session: Session, file: Annotated[Path, typer.Argument(help="A file that `backup` made.")]) -> None:
     """Fill an unused data folder from a backup."""
     folder = _embedded_folder(session)
-    indexed = _unpack(file, folder) and not session.settings.qdrant_url
+    indexed = _unpack(file, session.settings) and not session.settings.qdrant_url
     if not indexed and session.settings.embedding.model.startswith("local/"):
         note("The backup holds no vector index, so it is being rebuilt.")
         with one_off_mesh(session.settings) as mesh, Client(mesh.grpc_address, mesh.root_key) as client:
             indexed = not [update for update in client.retrieval.Reindex(ReindexRequest()) if update.error.reason]
     if not indexed:
         note("Search needs its index back. Run: runyard reindex", "yellow")
-    note("A run that was unfinished at the backup goes on from there, and asks a person before each write.", "yellow")
+    note(RUNS_WILL_ASK, "yellow")
     report(session, {"data_dir": str(folder), "indexed": indexed}, f"Restored {folder} from {file}")
+
+
+@command(commands, "mark-restored")
+def mark_restored(session: Session) -> None:
+    """Say that the database came back from a disk snapshot or a copied folder. Run this before you start Runyard."""
+    settings = session.settings
+    if not settings.database_url and not (settings.data_dir / DATABASE).exists():
+        raise Mistake(f"there is no database in {settings.data_dir}")
+    asyncio.run(_mark_restored(settings))
+    report(session, {"restored": True}, RUNS_WILL_ASK)
+
+
+async def _mark_restored(settings: Settings) -> None:
+    from runyard.orchestrator.engine import leases
+
+    async with open_database(settings, may_migrate=not settings.database_url, say=note) as database:
+        await database.transact(lambda connection: record_restore(connection, leases.mark_restored))
 
 
 def _embedded_folder(session: Session) -> Path:
@@ -116,8 +135,9 @@ def _pack(folder: Path, draft: Path) -> None:
                 archive.writestr(NO_INDEX, "")
 
 
-def _unpack(file: Path, folder: Path) -> bool:
+def _unpack(file: Path, settings: Settings) -> bool:
     """True if the index came with it."""
+    folder = settings.data_dir
     with _held_if_free(folder) as free:
         if not free or (folder / DATABASE).exists():
             raise Mistake(f"{folder} is in use or holds a database; stop Runyard and move that folder aside first")
@@ -129,8 +149,7 @@ def _unpack(file: Path, folder: Path) -> bool:
                     archive.extractall(scratch)
             except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
                 raise Mistake(f"{file} is not a whole Runyard backup") from None
-            with closing(sqlite3.connect(scratch / DATABASE)) as restored, restored:
-                restored.execute("UPDATE runs SET restored_at = ? WHERE ended_at IS NULL", [time.time()])
+            asyncio.run(_mark_restored(settings.model_copy(update={"data_dir": scratch})))
             # What an earlier database left here would corrupt this one.
             shutil.rmtree(folder / VECTORS, ignore_errors=True)
             for leftover in folder.glob(f"{DATABASE}-*"):

@@ -14,6 +14,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runyard.kit.errors import StartupError
 from runyard.kit.settings import Settings
 
+# Longer than a load balancer keeps an idle connection, or it may send a request into one that is closing.
+# Most keep theirs for 60 s, and Google Cloud for 600 s.
+KEEP_ALIVE_SECONDS = 620
+
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -62,6 +66,7 @@ async def serve_http(app: ASGIApp, listener: socket.socket, settings: Settings) 
         log_config=None,
         access_log=False,
         server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(settings.drain_seconds),
         ssl_certfile=tls.cert_file,
         ssl_keyfile=tls.key_file,

@@ -6,12 +6,10 @@ import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
-from sqlalchemy import literal, select
 
 from runyard import ext
 from runyard.ext.text import suggest
@@ -19,7 +17,7 @@ from runyard.kit import folder
 from runyard.kit.auth import Authenticator
 from runyard.kit.bus import Bus
 from runyard.kit.bus.local import LocalBus
-from runyard.kit.errors import Outage, StartupError
+from runyard.kit.errors import StartupError
 from runyard.kit.ids import new_id
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.node import Lifecycle, Node
@@ -27,14 +25,14 @@ from runyard.kit.rpc import transport
 from runyard.kit.rpc.handlers import Handlers
 from runyard.kit.rpc.peers import Channels, Peers
 from runyard.kit.settings import Settings
-from runyard.kit.sql import Database, open_database
+from runyard.kit.sql import open_database
 from runyard.kit.telemetry import Telemetry
 from runyard.mesh import SERVICES
+from runyard.mesh.health import Health
+from runyard.orchestrator.engine.leases import mark_restored
 
 log = logging.getLogger(__name__)
 
-# The health service's name for "the event loop answers", whatever the stores do.
-LIVENESS = "liveness"
 CHECK_SECONDS = 2
 
 
@@ -48,34 +46,6 @@ class Process:
     # Empty where only the gateway runs, which holds no secret.
     root_key: str = ""
     tokens: MeshTokens | None = None
-
-
-class _Health:
-    """Ready while this process's own database answers. Peers never count."""
-
-    def __init__(self) -> None:
-        module: Any = health
-        self.servicer = module.aio.HealthServicer()
-        self.names = [""]
-        self.database: Database | None = None
-        self.ready = self.stopping = False
-
-    async def set(self, ready: bool) -> None:
-        self.ready = ready and not self.stopping
-        status = health_pb2.HealthCheckResponse
-        await self.servicer.set(LIVENESS, status.SERVING)
-        for name in self.names:
-            await self.servicer.set(name, status.SERVING if self.ready else status.NOT_SERVING)
-
-    async def check(self) -> None:
-        try:
-            async with asyncio.timeout(10):
-                if self.database:
-                    await self.database.fetch(select(literal(1)))
-        except (Outage, TimeoutError):
-            await self.set(False)
-        else:
-            await self.set(True)
 
 
 def _listen(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None) -> str:
@@ -122,7 +92,7 @@ async def run_process(
         if name not in SERVICES:
             raise StartupError(f"no service {name!r}{suggest(name, SERVICES)}")
     grpc_services = [name for name in SERVICES if name in services and name != "gateway"]
-    process, lifecycle, status = Process(), Lifecycle(), _Health()
+    process, lifecycle, status = Process(), Lifecycle(), Health()
     # Things stop in the reverse of the order in which they start.
     async with AsyncExitStack() as stack:
         if not settings.database_url and grpc_services:
@@ -151,7 +121,10 @@ async def run_process(
         if grpc_services:
             process.root_key, tokens = _secrets(settings)
             process.tokens = tokens
-            database = status.database = await stack.enter_async_context(open_database(settings))
+            # Others may be serving from a shared database, which a passing command must not migrate under them.
+            may_migrate = not (one_off and settings.database_url)
+            opening = open_database(settings, may_migrate=may_migrate, on_restore=mark_restored)
+            database = status.database = await stack.enter_async_context(opening)
             bus = _open_bus(settings)
             stack.push_async_callback(bus.close)
         stack.push_async_callback(lifecycle.close)

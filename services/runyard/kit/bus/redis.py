@@ -10,6 +10,7 @@ from typing import Any
 
 from redis import RedisError, ResponseError
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import MovedError
 
 from runyard.kit.bus import Bus, Listener
 from runyard.kit.bus.local import MAX_QUEUED, LocalBus
@@ -17,7 +18,8 @@ from runyard.kit.errors import StartupError
 
 log = logging.getLogger(__name__)
 
-PREFIX = "runyard:"
+# In cluster mode the braces keep every key on one node. There is too little here to be worth spreading.
+PREFIX = "{runyard}:"
 QUEUE, GROUP = f"{PREFIX}queue", "orchestrators"
 TIMEOUT_SECONDS = 2
 REST_SECONDS = 1
@@ -33,15 +35,23 @@ return '0'
 """
 
 
+def _client(url: str, **address: object) -> Any:
+    try:
+        pool = BlockingConnectionPool.from_url(
+            url, timeout=TIMEOUT_SECONDS, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
+        )
+    except ValueError as error:
+        raise StartupError(f"redis_url: {error}") from None
+    pool.connection_kwargs.update(address)
+    return Redis.from_pool(pool)
+
+
 class RedisBus(Bus):
     def __init__(self, url: str) -> None:
-        try:
-            pool = BlockingConnectionPool.from_url(
-                url, timeout=TIMEOUT_SECONDS, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
-            )
-        except ValueError as error:
-            raise StartupError(f"redis_url: {error}") from None
-        self._redis: Any = Redis.from_pool(pool)
+        self._url = url
+        # A cluster passes messages between its nodes, so those go to the one in the URL. Keys go where they live.
+        self._redis = self._keys = _client(url)
+        self._nodes: dict[tuple[str, int], Any] = {}
         self._take = self._redis.register_script(TAKE)
         self._fallback = LocalBus()
         self._resting_until = 0.0
@@ -56,11 +66,23 @@ class RedisBus(Bus):
         if time.monotonic() < self._resting_until:
             return None
         try:
-            return await command()
+            try:
+                return await command()
+            except MovedError as moved:
+                self._follow(moved.host, moved.port)
+                return await command()
         except FAILURES as error:
+            # After a failover, the node in the URL knows where the keys have gone.
+            self._keys = self._redis
             log.warning("Redis cannot be used: %s", error)
             self._resting_until = time.monotonic() + REST_SECONDS
             return None
+
+    def _follow(self, host: str, port: int) -> None:
+        if (host, port) not in self._nodes:
+            # A node that gives no host means the one that it was reached at.
+            self._nodes[host, port] = _client(self._url, port=port, **({"host": host} if host else {}))
+        self._keys = self._nodes[host, port]
 
     def _keep_running(self, job: Callable[[], Any]) -> None:
         task = self._tasks.get(job.__name__)
@@ -68,16 +90,18 @@ class RedisBus(Bus):
             self._tasks[job.__name__] = asyncio.create_task(job())
 
     async def enqueue(self, item: str) -> None:
-        await self._try(lambda: self._redis.xadd(QUEUE, {"item": item}, maxlen=MAX_QUEUED))
+        await self._try(lambda: self._keys.xadd(QUEUE, {"item": item}, maxlen=MAX_QUEUED))
 
     async def dequeue(self) -> str:
         async def read() -> Any:
             try:
                 # Nothing is acknowledged or reclaimed here: only a lease in SQL decides who owns a run.
-                return await self._redis.xreadgroup(GROUP, "any", {QUEUE: ">"}, count=1, block=1000, noack=True) or []
+                return await self._keys.xreadgroup(GROUP, "any", {QUEUE: ">"}, count=1, block=1000, noack=True) or []
+            except MovedError:
+                raise
             except ResponseError:
                 with suppress(ResponseError):  # Another replica may have made it first.
-                    await self._redis.xgroup_create(QUEUE, GROUP, id="0", mkstream=True)
+                    await self._keys.xgroup_create(QUEUE, GROUP, id="0", mkstream=True)
                 return None
 
         while not (reply := await self._try(read)):
@@ -136,15 +160,15 @@ class RedisBus(Bus):
                 await asyncio.sleep(0.2)
 
     async def take(self, key: str, limit: int, seconds: float) -> float:
-        wait = await self._try(lambda: self._take([f"{PREFIX}rate:{key}"], [limit, seconds]))
+        wait = await self._try(lambda: self._take([f"{PREFIX}rate:{key}"], [limit, seconds], self._keys))
         return await self._fallback.take(key, limit, seconds) if wait is None else float(wait)
 
     async def put(self, key: str, value: bytes, seconds: float) -> None:
-        if not await self._try(lambda: self._redis.set(PREFIX + key, value, px=max(1, round(seconds * 1000)))):
+        if not await self._try(lambda: self._keys.set(PREFIX + key, value, px=max(1, round(seconds * 1000)))):
             await self._fallback.put(key, value, seconds)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        values = await self._try(lambda: self._redis.mget([PREFIX + key for key in keys])) if keys else []
+        values = await self._try(lambda: self._keys.mget([PREFIX + key for key in keys])) if keys else []
         return await self._fallback.get(keys) if values is None else list(values)
 
     async def close(self) -> None:
@@ -153,4 +177,5 @@ class RedisBus(Bus):
             await asyncio.wait(running, timeout=0.1)
         with suppress(*FAILURES):
             await self._subscription.aclose()
-            await self._redis.aclose()
+            for client in (self._redis, *self._nodes.values()):
+                await client.aclose()

@@ -120,6 +120,8 @@ class CoreSettings(Section):
     """A PostgreSQL URL. By default, SQLite in `data_dir`."""
     database_connections: PositiveInt = 10
     """The most PostgreSQL connections that one process opens."""
+    synchronous_replication: bool = False
+    """PostgreSQL's standbys never lack a commit, so a failover does not count as a restore."""
     redis_url: SecretStr | None = None
     """Shares the queue, live text, rate limits and breakers between replicas."""
     grpc: Grpc = Grpc()

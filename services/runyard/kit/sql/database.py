@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, Double, Executable, MetaData, Row
 from sqlalchemy.dialects import postgresql
@@ -14,6 +14,8 @@ from runyard.ext.text import clean
 T = TypeVar("T")
 Record: TypeAlias = Row[*tuple[Any, ...]]
 Parameters: TypeAlias = Mapping[str, Any] | None
+# Raises Outage if this process must not use the database as it is now.
+Vet: TypeAlias = Callable[[Connection], None]
 
 metadata = MetaData()
 
@@ -46,6 +48,8 @@ class Database(ABC):
     """
 
     postgres: bool
+    # The storage refused a write, and nobody has shown since that it takes them again.
+    write_failed = False
 
     @abstractmethod
     async def fetch(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
@@ -67,7 +71,21 @@ class Database(ABC):
         """
 
     @abstractmethod
+    async def vet(self) -> None:
+        """Looks again at whether this process may use the database."""
+
+    @abstractmethod
+    async def has_room(self) -> bool:
+        """False where it is known, without trying, that writes would fail."""
+
+    @abstractmethod
     async def close(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
 def column_text(text: str) -> str:

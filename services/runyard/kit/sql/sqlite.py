@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
@@ -14,9 +15,11 @@ from sqlalchemy import URL, Connection, Executable, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from runyard.kit.errors import Outage, StartupError
-from runyard.kit.sql.database import Database, Parameters, Record, rows_of
+from runyard.kit.sql.database import Database, Parameters, Record, Vet, rows_of
 
 T = TypeVar("T")
+
+LEAST_FREE_BYTES = 2**20
 
 
 @dataclass(slots=True)
@@ -36,7 +39,9 @@ def _outage(error: Exception) -> Outage:
 class Sqlite(Database):
     postgres = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, vet: Vet = lambda _: None) -> None:
+        self._folder = path.parent
+        self._vet = vet
         self._loop = asyncio.get_running_loop()
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -59,9 +64,18 @@ class Sqlite(Database):
         self._writer.start()
 
     async def fetch(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
+        return await self._read(rows_of, statement, parameters)
+
+    async def vet(self) -> None:
+        await self._read(self._vet)
+
+    async def has_room(self) -> bool:
+        return shutil.disk_usage(self._folder).free >= LEAST_FREE_BYTES
+
+    async def _read(self, work: Callable[..., T], *arguments: object) -> T:
         self._check_open()
         try:
-            return await self._loop.run_in_executor(self._reader, rows_of, self._reading, statement, parameters)
+            return await self._loop.run_in_executor(self._reader, work, self._reading, *arguments)
         except OperationalError as error:
             raise _outage(error) from error
 
@@ -114,9 +128,9 @@ class Sqlite(Database):
             for write in batch:
                 write.error = _outage(error)
 
-    @staticmethod
-    def _deliver(batch: list[_Write]) -> None:
+    def _deliver(self, batch: list[_Write]) -> None:
         for write in batch:
+            self.write_failed |= isinstance(write.error, Outage)
             if write.done.cancelled():
                 continue
             if write.error:

@@ -3,8 +3,21 @@
 import sqlalchemy as sa
 from alembic import op
 
+# Format 0001 kept no lineage. But Runyard makes a table's key before its rows, and a dump after them or with them.
+LOADED_FROM_A_DUMP = """
+    SELECT EXISTS (
+        SELECT FROM pg_constraint AS key, (
+            SELECT tableoid, xmin FROM runs WHERE ended_at IS NULL UNION ALL SELECT tableoid, xmin FROM triggers
+        ) AS stored (owner, written)
+        WHERE key.conrelid = stored.owner AND key.contype = 'p' AND age(stored.written) >= age(key.xmin)
+    )
+"""
+
 
 def upgrade() -> None:
+    """Comes first, while the rows are still as release 0.1.0 or a restore wrote them."""
+    connection = op.get_bind()
+    restored = connection.dialect.name == "postgresql" and connection.scalar(sa.text(LOADED_FROM_A_DUMP))
     compatibility = op.create_table(
         "compatibility",
         sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
@@ -18,4 +31,9 @@ def upgrade() -> None:
         sa.Column("timeline", sa.Text()),
         sa.Column("restored_at", sa.Double()),
     )
-    op.bulk_insert(lineage, [{"id": 1}])
+    op.bulk_insert(lineage, [{"id": 1, "origin": "a dump" if restored else None}])
+    op.create_table(
+        "write_probes",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("filler", sa.LargeBinary(), nullable=False),
+    )

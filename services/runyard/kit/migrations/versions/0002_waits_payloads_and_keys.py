@@ -4,6 +4,8 @@ from runyard.kit.migrations.format_0002 import engine, keys, lineage, payloads, 
 
 revision = "0002"
 down_revision = "0001"
+# Release 0.1.0 cannot run beside this format.
+oldest_reader = "0002"
 
 
 def upgrade() -> None:
