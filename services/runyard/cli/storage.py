@@ -19,6 +19,7 @@ from runyard.cli.output import report
 from runyard.cli.terminal import note
 from runyard.client import Client
 from runyard.kit.folder import MESH_SECRET_FILE, ROOT_KEY_FILE, FolderBusy, create_folder, hold_folder
+from runyard.kit.sealing import seal_migrated
 from runyard.kit.settings import Settings
 from runyard.kit.sql import SQLITE_FILE, open_database
 from runyard.kit.sql.formats import check_format
@@ -39,6 +40,7 @@ def migrate(session: Session) -> None:
 
     async def upgrade() -> str:
         async with open_database(session.settings, say=note) as database:
+            await seal_migrated(database, session.settings)
             return await database.transact(check_format)
 
     if not session.settings.database_url:

@@ -15,6 +15,7 @@ from runyard.kit.bus import Bus
 from runyard.kit.errors import Outage
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.rpc.peers import Peers
+from runyard.kit.sealing import Keyring
 from runyard.kit.settings import Settings
 from runyard.kit.sql import Database
 from runyard.kit.telemetry import Tracer
@@ -91,6 +92,7 @@ class Node:
     bus: Bus
     peers: Peers
     tokens: MeshTokens
+    keyring: Keyring
     tracer: Tracer
     meter: Meter
     extensions: Sequence[Extension]

@@ -24,6 +24,7 @@ from runyard.kit.node import Lifecycle, Node
 from runyard.kit.rpc import transport
 from runyard.kit.rpc.handlers import Handlers
 from runyard.kit.rpc.peers import Channels, Peers
+from runyard.kit.sealing import open_keyring
 from runyard.kit.settings import Settings
 from runyard.kit.sql import open_database
 from runyard.kit.telemetry import Telemetry
@@ -34,6 +35,7 @@ from runyard.orchestrator.engine.leases import mark_restored
 log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 2
+REWRAP_SECONDS = 10
 
 
 @dataclass
@@ -125,12 +127,15 @@ async def run_process(
             may_migrate = not (one_off and settings.database_url)
             opening = open_database(settings, may_migrate=may_migrate, on_restore=mark_restored)
             database = status.database = await stack.enter_async_context(opening)
+            keyring = await open_keyring(database, settings, visiting=one_off and database.postgres)
             bus = _open_bus(settings)
             stack.push_async_callback(bus.close)
         stack.push_async_callback(lifecycle.close)
         if grpc_services:
             handlers = Handlers(Authenticator(database, process.root_key, tokens, settings.auth.jwt))
             lifecycle.every(CHECK_SECONDS, handlers.streams.recheck)
+            if not one_off:
+                lifecycle.every(REWRAP_SECONDS, keyring.keep_wrapped)
             peers, instance = Peers(channels, tokens), new_id("node")
             try:
                 installed = [*ext.installed(), *extensions]
@@ -142,6 +147,7 @@ async def run_process(
                         bus,
                         peers,
                         tokens,
+                        keyring,
                         tracer,
                         telemetry.meter,
                         installed,
