@@ -133,7 +133,7 @@ async def test_bound_arguments(mesh, endpoint):
 @pytest.mark.parametrize(
     ("name", "arguments", "words"),
     [
-        ("refund", '{"amount": "5"}', '$.amount: "5" is not of type "number"'),
+        ("refund", '{"amount": "5,0"}', '$.amount: "5,0" is not of type "number"'),
         ("refund", "", '"amount" is a required property'),
         ("refund", "[1]", "must be a JSON object"),
         ("refund", '{"amount": ', "not valid JSON"),

@@ -1,10 +1,16 @@
 """JSON Schema checks. They never fetch a remote reference, and no pattern can backtrack without end."""
 
-from functools import lru_cache
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, reduce
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 import jsonschema_rs
+from jsonschema_rs import ValidationErrorKind as Kind
 
 from runyard.ext.text import dump_json, parse_json
 
@@ -12,6 +18,17 @@ MAX_PROBLEMS = 10
 MAX_PROBLEM_LENGTH = 300
 # The library finds every problem before it gives any, so a larger value is told only of its first.
 MAX_EXPLAINED_LENGTH = 10_000
+# For the same reason, a value with more parts than this is not fitted.
+MAX_FITTED_PARTS = 5000
+# One fix may bring the next to light, as when JSON in a string holds a quoted number.
+FITTING_ROUNDS = 5
+# Not `1.000`, which is a thousand in half the world, nor `007`.
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,99}))(?:\.00?)?")
+_WRAPPERS = ("args", "arguments", "input", "parameters", "properties")
+_LEFT_OUT = object()
+
+# Where in a value, and what to put there.
+Fix = tuple[tuple[str | int, ...], Any]
 
 
 def _path(error: jsonschema_rs.ValidationError) -> str:
@@ -52,3 +69,108 @@ def schema_problems(schema_json: str, value: Any) -> dict[str, str]:
 
 def describe(problems: dict[str, str]) -> str:
     return "; ".join(f"{path}: {message}" for path, message in problems.items())
+
+
+def folded(name: str) -> str:
+    """What `customerId`, `Customer-ID` and `customer_id` have in common."""
+    return name.casefold().replace("_", "").replace("-", "")
+
+
+def fitted(schema_json: str, value: Any) -> Any:
+    """The value with those near-misses put right that have exactly one reading, such as "5" for an integer.
+
+    A value that meets the schema comes back as it is. One that still fails it keeps the faults that would take a guess.
+    """
+    validator = compile_schema(schema_json)
+    if validator.is_valid(value) or next(islice(_parts(value), MAX_FITTED_PARTS, None), None):
+        return value
+    schema, holder = parse_json(schema_json), [copy.deepcopy(value)]
+    for _ in range(FITTING_ROUNDS):
+        fixes = [fix for error in validator.iter_errors(holder[0]) for fix in _fixes(error, schema, holder[0])]
+        changed: set[tuple[str | int, ...]] = set()
+        for path, new in sorted(fixes, key=lambda fix: len(fix[0])):
+            if changed.isdisjoint(path[:length] for length in range(len(path) + 1)):
+                changed.add(path)
+                *above, last = (0, *path)
+                parent: Any = reduce(getitem, above, holder)
+                if new is _LEFT_OUT:
+                    del parent[last]
+                else:
+                    parent[last] = new
+        if not changed or next(islice(_parts(holder[0]), MAX_FITTED_PARTS, None), None):
+            break
+    return holder[0]
+
+
+def _parts(value: Any) -> Iterator[bool]:
+    yield True
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _parts(child)
+
+
+def _fixes(error: jsonschema_rs.ValidationError, schema: Any, whole: Any) -> list[Fix]:
+    """What would cure this error, or nothing if no change would, or more than one."""
+    path, kind = tuple(error.instance_path), error.kind
+    try:
+        value = reduce(getitem, path, whole)
+    except (LookupError, TypeError):
+        return []
+    readings: Sequence[Any] = ()
+    if value is None:
+        # Models write null for what they mean to leave out. In a map, though, null often means "delete this key".
+        return [(path, _LEFT_OUT)] if path and _is_declared(path[-1], error.evaluation_path) else []
+    if isinstance(kind, Kind.AnyOf | Kind.OneOfNotValid):
+        branches = ([_fixes(each, schema, whole) for each in errors] for errors in kind.context)
+        cures = _distinct([dict(fix for fixes in branch for fix in fixes) for branch in branches if all(branch)])
+        return list(cures[0].items()) if len(cures) == 1 else []
+    if isinstance(kind, Kind.Type):
+        readings = _distinct([reading for wanted in kind.types for reading in _as_type(value, wanted)])
+    elif isinstance(kind, Kind.Enum | Kind.Constant):
+        options = kind.options if isinstance(kind, Kind.Enum) else [kind.expected_value]
+        readings = [option for option in options if _spelling(option) == _spelling(value)]
+    elif isinstance(kind, Kind.Required | Kind.AdditionalProperties):
+        with suppress(LookupError, TypeError):
+            readings = _renamed(value, reduce(getitem, error.schema_path[:-1], schema)["properties"])
+    return [(path, readings[0])] if len(readings) == 1 else []
+
+
+def _is_declared(key: str | int, keywords: Sequence[str | int]) -> bool:
+    inward = [at for at, word in enumerate(keywords) if word in ("properties", "additionalProperties", "items")]
+    return isinstance(key, str) and any(list(keywords[at : at + 2]) == ["properties", key] for at in inward[-2:])
+
+
+def _distinct(readings: Sequence[Any]) -> list[Any]:
+    return list({repr(reading): reading for reading in readings}.values())
+
+
+def _spelling(value: Any) -> str:
+    return (value if isinstance(value, str) else dump_json(value)).strip().casefold()
+
+
+def _as_type(value: Any, wanted: str) -> list[Any]:
+    if not isinstance(value, str):
+        # A fraction has lost its spelling: 1.10 may have been a version.
+        return [str(value)] if wanted == "string" and type(value) is int else [[value]] if wanted == "array" else []
+    text = value.strip()
+    if wanted in ("integer", "number") and (whole := _WHOLE_NUMBER.fullmatch(text)):
+        return [int(whole[1])]
+    with suppress(ValueError):
+        parsed = parse_json(text.lower() if wanted == "boolean" else text)
+        if {float: "number", bool: "boolean", list: "array", dict: "object", type(None): "null"}.get(
+            type(parsed)
+        ) == wanted:
+            return [parsed]
+    # `a, b` may be one item or two.
+    return [[value]] if wanted == "array" and text and not re.search(r"[,;|\n\[]", text) else []
+
+
+def _renamed(value: dict[str, Any], declared: Any) -> list[Any]:
+    """With `orderId` as `order_id`, or without a needless `{"arguments": ...}` around it."""
+    (first, inner), *others = list(value.items()) or [("", None)]
+    if first in _WRAPPERS and first not in declared and not others and isinstance(inner, dict):
+        return [inner]
+    renamed = {}
+    for key, item in value.items():
+        meant = [] if key in declared else [name for name in declared if folded(name) == folded(key)]
+        renamed[meant[0] if len(meant) == 1 else key] = item
+    return [renamed] if len(renamed) == len(value) and renamed.keys() != value.keys() else []

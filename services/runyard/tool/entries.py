@@ -8,13 +8,15 @@ from pydantic import SecretStr
 
 from runyard.ext import Tool, ToolError
 from runyard.ext.conditions import compile_expression
-from runyard.ext.schemas import compile_schema, describe, schema_problems
+from runyard.ext.schemas import compile_schema, describe, fitted, folded, schema_problems
 from runyard.ext.text import clean, dump_json, parse_json
 from runyard.kit.identity import Caller
 from runyard.kit.settings.tool import ToolPolicy
 from runyard.v1.message_pb2 import Approver, Effect, ToolDefinition
 
 NAME = re.compile(r"[\w./-]{1,200}")
+STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,\s*+(?=[]}])', re.DOTALL)
+ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 BINDING = re.compile(r"user|tenant|vars\..+")
 
 
@@ -70,12 +72,15 @@ class Entry:
     def prepare(self, text: str, caller: Caller, variables: Mapping[str, str], max_depth: int) -> dict[str, Any]:
         """The arguments as they will go out. Raises ToolError with what to tell the model."""
         try:
-            arguments = parse_json(text.strip() or "null", max_depth)
+            arguments = _parsed(text, max_depth)
+            if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+                arguments = _parsed(arguments, max_depth)
         except ValueError as error:
             raise ToolError(f"The arguments for {self.tool.name} are not valid JSON: {error}") from None
         if not isinstance(arguments, dict | None):
             raise ToolError(f"The arguments for {self.tool.name} must be a JSON object.")
-        arguments = {key: value for key, value in (arguments or {}).items() if not self._lookalike(key, self.tool.bind)}
+        # Twice, since fitting may bring a bound name out of a wrapper.
+        arguments = self._unbound(fitted(self.definition.input_schema_json, self._unbound(arguments or {})))
         if self.tool.approval_when:
             # Or the condition could see a small `amount` while the receiver acts on a large `Amount`.
             for key in arguments:
@@ -85,11 +90,14 @@ class Entry:
             raise ToolError(f"Bad arguments for {self.tool.name}: {describe(problems)}")
         return arguments | {key: self._bound_value(key, caller, variables) for key in self.tool.bind}
 
+    def _unbound(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in arguments.items() if not self._lookalike(key, self.tool.bind)}
+
     def _lookalike(self, key: str, names: Collection[str]) -> str | None:
         """Which of the names a receiver may take the key for: many read `customerId` as `customer_id`."""
         if key in self.tool.input_schema.get("properties", ()):
             return key if key in names else None
-        return next((name for name in names if _folded(name) == _folded(key)), None)
+        return next((name for name in names if folded(name) == folded(key)), None)
 
     def _bound_value(self, key: str, caller: Caller, variables: Mapping[str, str]) -> object:
         source = self.tool.bind[key]
@@ -115,8 +123,13 @@ def _approver(tool: Tool) -> str:
     return tool.approval or ("none" if tool.effect == "read" else "owner")
 
 
-def _folded(name: str) -> str:
-    return name.casefold().replace("_", "").replace("-", "")
+def _parsed(text: str, max_depth: int) -> Any:
+    """JSON, or what has only one reading as JSON: in a fence, with a last comma, or with line breaks in a string."""
+    try:
+        return parse_json(text.strip() or "null", max_depth)
+    except ValueError:
+        bare = text.strip().removeprefix("```json").strip("`")
+        return parse_json(STRING_OR_LAST_COMMA.sub(lambda found: (found[1] or "").translate(ESCAPES), bare), max_depth)
 
 
 def _without(schema: Any, hidden: Mapping[str, str]) -> Any:

@@ -1,6 +1,7 @@
 """ToolService's RPCs."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -146,7 +147,9 @@ def _check_unchanged(today: ToolDefinition, pinned: pb.CallToolRequest, argument
 
 def _sorted(request: pb.CallToolRequest, max_depth: int) -> str:
     """As text, since Python takes 1 and true for equal."""
-    return dump_json(parse_json(request.arguments_json.strip() or "{}", max_depth), sort_keys=True)
+    with suppress(ValueError):
+        return dump_json(parse_json(request.arguments_json, max_depth), sort_keys=True)
+    return ""
 
 
 def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:
