@@ -218,6 +218,7 @@ class CallToolRequest(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     MET_FIELD_NUMBER: _builtins.int
     PREPARED_FIELD_NUMBER: _builtins.int
+    PREFER_SHARED_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     arguments_json: _builtins.str
     call_id: _builtins.str
@@ -237,6 +238,8 @@ class CallToolRequest(_message.Message):
     """The address that the call was prepared for. If today's is another, the call is refused."""
     prepared: _builtins.bool
     """The arguments came from PrepareCall. They go out just as they are, or the call is refused."""
+    prefer_shared: _builtins.bool
+    """`collections` come from the agent's definition, so a name means the shared collection first."""
     @_builtins.property
     def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -265,10 +268,11 @@ class CallToolRequest(_message.Message):
         address: _builtins.str = ...,
         met: Global___NeedMet | None = ...,
         prepared: _builtins.bool = ...,
+        prefer_shared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["met", b"met"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "met", b"met", "prepared", b"prepared", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "approved", b"approved", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "collections", b"collections", "effect", b"effect", "met", b"met", "prefer_shared", b"prefer_shared", "prepared", b"prepared", "redact_pii", b"redact_pii", "run_id", b"run_id", "tool", b"tool", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

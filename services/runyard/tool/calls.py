@@ -39,6 +39,7 @@ class Call(ToolContext):
     caller: Caller
     effect: Effect.ValueType
     collections: Sequence[str]
+    prefer_shared: bool
     redact_pii: bool
     # The span of the RPC. A write runs apart from its RPC, so it does not inherit that.
     parent: str

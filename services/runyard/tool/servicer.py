@@ -88,6 +88,7 @@ class ToolServicer:
             caller=caller,
             effect=effect,
             collections=request.collections,
+            prefer_shared=request.prefer_shared,
             redact_pii=request.redact_pii,
             parent=traceparent(),
         )
