@@ -1,13 +1,14 @@
 """Collections and their documents: who may read which, listing and sharing."""
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, select, true
 from sqlalchemy.exc import IntegrityError
 
+from runyard.ext.text import suggest
 from runyard.kit.audit import audit
 from runyard.kit.errors import AlreadyExists, InvalidArgument, NotFound
 from runyard.kit.identity import Caller
@@ -101,6 +102,22 @@ class Collections:
             if place.name not in found and place.name not in optional and not place.name.startswith(RESERVED):
                 raise place.missing()
         return list(found.values())
+
+    async def check(self, tenant: str, names: Sequence[str], remote: Iterable[str]) -> pb.CheckCollectionsResponse:
+        """`remote` collections serve every user, as shared ones do."""
+        known = select(collections.c.name, collections.c.shared).where(collections.c.tenant == tenant, _UNRESERVED)
+        rows = await self._database.fetch(known.distinct())
+        shared, held = {*remote, *(row.name for row in rows if row.shared)}, {row.name for row in rows}
+        response = pb.CheckCollectionsResponse()
+        for name in set(names) - shared:
+            if name in held:
+                response.unshared[name] = (
+                    f"{name!r} is not shared, so runs fail for users with no collection of that name; "
+                    f"to share it: runyard collections share {name}"
+                )
+            else:
+                response.missing[name] = f"no collection {name!r}{suggest(name, shared | held) or '; ingest it first'}"
+        return response
 
     async def list_collections(self, request: pb.ListCollectionsRequest, caller: Caller) -> pb.ListCollectionsResponse:
         own = collections.c.user_id == caller.subject(request.user)

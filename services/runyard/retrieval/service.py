@@ -39,6 +39,7 @@ class Retrieval:
         self._tracer, self._revisions = node.tracer, revisions
         self._sources: dict[str, ext.Source] = collect("source", node.extensions, lambda found: found.sources)
         catalog = Collections(node.database)
+        self._collections, self._ragie = catalog, ragie
         self._ingest = Ingest(node, parser, revisions, vectors)
         self._search = Search(node, catalog, vectors, ragie)
         self.ListCollections = catalog.list_collections
@@ -79,6 +80,11 @@ class Retrieval:
     ) -> pb.DeleteCollectionResponse:
         await self._revisions.delete_collection(caller, Place.of(caller, request.user, request.collection))
         return pb.DeleteCollectionResponse()
+
+    async def CheckCollections(
+        self, request: pb.CheckCollectionsRequest, caller: Caller
+    ) -> pb.CheckCollectionsResponse:
+        return await self._collections.check(caller.tenant, request.names, self._ragie.collections)
 
     def SyncSource(self, request: pb.SyncSourceRequest, caller: Caller) -> AsyncIterator[pb.IngestProgress]:
         usable = {name: source for name, source in self._sources.items() if serves(source.tenants, caller.tenant)}
