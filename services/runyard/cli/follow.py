@@ -15,9 +15,9 @@ from runyard.v1 import run_pb2 as pb
 from runyard.v1.message_pb2 import APPROVER_REVIEWER, Hit
 from runyard.v1.orchestrator_pb2 import GetRunRequest
 
-TINY_MODEL = "local/HuggingFaceTB/SmolLM2-135M"
+TINY_MODEL = "local/ibm-granite/granite-4.0-350m"
 TINY_MODEL_NOTICE = """
-That was a tiny local model (135M parameters), which is often wrong. For a better one, do any of these:
+That was a tiny local model (350M parameters), which makes mistakes. For a better one, do any of these:
   - set OPENAI_API_KEY, ANTHROPIC_API_KEY, GROQ_API_KEY or OPENROUTER_API_KEY
   - name a compatible server, such as Ollama or vLLM, in runyard.yaml:
       providers: {ollama: {api: openai-chat, base_url: "http://localhost:11434/v1"}}

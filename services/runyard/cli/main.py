@@ -38,6 +38,7 @@ COMMANDS = {
     "migrate": ("storage", "Bring the database's schema up to date."),
     "backup": ("storage", "Save the embedded data folder to one file."),
     "restore": ("storage", "Make a data folder from a backup."),
+    "mark-restored": ("storage", "Say that the database came back from a disk snapshot."),
 }
 
 
