@@ -60,6 +60,11 @@ class AdminServiceStub:
                 request_serializer=runyard_dot_v1_dot_admin__pb2.SignInRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.FromString,
                 _registered_method=True)
+        self.RotateDataKey = channel.unary_unary(
+                '/runyard.v1.AdminService/RotateDataKey',
+                request_serializer=runyard_dot_v1_dot_admin__pb2.RotateDataKeyRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_admin__pb2.RotateDataKeyResponse.FromString,
+                _registered_method=True)
         self.ListAuditEvents = channel.unary_unary(
                 '/runyard.v1.AdminService/ListAuditEvents',
                 request_serializer=runyard_dot_v1_dot_admin__pb2.ListAuditEventsRequest.SerializeToString,
@@ -109,6 +114,13 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RotateDataKey(self, request, context):
+        """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAuditEvents(self, request, context):
         """Newest first.
         """
@@ -150,6 +162,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.SignIn,
                     request_deserializer=runyard_dot_v1_dot_admin__pb2.SignInRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.SerializeToString,
+            ),
+            'RotateDataKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RotateDataKey,
+                    request_deserializer=runyard_dot_v1_dot_admin__pb2.RotateDataKeyRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_admin__pb2.RotateDataKeyResponse.SerializeToString,
             ),
             'ListAuditEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAuditEvents,
@@ -298,6 +315,33 @@ class AdminService:
             '/runyard.v1.AdminService/SignIn',
             runyard_dot_v1_dot_admin__pb2.SignInRequest.SerializeToString,
             runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RotateDataKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.AdminService/RotateDataKey',
+            runyard_dot_v1_dot_admin__pb2.RotateDataKeyRequest.SerializeToString,
+            runyard_dot_v1_dot_admin__pb2.RotateDataKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class AdminServiceStub:
     """The key stops working everywhere within ten seconds, open streams included."""
     SignIn: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SignInRequest, _admin_pb2.CreateApiKeyResponse]
     """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+    RotateDataKey: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RotateDataKeyRequest, _admin_pb2.RotateDataKeyResponse]
+    """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key."""
     ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse]
     """Newest first."""
     EraseUser: _grpc.UnaryUnaryMultiCallable[_admin_pb2.EraseUserRequest, _admin_pb2.EraseUserResponse]
@@ -59,6 +61,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """The key stops working everywhere within ten seconds, open streams included."""
     SignIn: _aio.UnaryUnaryMultiCallable[_admin_pb2.SignInRequest, _admin_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
     """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+    RotateDataKey: _aio.UnaryUnaryMultiCallable[_admin_pb2.RotateDataKeyRequest, _admin_pb2.RotateDataKeyResponse]  # type: ignore[assignment]
+    """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key."""
     ListAuditEvents: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
     """Newest first."""
     EraseUser: _aio.UnaryUnaryMultiCallable[_admin_pb2.EraseUserRequest, _admin_pb2.EraseUserResponse]  # type: ignore[assignment]
@@ -104,6 +108,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.CreateApiKeyResponse, _abc.Awaitable[_admin_pb2.CreateApiKeyResponse]]:
         """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+
+    @_abc_1.abstractmethod
+    def RotateDataKey(
+        self,
+        request: _admin_pb2.RotateDataKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RotateDataKeyResponse, _abc.Awaitable[_admin_pb2.RotateDataKeyResponse]]:
+        """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key."""
 
     @_abc_1.abstractmethod
     def ListAuditEvents(

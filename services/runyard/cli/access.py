@@ -13,7 +13,7 @@ from runyard.v1 import admin_pb2 as pb
 from runyard.v1.access_pb2 import Role
 
 commands = new_group()
-keys = new_group("Create, list and revoke API keys.", commands, "keys")
+keys = new_group("Create, list and revoke API keys, and rotate the data key.", commands, "keys")
 users = new_group("See who you are, and erase a user.", commands, "users")
 
 Tenant = Annotated[str, typer.Option(help="By default, yours. Only the root key may name another.")]
@@ -52,6 +52,13 @@ def revoke(session: Session, key_id: str) -> None:
     """Stop a key everywhere within ten seconds, open streams included."""
     key = session.client.call(session.client.admin.RevokeApiKey, pb.RevokeApiKeyRequest(id=key_id))
     report(session, key, f"Revoked {key.id}")
+
+
+@command(keys)
+def rotate(session: Session) -> None:
+    """Seal all stored secrets under a new data key, and delete the old one. API keys stay as they are."""
+    reply = session.client.call(session.client.admin.RotateDataKey, pb.RotateDataKeyRequest())
+    report(session, reply, f"The data key is new. Stored values that were sealed anew: {reply.resealed}")
 
 
 @command(users)

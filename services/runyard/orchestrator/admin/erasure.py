@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, func, select, text
@@ -13,11 +14,14 @@ from runyard.kit.auth import CACHE_SECONDS
 from runyard.kit.errors import RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
-from runyard.kit.node import Node
+from runyard.kit.node import Lifecycle
 from runyard.kit.retry import pause
-from runyard.kit.sql import Record
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.sql import Database, Record
 from runyard.kit.tables import api_keys
 from runyard.orchestrator.admin.tables import erasures
+from runyard.orchestrator.runs.statistics import erase_statistics
+from runyard.orchestrator.triggers.definitions import erase_user_triggers
 from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.memory_pb2 import EraseMemoryRequest
 from runyard.v1.retrieval_pb2 import EraseDocumentsRequest
@@ -34,12 +38,10 @@ RESUME_SECONDS = 5
 
 
 class Eraser:
-    def __init__(self, node: Node, erase_runs: EraseRuns) -> None:
-        self._database, self._peers, self._lifecycle = node.database, node.peers, node.lifecycle
+    def __init__(self, database: Database, peers: Peers, lifecycle: Lifecycle, erase_runs: EraseRuns) -> None:
+        self._database, self._peers, self._lifecycle = database, peers, lifecycle
         self._erase_runs = erase_runs
         self._attempts: dict[str, asyncio.Task[bool]] = {}
-        if not node.one_off:
-            node.lifecycle.every(RESUME_SECONDS, self._resume)
 
     async def erase(self, caller: Caller, user: str) -> bool:
         """False if it goes on in the background."""
@@ -62,7 +64,7 @@ class Eraser:
         await asyncio.wait([attempt], timeout=WAIT_SECONDS)
         return attempt.done() and not attempt.cancelled() and attempt.result()
 
-    async def _resume(self) -> None:
+    async def resume(self) -> None:
         for erasure in await self._database.fetch(select(erasures)):
             self._attempt(erasure)
 
@@ -89,9 +91,13 @@ class Eraser:
             """Once another replica has finished it, the user may have come back, and their new data must stay."""
             return bool(await self._database.fetch(select(erasures.c.id).where(this)))
 
+        if await unfinished():
+            await erase_user_triggers(self._database, erasure.tenant, user)
         attempt = 0
         while await unfinished() and not await self._erase_runs(erasure.tenant, user):
             await pause(attempt := attempt + 1)
+        if await unfinished():
+            await self._database.transact(partial(erase_statistics, tenant=erasure.tenant, user=user))
         # Each service comes before those that it writes to.
         steps: list[tuple[Any, Any]] = [
             (peers.tool.EraseToolData, EraseToolDataRequest(user=user)),

@@ -12,11 +12,12 @@ from runyard.kit.identity import ROOT, Caller
 from runyard.kit.ids import key_hash, new_id
 from runyard.kit.messages import seconds_of, timestamp
 from runyard.kit.node import Node
+from runyard.kit.sealing import rotate
 from runyard.kit.sql import Record, upsert
 from runyard.kit.sql.paging import fetch_page
 from runyard.kit.tables import api_keys, audit_log
 from runyard.orchestrator.admin import sign_in
-from runyard.orchestrator.admin.erasure import Eraser, EraseRuns
+from runyard.orchestrator.admin.erasure import RESUME_SECONDS, Eraser, EraseRuns
 from runyard.v1 import admin_pb2 as pb
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, Role
 
@@ -63,7 +64,10 @@ def _audit_key(connection: Connection, caller: Caller, action: str, key: Record)
 class AdminServicer:
     def __init__(self, node: Node, erase_runs: EraseRuns) -> None:
         self._database, self._tokens = node.database, node.tokens
-        self._eraser = Eraser(node, erase_runs)
+        self._keyring, self._lifecycle = node.keyring, node.lifecycle
+        self._eraser = Eraser(node.database, node.peers, node.lifecycle, erase_runs)
+        if not node.one_off:
+            node.lifecycle.every(RESUME_SECONDS, self._eraser.resume)
 
     async def WhoAmI(self, request: pb.WhoAmIRequest, caller: Caller) -> pb.WhoAmIResponse:
         return pb.WhoAmIResponse(tenant=caller.tenant, user=caller.user, role=caller.role)
@@ -122,6 +126,17 @@ class AdminServicer:
             ).one()
 
         return _api_key(await self._database.transact(revoke))
+
+    async def RotateDataKey(self, request: pb.RotateDataKeyRequest, caller: Caller) -> pb.RotateDataKeyResponse:
+        if not caller.root:
+            raise PermissionDenied("ROOT_KEY_NEEDED", "the data key serves every tenant, so this takes the root key")
+
+        async def rotate_and_record() -> int:
+            resealed = await rotate(self._keyring)
+            await self._database.transact(lambda db: audit(db, caller, "data_key.rotate", "", resealed=resealed))
+            return resealed
+
+        return pb.RotateDataKeyResponse(resealed=await self._lifecycle.shielded(rotate_and_record()))
 
     async def ListAuditEvents(self, request: pb.ListAuditEventsRequest, caller: Caller) -> pb.ListAuditEventsResponse:
         event = audit_log.c

@@ -1,22 +1,20 @@
-"""Checks the agents and triggers that extensions add, and stores the triggers, as a process starts."""
+"""Checks the agents that extensions add, as a process starts."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
-from runyard.ext.extension import Extension, ExtensionError, collect
+from runyard.ext.extension import Extension
 from runyard.kit.errors import FailedPrecondition, StartupError, Unavailable
 from runyard.kit.identity import ROOT
-from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
+from runyard.kit.sql import Database
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.checks import Problems, own_problems
-from runyard.orchestrator.agents.editing import take_turn
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.agents.team import BUILT_IN, Team
-from runyard.orchestrator.triggers.definitions import delete_trigger, set_trigger, trigger_problems
-from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1.agent_pb2 import Agent, Trigger
 
 log = logging.getLogger(__name__)
@@ -24,53 +22,29 @@ log = logging.getLogger(__name__)
 PEER_SECONDS = 10
 
 
-async def install(node: Node, catalog: Catalog) -> None:
-    try:
-        wanted = collect("trigger", node.extensions, lambda extension: extension.triggers)
-    except ExtensionError as error:
-        raise StartupError(str(error)) from error
+async def check_installed(database: Database, catalog: Catalog, extensions: Sequence[Extension]) -> None:
     deadline = asyncio.get_running_loop().time() + PEER_SECONDS
-    for extension in node.extensions:
+    for extension in extensions:
         for agent in extension.agents:
-            _stop_at(extension, agent, violations_of(agent).items())
-            _stop_at(extension, agent, own_problems(agent, catalog.strategies))
-            _stop_at(extension, agent, _installed(catalog, agent.name).problems(agent))
-            _stop_at(extension, agent, await _taken(node, agent))
-            _stop_at(extension, agent, await _peer_problems(catalog, agent, deadline))
-        for trigger in extension.triggers:
-            _stop_at(extension, trigger, violations_of(trigger).items())
-            _stop_at(extension, trigger, trigger_problems(trigger, _installed(catalog, trigger.agent)))
-            if trigger.HasField("webhook") and not trigger.webhook.secret:
-                _stop_at(extension, trigger, [("webhook.secret", "an extension's webhook must bring its own")])
-
-    def store(connection: Connection) -> None:
-        take_turn(connection, ROOT.tenant)
-        stale = select(triggers.c.name).where(triggers.c.from_extension, triggers.c.name.not_in(wanted))
-        for name in connection.scalars(stale).all():
-            delete_trigger(connection, ROOT, name, from_extension=True)
-        for extension in node.extensions:
-            for trigger in extension.triggers:
-                try:
-                    set_trigger(connection, ROOT, trigger, _installed(catalog, trigger.agent), from_extension=True)
-                except FailedPrecondition as error:
-                    _stop_at(extension, trigger, [("name", error.message)])
-
-    if not node.one_off:
-        await node.database.transact(store)
+            stop_at(extension, agent, violations_of(agent).items())
+            stop_at(extension, agent, own_problems(agent, catalog.strategies))
+            stop_at(extension, agent, installed_team(catalog, agent.name).problems(agent))
+            stop_at(extension, agent, await _taken(database, agent))
+            stop_at(extension, agent, await _peer_problems(catalog, agent, deadline))
 
 
-def _installed(catalog: Catalog, name: str) -> Team:
+def installed_team(catalog: Catalog, name: str) -> Team:
     """What an extension adds serves every tenant, so it can lean on no tenant's agents."""
     return catalog.team(ROOT.tenant, [name], BUILT_IN)
 
 
-def _stop_at(extension: Extension, item: Agent | Trigger, problems: Problems) -> None:
+def stop_at(extension: Extension, item: Agent | Trigger, problems: Problems) -> None:
     if said := "; ".join(f"{field}: {message}" for field, message in problems):
         raise StartupError(f"{type(item).__name__.lower()} {item.name!r} of extension {extension.name}: {said}")
 
 
-async def _taken(node: Node, agent: Agent) -> Problems:
-    rows = await node.database.fetch(select(agents.c.tenant).where(agents.c.name == agent.name, ~agents.c.archived))
+async def _taken(database: Database, agent: Agent) -> Problems:
+    rows = await database.fetch(select(agents.c.tenant).where(agents.c.name == agent.name, ~agents.c.archived))
     return [("name", f"tenant {row.tenant!r} already has an agent of this name") for row in rows]
 
 

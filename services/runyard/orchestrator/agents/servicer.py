@@ -1,32 +1,24 @@
-"""AgentService."""
+"""The calls of AgentService that concern agents alone. `triggers/servicer.py` adds the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import Text, cast, select, union
+from sqlalchemy import Connection, Text, cast, select, union
 
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
+from runyard.kit.sql import Database
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
 from runyard.orchestrator.agents.checks import refuse, repeats, under
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
-from runyard.orchestrator.agents.installed import install
 from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.orchestrator.agents.team import copy_of, name_of, version_in
-from runyard.orchestrator.triggers.definitions import delete_trigger, set_trigger, status_from, trigger_problems
-from runyard.orchestrator.triggers.firing import Firing
-from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
-
-if TYPE_CHECKING:
-    from runyard.orchestrator.runs.intake import Intake
 
 T = TypeVar("T")
 
@@ -36,20 +28,20 @@ class _Undo(Exception):
 
 
 @contextmanager
-def _fault_at(field: str) -> Iterator[None]:
+def fault_at(field: str) -> Iterator[None]:
     try:
         yield
     except FailedPrecondition as error:
         raise InvalidArgument(error.reason, f"{field}: {error.message}", fields={field: error.message}) from None
 
 
-class AgentServicer:
-    def __init__(self, node: Node, catalog: Catalog, intake: "Intake") -> None:
-        self._database, self._catalog = node.database, catalog
-        self._firing = Firing(node, intake)
-        node.lifecycle.on_ready.append(partial(install, node, catalog))
+class AgentCalls:
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database, self._catalog = database, catalog
 
-    async def Apply(self, request: pb.ApplyRequest, caller: Caller) -> pb.ApplyResponse:
+    async def _apply(
+        self, request: pb.ApplyRequest, caller: Caller, set_triggers: Callable[[Connection], Iterable[pb.Applied]]
+    ) -> pb.ApplyResponse:
         names = [agent.name for agent in request.agents]
         problems = [
             *repeats("agents[{}].name", names),
@@ -62,18 +54,14 @@ class AgentServicer:
             # Everything is written before any reference is followed, so the order within a request is free.
             response = pb.ApplyResponse()
             for index, agent in enumerate(request.agents):
-                with _fault_at(f"agents[{index}].name"):
+                with fault_at(f"agents[{index}].name"):
                     version, changed = editor.publish(agent, request.notes)
                 response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
             team = self._catalog.team(caller.tenant, names).read(editor.connection)
             for index, agent in enumerate(request.agents):
                 problems.extend(under(f"agents[{index}]", team.problems(agent)))
             refuse(problems)
-            for index, trigger in enumerate(request.triggers):
-                team = self._catalog.team(caller.tenant, [trigger.agent]).read(editor.connection)
-                refuse(under(f"triggers[{index}]", trigger_problems(trigger, team)))
-                with _fault_at(f"triggers[{index}].name"):
-                    response.applied.append(set_trigger(editor.connection, caller, trigger, team))
+            response.applied.extend(list(set_triggers(editor.connection)))
             if request.validate_only:
                 raise _Undo
             return response
@@ -158,21 +146,6 @@ class AgentServicer:
         before, after = await self._definition(caller, request.before), await self._definition(caller, request.after)
         return pb.DiffAgentsResponse(changes=changes(before, after))
 
-    async def ListTriggers(self, request: pb.ListTriggersRequest, caller: Caller) -> pb.ListTriggersResponse:
-        query = select(triggers).where(triggers.c.tenant == caller.tenant)
-        rows, token = await fetch_page(self._database, query, [triggers.c.name], request)
-        return pb.ListTriggersResponse(triggers=map(status_from, rows), next_page_token=token)
-
-    async def DeleteTrigger(self, request: pb.DeleteTriggerRequest, caller: Caller) -> pb.DeleteTriggerResponse:
-        await self._edit(caller, lambda editor: delete_trigger(editor.connection, caller, request.name))
-        return pb.DeleteTriggerResponse()
-
-    async def RunTrigger(self, request: pb.RunTriggerRequest, caller: Caller) -> pb.FireTriggerResponse:
-        return pb.FireTriggerResponse(run_id=await self._firing.fire(caller, request))
-
-    async def FireTrigger(self, request: pb.FireTriggerRequest, _: Caller) -> pb.FireTriggerResponse:
-        return pb.FireTriggerResponse(run_id=await self._firing.deliver(request))
-
     async def _edit(self, caller: Caller, change: Callable[[Editor], T]) -> T:
         return await self._database.transact(lambda connection: change(Editor(connection, caller)))
 
@@ -214,3 +187,9 @@ class AgentServicer:
         agent = Agent.FromString(row.definition)
         require_access(caller, agent.name, agent.access == "admin")
         return agent
+
+
+def __getattr__(name: str) -> Any:
+    if name != "AgentServicer":  # Until service.py imports it from its new place.
+        raise AttributeError(name)
+    return __import__("runyard.orchestrator.triggers.servicer", fromlist=[name]).AgentServicer

@@ -3,6 +3,7 @@
 import base64
 import secrets
 import time
+from contextlib import suppress
 
 from sqlalchemy import ColumnElement, Connection, select
 
@@ -11,6 +12,7 @@ from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.messages import timestamp
+from runyard.kit.sealing import Keyring
 from runyard.kit.signatures import SECRET_PREFIX, can_sign
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.agents.checks import Problems, input_problems, under
@@ -36,6 +38,10 @@ def status_from(row: Record) -> TriggerStatus:
     )
 
 
+async def secret_of(keyring: Keyring, row: Record) -> str:
+    return (await keyring.unseal(row.sealed_secret, "trigger", row.tenant, row.name)).decode()
+
+
 def trigger_problems(trigger: Trigger, team: Team) -> Problems:
     if trigger.HasField("schedule"):
         yield from under("schedule", schedule_problems(trigger.schedule, time.time()))
@@ -58,15 +64,25 @@ def trigger_problems(trigger: Trigger, team: Team) -> Problems:
 
 
 def set_trigger(
-    connection: Connection, caller: Caller, trigger: Trigger, team: Team, *, from_extension: bool = False
+    connection: Connection,
+    keyring: Keyring,
+    caller: Caller,
+    trigger: Trigger,
+    team: Team,
+    *,
+    from_extension: bool = False,
 ) -> Applied:
     """`team` holds the trigger's agent and that agent's team."""
     row = _find(connection, caller.tenant, trigger.name, from_extension)
     definition = Trigger.FromString(trigger.SerializeToString())
     applied, secret, next_at = Applied(kind="Trigger", name=trigger.name), None, None
+    belongs_to, old_secret = ("trigger", caller.tenant, trigger.name), None
+    if row and row.sealed_secret:
+        with suppress(FailedPrecondition):  # One that cannot be unsealed is replaced.
+            old_secret = keyring.unseal_in(connection, row.sealed_secret, *belongs_to).decode()
     if trigger.HasField("webhook"):
         definition.webhook.ClearField("secret")
-        if not (secret := trigger.webhook.secret or (row and row.secret)):
+        if not (secret := trigger.webhook.secret or old_secret):
             secret = applied.secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
     elif row and Trigger.FromString(row.definition).schedule == trigger.schedule:
         next_at = row.next_at
@@ -74,13 +90,13 @@ def set_trigger(
         next_at = next_time(trigger.schedule, connection.execute(select(now())).scalar_one())
     # A trigger's runs get no more rights than its agent calls for.
     role = ROLE_ADMIN if any(agent.access == "admin" for agent in team.agents.values()) else ROLE_MEMBER
-    if row and (Trigger.FromString(row.definition), row.secret, row.role) == (definition, secret, role):
+    if row and (Trigger.FromString(row.definition), old_secret, row.role) == (definition, secret, role):
         return applied
     values = {
         "definition": definition.SerializeToString(),
         "user_id": trigger.user or caller.user,
         "role": role,
-        "secret": secret,
+        "sealed_secret": keyring.seal(connection, secret.encode(), *belongs_to) if secret else None,
         "next_at": next_at,
     }
     statement = upsert(triggers).values(

@@ -4,21 +4,20 @@ A firing is first written down, under an id that comes from its due time or its 
 will send. Any replica may then send that request, as often as it takes: its id makes every repeat the same run.
 """
 
-import hmac
 import logging
 import time
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, exists, select
 
 from runyard.kit.audit import audit
-from runyard.kit.errors import InvalidArgument, NotFound, RunyardError, Unauthenticated, Unavailable
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, RunyardError, Unauthenticated, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
-from runyard.kit.node import Node
-from runyard.kit.signatures import sign_webhook
-from runyard.kit.sql import Record, column_text, now
-from runyard.orchestrator.triggers.definitions import trigger_named
+from runyard.kit.sealing import Keyring
+from runyard.kit.signatures import SECRET_PREFIX, is_signed
+from runyard.kit.sql import Database, Record, column_text, now, restored_at
+from runyard.orchestrator.runs.intake import Intake
+from runyard.orchestrator.triggers.definitions import secret_of, trigger_named
 from runyard.orchestrator.triggers.schedules import next_time
 from runyard.orchestrator.triggers.tables import trigger_firings as firings
 from runyard.orchestrator.triggers.tables import triggers
@@ -26,15 +25,13 @@ from runyard.v1.agent_pb2 import Trigger
 from runyard.v1.agents_pb2 import FireTriggerRequest, RunTriggerRequest
 from runyard.v1.run_pb2 import CreateRunRequest
 
-if TYPE_CHECKING:
-    from runyard.orchestrator.runs.intake import Intake
-
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
 TOLERANCE_SECONDS = 300
 REMEMBER_SECONDS = 30 * 86400
 SKIPPED = "skipped, because the last run was unfinished"
+_DECOY = f"{SECRET_PREFIX}{'A' * 43}="
 
 _UNSTARTED = firings.c.request.is_not(None)
 _STATE = select(triggers, exists().where(firings.c.trigger_id == triggers.c.id, _UNSTARTED).label("starting"))
@@ -46,12 +43,8 @@ _TO_START = _FIRINGS.where(_UNSTARTED).order_by(firings.c.created_at)
 
 
 class Firing:
-    def __init__(self, node: Node, intake: "Intake") -> None:
-        self._database, self._intake = node.database, intake
-        self._max_body = node.settings.limits.input_bytes
-        if not node.one_off:
-            node.lifecycle.every(TICK_SECONDS, self.tick)
-            node.lifecycle.every(3600, self.forget)
+    def __init__(self, database: Database, keyring: Keyring, intake: Intake, max_body: int) -> None:
+        self._database, self._keyring, self._intake, self._max_body = database, keyring, intake, max_body
 
     async def tick(self) -> None:
         for row in await self._database.fetch(_DUE):
@@ -75,9 +68,14 @@ class Firing:
         if len(request.body) > self._max_body:
             raise InvalidArgument("INPUT_TOO_LARGE", f"the body is over {self._max_body} bytes (limits.input_bytes)")
         named = trigger_named(column_text(request.tenant), column_text(request.name))
-        row = await self._database.fetch_one(_STATE.where(named, triggers.c.secret.is_not(None)))
+        row = await self._database.fetch_one(_STATE.where(named, triggers.c.sealed_secret.is_not(None)))
+        secret = ""
+        try:
+            secret = await secret_of(self._keyring, row) if row else ""
+        except FailedPrecondition as error:
+            log.error("a webhook cannot be checked: %s", error.message, extra={"trigger": request.name})
         # An unknown trigger costs the same work as a known one.
-        if not _is_signed(request, row.secret if row else "") or row is None:
+        if not _is_genuine(request, secret or _DECOY) or not secret or row is None:
             raise Unauthenticated("BAD_SIGNATURE", "the trigger, the signature or its timestamp is wrong")
         try:
             body = request.body.decode("utf-8-sig")
@@ -127,17 +125,20 @@ class Firing:
             change = {"last_problem": SKIPPED} if skipped else {"fired": row.fired + 1}
             connection.execute(triggers.update().where(this).values(change))
             pending = None if skipped else request.SerializeToString()
-            connection.execute(
-                firings.insert().values(id=firing_id, trigger_id=seen.id, request=pending, created_at=row.now)
-            )
+            cause = {"fired_by": asked_by.actor if pending else None} if asked_by else {"due_at": row.next_at}
+            values = {"id": firing_id, "trigger_id": seen.id, "request": pending, "created_at": row.now}
+            connection.execute(firings.insert().values(values | cause))
             return connection.execute(find).one()
 
         return await self._database.transact(write)
 
     async def _start(self, firing: Record) -> str:
-        caller = Caller(firing.tenant, firing.user_id, firing.role, firing.user_id)
+        caller = Caller(firing.tenant, firing.user_id, firing.role, firing.fired_by or firing.user_id)
+        # A firing from before a restore may have had a run that this database never heard of.
+        restored = (firing.due_at or firing.created_at) <= (await self._database.transact(restored_at) or 0)
         try:
-            run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request))
+            more = {"restored": True} if restored else {}
+            run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request), **more)
         except RunyardError as error:
             problem = column_text(f"{error.reason}: {error.message}")
             if not isinstance(error, Unavailable) and error.retry_after is None:
@@ -155,7 +156,7 @@ class Firing:
         def write(connection: Connection) -> None:
             this = triggers.c.id == firing.trigger_id
             connection.execute(select(triggers.c.id).where(this).with_for_update())
-            change = firings.update().values(request=None, run_id=run_id) if run_id else firings.delete()
+            change = firings.update().values(request=None, fired_by=None, run_id=run_id) if run_id else firings.delete()
             if connection.execute(change.where(firings.c.id == firing.id, _UNSTARTED)).rowcount:
                 last_run_id = run_id or triggers.c.last_run_id
                 connection.execute(triggers.update().where(this).values(last_run_id=last_run_id, last_problem=problem))
@@ -163,9 +164,8 @@ class Firing:
         await self._database.transact(write)
 
 
-def _is_signed(request: FireTriggerRequest, secret: str) -> bool:
-    expected = sign_webhook(secret, request.webhook_id, request.timestamp, request.body).encode()
-    signed = any(hmac.compare_digest(expected, offered) for offered in request.signature.encode().split(maxsplit=20))
+def _is_genuine(request: FireTriggerRequest, secret: str) -> bool:
+    signed = is_signed(request.signature, secret, request.webhook_id, request.timestamp, request.body)
     sent = int(request.timestamp) if request.timestamp.isdecimal() and len(request.timestamp) < 20 else 0
     return signed and bool(request.webhook_id) and abs(time.time() - sent) <= TOLERANCE_SECONDS
 

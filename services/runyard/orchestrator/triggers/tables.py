@@ -15,7 +15,7 @@ triggers = Table(
     Column("role", Integer, nullable=False),
     Column("from_extension", Boolean, nullable=False),
     # A webhook's.
-    Column("secret", Text),
+    Column("sealed_secret", LargeBinary),
     # A schedule's.
     Column("next_at", Double),
     # Firings that were not skipped. A change tells one firing that another got in first.
@@ -36,6 +36,10 @@ trigger_firings = Table(
     # Empty for a firing that was skipped.
     Column("run_id", Text, nullable=False, default=""),
     Column("created_at", Double, nullable=False),
+    # When a schedule's firing fell due, which for one that catches up is long before it was created.
+    Column("due_at", Double),
+    # Whose credential asked for it, until its run exists.
+    Column("fired_by", Text),
     Index("trigger_firings_by_trigger", "trigger_id"),
     Index(
         "trigger_firings_unstarted",
