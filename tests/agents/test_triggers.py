@@ -3,12 +3,14 @@ import base64
 import hmac
 import json
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from sqlalchemy import select
+from standardwebhooks import Webhook
 
 from runyard.kit.errors import Outage
+from runyard.kit.signatures import is_signed, sign_webhook
 from runyard.kit.sql import open_database
 from runyard.orchestrator.triggers.firing import Firing
 from runyard.orchestrator.triggers.schedules import next_time
@@ -18,8 +20,10 @@ from runyard.v1.admin_pb2 import EraseUserRequest
 from runyard.v1.agent_pb2 import Agent, Schedule, Trigger
 from runyard.v1.orchestrator_pb2 import GetRunRequest, ListRunsRequest
 from runyard.v1.run_pb2 import RUN_STATE_SUCCEEDED
+from tests.support.endpoint import ToolEndpoint
 from tests.support.mesh import Stubs, eventually, refused
-from tests.support.provider import Turn
+from tests.support.provider import Turn, call
+from tests.support.runs import decide, pending
 
 YEARLY = {"name": "yearly", "agent": "assistant", "input": "go", "schedule": {"cron": "0 0 29 2 *"}}
 
@@ -233,3 +237,38 @@ async def test_an_admin_fires_a_schedule_without_moving_it(admin, member):
         await member.agents.RunTrigger(request)
     with refused("NOT_FOUND", "nope"):
         await admin.agents.RunTrigger(pb.RunTriggerRequest(name="nope"))
+
+
+@pytest.mark.parametrize("acting_for", [None, "bob"])
+async def test_whoever_fires_a_trigger_cannot_review_its_run(start_mesh, provider, acting_for):
+    async with ToolEndpoint() as shop:
+        mesh = await start_mesh(**provider.settings, tools={"http": [shop.tool("refund", approval="reviewer")]})
+        ada, rae = await mesh.user("ada", "admin"), await mesh.user("rae", "reviewer")
+        provider.script = [call("refund"), "done"]
+        await put(ada, Agent(name="shop", tools=["refund"]), **YEARLY | {"agent": "shop"}, user="reports")
+        fired = await ada.acting_for(acting_for).agents.RunTrigger(pb.RunTriggerRequest(name="yearly"))
+        [card] = await pending(rae, GetRunRequest(id=fired.run_id))
+        for reviewer in (ada, ada.acting_for("rae")):
+            with refused("PERMISSION_DENIED", "REVIEWER_NEEDED"):
+                await decide(reviewer, card)
+        await decide(rae, card)
+        assert (await finished(ada, fired.run_id)).user == "reports"
+
+
+@pytest.mark.parametrize(
+    "secret", ["0123456789abcdef" * 2, "an example secret, long enough", "my-hook-secret-of-some-length"]
+)
+def test_a_secret_without_the_prefix_works_as_it_stands_and_as_the_library_reads_it(secret):
+    moment = datetime.now(UTC)
+    sent = str(int(moment.timestamp()))
+    headers = {"webhook-id": "one", "webhook-timestamp": sent}
+    headers["webhook-signature"] = sign_webhook(secret, "one", sent, b"{}")
+    # Given bytes, the library takes them as they stand. It cannot decode 25 letters at all.
+    for other_end in [Webhook(secret.encode()), *([] if "example" in secret else [Webhook(secret)])]:
+        assert other_end.verify(b"{}", headers) == {}
+        assert is_signed(other_end.sign("one", moment, b"{}"), secret, "one", sent, b"{}")
+
+
+def test_a_secret_that_decodes_to_little_is_not_accepted_decoded():
+    secret, moment = "!@#$%^&*()" * 3 + "abcd", datetime.fromtimestamp(1, UTC)
+    assert not is_signed(Webhook(secret).sign("one", moment, b"{}"), secret, "one", "1", b"{}")

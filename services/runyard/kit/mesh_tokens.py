@@ -22,7 +22,8 @@ def derive_key(purpose: str, secret: str) -> bytes:
 class MeshTokens:
     def __init__(self, secret: str, also_accepted: Sequence[str]) -> None:
         self._secret = secret
-        self._keys = [derive_key("mesh", each) for each in (secret, *also_accepted)]
+        # Release 0.1.0 used another purpose. One of its processes refuses these tokens, and callers try another.
+        self._keys = [derive_key("mesh 2", each) for each in (secret, *also_accepted)]
         self._signed = lru_cache(maxsize=4096)(self._sign)
 
     def key(self, purpose: str) -> bytes:
