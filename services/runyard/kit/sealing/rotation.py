@@ -11,6 +11,12 @@ from runyard.kit.tables import data_keys
 
 BATCH = 200
 PREFIX = "sealed_"
+_BINARY_COLUMNS = {
+    "sqlite": "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+    "WHERE t.type = 'table' AND c.type = 'BLOB'",
+    "postgresql": "SELECT table_name, column_name FROM information_schema.columns "
+    "WHERE table_schema = ANY(current_schemas(false)) AND data_type = 'bytea'",
+}
 
 SealedColumn = tuple[TableClause, ColumnClause[bytes]]
 
@@ -46,12 +52,11 @@ async def retire_old_keys(keyring: Keyring) -> int:
 
 def _sealed_columns(connection: Connection) -> Iterator[SealedColumn]:
     """Each with its table, which has the primary key's columns and that one."""
-    schema = inspect(connection)
-    for (_, name), columns in schema.get_multi_columns().items():
-        for found in columns:
-            if found["name"].startswith(PREFIX) and isinstance(found["type"], LargeBinary):
-                sealed = column(found["name"], LargeBinary)
-                yield table(name, *map(column, schema.get_pk_constraint(name)["constrained_columns"]), sealed), sealed
+    for name, column_name in connection.execute(text(_BINARY_COLUMNS[connection.dialect.name])).all():
+        if column_name.startswith(PREFIX):
+            key = inspect(connection).get_pk_constraint(name)["constrained_columns"]
+            sealed = column(column_name, LargeBinary)
+            yield table(name, *map(column, key), sealed), sealed
 
 
 def _reseal_or_retire(
