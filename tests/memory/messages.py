@@ -22,10 +22,28 @@ def results(*ids, text="found"):
     return Message(speaker=SPEAKER_TOOL, parts=parts)
 
 
-async def append(peer, run_id, *messages, conversation="chat", remember=False, **record):
+async def append(peer, run_id, *messages, conversation="chat", remember=False, recap=None, **record):
     turn = pb.Turn(run_id=str(run_id), messages=messages, **record)
-    await peer.memory.AppendTurn(pb.AppendTurnRequest(conversation_id=conversation, turn=turn, remember=remember))
+    await peer.memory.AppendTurn(
+        pb.AppendTurnRequest(conversation_id=conversation, turn=turn, remember=remember, recap=recap)
+    )
 
 
-async def load(peer, window=50, conversation="chat"):
-    return await peer.memory.LoadHistory(pb.LoadHistoryRequest(conversation_id=conversation, window=window))
+async def load(peer, window=50, conversation="chat", after=None):
+    return await peer.memory.LoadHistory(
+        pb.LoadHistoryRequest(conversation_id=conversation, window=window, after=after)
+    )
+
+
+async def save(peer, position, summary, *messages):
+    recap = pb.Recap(summary=summary, messages=messages, position=position)
+    await peer.memory.SaveSummary(pb.SaveSummaryRequest(conversation_id="chat", recap=recap))
+
+
+def assert_valid(messages):
+    """Opens with the user, and the results that follow each message are exactly those of its calls."""
+    assert not messages or messages[0].speaker == SPEAKER_USER
+    asked = []
+    for message in [*messages, user("next")]:
+        assert [part.tool_result.call_id for part in message.parts if part.HasField("tool_result")] == asked
+        asked = [part.tool_call.id for part in message.parts if part.HasField("tool_call")]

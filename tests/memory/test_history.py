@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from runyard.memory import history, turns
 from runyard.v1 import memory_pb2 as pb
-from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Attachment, Message, Part, Thinking
-from tests.memory.messages import answer, append, calls, load, results, user
+from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Attachment, Message, Part, Thinking, Write
+from tests.memory.messages import answer, append, assert_valid, calls, load, results, save, user
 
 MIB = 2**20
 
@@ -17,44 +17,15 @@ async def ann(start_mesh, stores):
     return (await start_mesh("memory", **stores)).peer("ann")
 
 
-def assert_valid(messages):
-    """Opens with the user, and the results that follow each message are exactly those of its calls."""
-    assert not messages or messages[0].speaker == SPEAKER_USER
-    asked = []
-    for message in [*messages, user("next")]:
-        assert [part.tool_result.call_id for part in message.parts if part.HasField("tool_result")] == asked
-        asked = [part.tool_call.id for part in message.parts if part.HasField("tool_call")]
-
-
 call_ids = st.lists(st.sampled_from("abc"), unique=True, max_size=3)
 any_message = st.one_of(
     st.text(max_size=40).map(answer), call_ids.map(lambda ids: calls(*ids)), call_ids.map(lambda ids: results(*ids))
 )
 
 
-@given(st.lists(any_message, max_size=12), st.integers(0, 300))
-def test_any_turn_is_valid_at_any_limit(messages, most_bytes):
-    turn = turns.well_formed([user("question"), *messages])
-    assert turns.fitted(turn, len(turn), MIB) == turn
-    for limit in range(len(turn) + 1):
-        kept = turns.fitted(turn, limit, most_bytes)
-        assert_valid(kept)
-        assert len(kept) <= limit
-        assert sum(message.ByteSize() for message in kept) <= most_bytes
-        assert not kept or kept[-1] == turn[-1]
-
-
-async def test_a_window_keeps_calls_with_their_results_at_every_limit(ann):
-    first = [user("one"), calls("a", "b"), results("a", "b"), calls("c"), results("c"), answer("1")]
-    last = [user("three"), calls("a"), results("a"), answer("3")]
-    for number, turn in enumerate([first, [user("unanswered")], last]):
-        await append(ann, number, *turn)
-    windows = [list((await load(ann, limit)).messages) for limit in range(13)]
-    for window in windows:
-        assert_valid(window)
-    assert [len(window) for window in windows] == [0, 0, 2, 2, 4, 5, 5, 7, 7, 9, 9, 11, 11]
-    assert windows[2] == [user("three"), answer("3")]
-    assert windows[11] == [*first, user("unanswered"), *last]
+@given(st.lists(any_message, max_size=12))
+def test_any_turn_is_made_valid(messages):
+    assert_valid(turns.well_formed([user("question"), *messages]))
 
 
 async def test_open_calls_are_closed_and_empty_messages_dropped(ann):
@@ -87,28 +58,47 @@ async def test_a_history_has_a_bounded_weight(ann):
     assert "corrupt.png" in refused.text
 
     await append(ann, 4, user("huge"), *[calls("a"), results("a", text="x" * MIB)] * 6, answer("done"))
-    heavy = await load(ann)
-    assert_valid(heavy.messages)
-    assert (heavy.messages[0], heavy.messages[-1]) == (user("huge"), answer("done"))
-    assert 3 * MIB < heavy.ByteSize() < history.WINDOW_TEXT_BYTES
+    first = await load(ann)
+    rest = await load(ann, after=first.position)
+    assert (len(first.messages), first.more, len(rest.messages), rest.more) == (5, True, 14, False)
     page = await ann.memory.GetConversation(pb.GetConversationRequest(id="chat"))
     assert [turn.run_id for turn in page.turns] == ["1", "2", "3"]
     assert page.next_page_token
 
 
-async def test_a_backlog_is_summarised_in_pieces_that_fit(ann):
-    for number in range(30):
-        await append(ann, number, user(f"fact-{number}. " + "word " * 2000), answer("noted"))
-        if number < 6:
-            assert not (await load(ann, 4)).unsummarised
-    pieces = []
-    while (loaded := await load(ann, 4)).unsummarised:
-        assert len(loaded.unsummarised) <= history.TRANSCRIPT_LENGTH
-        pieces.append(loaded.unsummarised)
-        for summary, through in [(f"{len(pieces)} pieces", loaded.unsummarised_through), ("stale", 1), ("ahead", 99)]:
-            await ann.memory.SaveSummary(
-                pb.SaveSummaryRequest(conversation_id="chat", summary=summary, through=through)
-            )
-    assert loaded.summary == "5 pieces"
-    assert ["".join(pieces).count(f"fact-{number}.") for number in range(30)] == [1] * 25 + [0] * 5
+async def test_a_recap_stands_for_its_turns_unless_it_is_stale(ann):
+    await append(ann, 1, user("one"), answer("1"))
+    stale = (await load(ann)).position
+    await append(ann, 2, user("two"), answer("2" * 5000))
+    position = (await load(ann)).position
+    await save(ann, position, "the gist", user("two"), answer("2" * 5000))
+    await save(ann, stale, "stale")
+    await append(ann, 3, user("three"), recap=pb.Recap(summary="it missed the second turn", position=stale))
+    loaded = await load(ann)
+    assert (loaded.summary, list(loaded.messages)) == ("the gist", [user("two"), answer("2" * 5000), user("three")])
+
+    recap = pb.Recap(summary="found [1]", messages=[user("four"), calls("a")], position=loaded.position)
+    await append(ann, 4, user("four"), calls("a"), sources=["a.md"], recap=recap)
+    loaded = await load(ann)
+    assert_valid(loaded.messages)
+    assert (loaded.summary, len(loaded.messages)) == ("found (a.md)", 3)
     assert await load(ann, 0) == pb.LoadHistoryResponse()
+
+    await ann.memory.DeleteConversation(pb.DeleteConversationRequest(id="chat"))
+    await append(ann, 5, user("afresh"), answer("ok"))
+    await save(ann, stale, "what was deleted")
+    assert not (await load(ann)).summary
+
+
+async def test_writes_outlast_their_messages_and_unknown_outcomes_outlast_all(ann, monkeypatch):
+    monkeypatch.setattr(history, "TURNS_OF_WRITES", 2)
+    for run in range(4):
+        write = Write(tool=f"pay{run}", result="r" * 5000, outcome_unknown=run == 0, tool_call_id="a")
+        await append(ann, run, user("pay"), calls("a"), results("a"), writes=[write])
+        if run == 2:
+            await save(ann, (await load(ann)).position, "paid")
+    told = [(write.tool, write.tool_call_id, len(write.result)) for write in (await load(ann)).writes]
+    assert told == [("pay0", "", 5000), ("pay2", "", 5000), ("pay3", "a", 5000)]
+    assert [write.tool for write in (await load(ann, 0)).writes] == ["pay0"]
+    stored = await ann.memory.GetConversation(pb.GetConversationRequest(id="chat"))
+    assert [turn.writes[0].tool for turn in stored.turns] == ["pay0", "pay1", "pay2", "pay3"]

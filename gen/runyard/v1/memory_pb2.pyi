@@ -189,18 +189,24 @@ class LoadHistoryRequest(_message.Message):
 
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     window: _builtins.int
-    """The most messages to return. The window never parts a call from its results."""
+    """The agent's `history_window`. With 0, it is given only the writes of unknown outcome."""
+    @_builtins.property
+    def after(self) -> Global___Position:
+        """To read on where `more` was set: that response's `position`."""
+
     def __init__(
         self,
         *,
         conversation_id: _builtins.str = ...,
         window: _builtins.int = ...,
+        after: Global___Position | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "conversation_id", b"conversation_id", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,22 +214,32 @@ Global___LoadHistoryRequest: _TypeAlias = LoadHistoryRequest  # noqa: Y015
 
 @_typing.final
 class LoadHistoryResponse(_message.Message):
+    """A summary, and every message that it does not stand for. The run cuts them to its window."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGES_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     UNSUMMARISED_FIELD_NUMBER: _builtins.int
     UNSUMMARISED_THROUGH_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     summary: _builtins.str
-    """Of what came before the window, as far as it has been summarised."""
     unsummarised: _builtins.str
-    """Set once enough has left the window to be worth summarising: a transcript of the oldest such
-    messages, bounded in size. The run folds it into the summary, within its own limits.
-    """
     unsummarised_through: _builtins.int
-    """Pass to SaveSummary."""
+    more: _builtins.bool
+    """The conversation goes on past `position`."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]: ...
+    @_builtins.property
+    def writes(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Write]:
+        """Oldest first: the conversation's latest writes, and all of unknown outcome."""
+
+    @_builtins.property
+    def position(self) -> Global___Position:
+        """Where `messages` end."""
+
     def __init__(
         self,
         *,
@@ -231,14 +247,74 @@ class LoadHistoryResponse(_message.Message):
         summary: _builtins.str = ...,
         unsummarised: _builtins.str = ...,
         unsummarised_through: _builtins.int = ...,
+        writes: _abc.Iterable[_message_pb2.Write] | None = ...,
+        position: Global___Position | None = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "summary", b"summary", "unsummarised", b"unsummarised", "unsummarised_through", b"unsummarised_through"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "more", b"more", "position", b"position", "summary", b"summary", "unsummarised", b"unsummarised", "unsummarised_through", b"unsummarised_through", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadHistoryResponse: _TypeAlias = LoadHistoryResponse  # noqa: Y015
+
+@_typing.final
+class Position(_message.Message):
+    """A place between two turns of a conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THROUGH_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    through: _builtins.int
+    """How many messages come before it."""
+    since: _builtins.float
+    """When the oldest turn was added. It changes as turns are deleted, so no summary can bring them back."""
+    def __init__(
+        self,
+        *,
+        through: _builtins.int = ...,
+        since: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "through", b"through"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Position: _TypeAlias = Position  # noqa: Y015
+
+@_typing.final
+class Recap(_message.Message):
+    """What later runs are shown in place of a conversation up to a position."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    summary: _builtins.str
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]:
+        """Those that stay word for word."""
+
+    @_builtins.property
+    def position(self) -> Global___Position: ...
+    def __init__(
+        self,
+        *,
+        summary: _builtins.str = ...,
+        messages: _abc.Iterable[_message_pb2.Message] | None = ...,
+        position: Global___Position | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "position", b"position", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recap: _TypeAlias = Recap  # noqa: Y015
 
 @_typing.final
 class AppendTurnRequest(_message.Message):
@@ -248,12 +324,17 @@ class AppendTurnRequest(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     REMEMBER_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
+    RECAP_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     remember: _builtins.bool
     """Also keep the exchange as a memory."""
     redact_pii: _builtins.bool
     @_builtins.property
     def turn(self) -> Global___Turn: ...
+    @_builtins.property
+    def recap(self) -> Global___Recap:
+        """If the run made one: a recap of the conversation and of this turn. Its position is the one that the run loaded."""
+
     def __init__(
         self,
         *,
@@ -261,10 +342,11 @@ class AppendTurnRequest(_message.Message):
         turn: Global___Turn | None = ...,
         remember: _builtins.bool = ...,
         redact_pii: _builtins.bool = ...,
+        recap: Global___Recap | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["turn", b"turn"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recap", b"recap", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "redact_pii", b"redact_pii", "remember", b"remember", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap", "redact_pii", b"redact_pii", "remember", b"remember", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,19 +374,23 @@ class SaveSummaryRequest(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     THROUGH_FIELD_NUMBER: _builtins.int
+    RECAP_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     summary: _builtins.str
     through: _builtins.int
+    @_builtins.property
+    def recap(self) -> Global___Recap: ...
     def __init__(
         self,
         *,
         conversation_id: _builtins.str = ...,
         summary: _builtins.str = ...,
         through: _builtins.int = ...,
+        recap: Global___Recap | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recap", b"recap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "summary", b"summary", "through", b"through"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap", "summary", b"summary", "through", b"through"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,7 +121,7 @@ class MemoryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SaveSummary(self, request, context):
-        """Stores a summary of the conversation up to a position, unless a later one is there.
+        """Stores a recap of the conversation up to a position, unless a later one is there or turns have been deleted since.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

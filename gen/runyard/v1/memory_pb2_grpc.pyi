@@ -38,7 +38,7 @@ class MemoryServiceStub:
     AppendTurn: _grpc.UnaryUnaryMultiCallable[_memory_pb2.AppendTurnRequest, _memory_pb2.AppendTurnResponse]
     """Adds a run's messages, once for each run id, and closes any tool call that has no result."""
     SaveSummary: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveSummaryRequest, _memory_pb2.SaveSummaryResponse]
-    """Stores a summary of the conversation up to a position, unless a later one is there."""
+    """Stores a recap of the conversation up to a position, unless a later one is there or turns have been deleted since."""
     ListConversations: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse]
     GetConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]
     RenameConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]
@@ -60,7 +60,7 @@ class MemoryServiceAsyncStub(MemoryServiceStub):
     AppendTurn: _aio.UnaryUnaryMultiCallable[_memory_pb2.AppendTurnRequest, _memory_pb2.AppendTurnResponse]  # type: ignore[assignment]
     """Adds a run's messages, once for each run id, and closes any tool call that has no result."""
     SaveSummary: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveSummaryRequest, _memory_pb2.SaveSummaryResponse]  # type: ignore[assignment]
-    """Stores a summary of the conversation up to a position, unless a later one is there."""
+    """Stores a recap of the conversation up to a position, unless a later one is there or turns have been deleted since."""
     ListConversations: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListConversationsRequest, _memory_pb2.ListConversationsResponse]  # type: ignore[assignment]
     GetConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]  # type: ignore[assignment]
     RenameConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]  # type: ignore[assignment]
@@ -97,7 +97,7 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.SaveSummaryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.SaveSummaryResponse, _abc.Awaitable[_memory_pb2.SaveSummaryResponse]]:
-        """Stores a summary of the conversation up to a position, unless a later one is there."""
+        """Stores a recap of the conversation up to a position, unless a later one is there or turns have been deleted since."""
 
     @_abc_1.abstractmethod
     def ListConversations(

@@ -10,16 +10,20 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import InvalidArgument, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.messages import add_usage, timestamp
-from runyard.kit.sql import Record
+from runyard.kit.payloads import unpack
+from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import DEFAULT_PAGE, MAX_PAGE, fetch_page
-from runyard.memory.base import Base
-from runyard.memory.history import TURNS_AFTER, conversation_key
-from runyard.memory.index import forget, owned_by
+from runyard.memory.index import MemoryIndex, forget, owned_by
+from runyard.memory.stored import conversation_key, delete_conversations, page_of_turns
 from runyard.memory.tables import conversations, memories, turns
 from runyard.v1 import memory_pb2 as pb
 
+# A page of turns fits the 4 MiB that gRPC clients accept by default, unless one turn alone is large.
+PAGE_BYTES = 2**20
+
 _c = conversations.c
-_SHOWN = _c["key", "id", "user_id", "title", "message_count", "created_at", "updated_at"]
+_SHOWN = _c["key", "id", "user_id", "title", "message_count", "pruned_through", "created_at", "updated_at"]
+_PAGE = page_of_turns(PAGE_BYTES).add_columns(*turns.c["record", "body", "writes"])
 
 
 def _conversation(row: Record) -> pb.Conversation:
@@ -48,7 +52,10 @@ def _add_activity(total: pb.AgentActivity, activity: pb.AgentActivity) -> None:
         total.tool_calls[tool] += calls
 
 
-class Conversations(Base):
+class Conversations:
+    _database: Database
+    _index: MemoryIndex
+
     async def _find(self, caller: Caller, conversation_id: str, user: str) -> Record:
         query = select(*_SHOWN).where(_c.key == conversation_key(caller, conversation_id, user))
         return _found(await self._database.fetch_one(query), conversation_id)
@@ -64,11 +71,17 @@ class Conversations(Base):
         if not re.fullmatch("[0-9]{0,15}", request.page_token):
             raise InvalidArgument("BAD_PAGE_TOKEN", "page_token is not one that this list gave")
         conversation = await self._find(caller, request.id, request.user)
-        after, limit = int(request.page_token or 0), min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
-        rows = await self._database.fetch(TURNS_AFTER, {"key": conversation.key, "after": after, "limit": limit})
+        after = max(int(request.page_token or 0), conversation.pruned_through)
+        limit = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+        rows = await self._database.fetch(_PAGE, {"key": conversation.key, "after": after, "limit": limit})
+        stored = [data for row in rows for data in (row.body, row.writes or b"")]
+        contents = await unpack(self._database, (caller.tenant, conversation.user_id), pb.Turn, stored)
+        page = [pb.Turn.FromString(row.record) for row in rows]
+        for number, content in enumerate(contents):
+            page[number // 2].MergeFrom(content)
         return pb.GetConversationResponse(
             conversation=_conversation(conversation),
-            turns=[pb.Turn.FromString(row.record + row.messages) for row in rows],
+            turns=page,
             next_page_token=str(rows[-1].through) if rows and rows[-1].through < conversation.message_count else "",
         )
 
@@ -91,9 +104,8 @@ class Conversations(Base):
         this = _c.key == conversation_key(caller, request.id, request.user)
 
         def delete(connection: Connection) -> Sequence[str]:
-            row = _found(
-                connection.execute(conversations.delete().where(this).returning(_c.user_id)).first(), request.id
-            )
+            row = _found(connection.execute(select(_c.user_id).where(this).with_for_update()).first(), request.id)
+            delete_conversations(connection, this)
             audit(connection, caller, "conversation.delete", request.id, user=row.user_id)
             return forget(connection, owned_by(caller.tenant, row.user_id), memories.c.conversation_id == request.id)
 
@@ -125,7 +137,7 @@ class Conversations(Base):
         user = caller.subject(request.user)
 
         def erase(connection: Connection) -> None:
-            connection.execute(conversations.delete().where(_c.tenant == caller.tenant, _c.user_id == user))
+            delete_conversations(connection, _c.tenant == caller.tenant, _c.user_id == user)
             connection.execute(memories.delete().where(owned_by(caller.tenant, user), memories.c.due_at.is_(None)))
             forget(connection, owned_by(caller.tenant, user))
 

@@ -4,121 +4,116 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from sqlalchemy import Connection, bindparam, case, func, select
+from sqlalchemy import Connection, bindparam, case, func, select, union_all
 
+from runyard.ext.citations import with_sources_named
+from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
-from runyard.kit.ids import derived_id
-from runyard.kit.sql import Record, column_text, upsert
+from runyard.kit.payloads import Owner, Packed, keep, pack, release, unpack
+from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.memory import turns as shape
-from runyard.memory.base import Base
+from runyard.memory.index import MemoryIndex
 from runyard.memory.memories import exchange_row, insert_memory
+from runyard.memory.stored import conversation_key, page_of_turns, recap_holder, turn_holder
 from runyard.memory.tables import conversations, turns
 from runyard.v1 import memory_pb2 as pb
-from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Message
+from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Write
 
 # With a run's own input, attachments and tool results, these keep a model request under gRPC's 64 MiB.
-WINDOW_TEXT_BYTES = 4 * 2**20
-WINDOW_ATTACHED_BYTES = 20 * 2**20
-# A page of turns fits the 4 MiB that gRPC clients accept by default, unless one turn alone is large.
-PAGE_BYTES = 2**20
-SUMMARISE_AFTER_MESSAGES = 10
-TRANSCRIPT_TURNS, TRANSCRIPT_LENGTH = 50, 12_000
-SUMMARY_LENGTH = 8000
+TEXT_BYTES, ATTACHED_BYTES = 4 * 2**20, 20 * 2**20
+TURNS = 1000
+# Older writes are known from the summary alone, unless their outcome is unknown.
+TURNS_OF_WRITES = 100
 
 _c, _t = conversations.c, turns.c
 
-_WINDOW = (
-    select(
-        _t.through,
-        (_c.text_bytes - _t.text_through).label("later_bytes"),
-        _c.summary_through,
-        case((_t.through == _c.message_count, _c.summary)).label("summary"),
-        func.coalesce(
-            case((_c.attached_bytes - _t.attached_before <= WINDOW_ATTACHED_BYTES, _t.with_attachments)), _t.messages
-        ).label("messages"),
-    )
-    .join_from(conversations, turns)
-    .where(
-        _c.key == bindparam("key"),
-        _t.through > _c.message_count - bindparam("window"),
-        _t.text_through > _c.text_bytes - WINDOW_TEXT_BYTES,
-    )
-    .order_by(_t.through.desc())
+_CONVERSATION = select(
+    *_c["message_count", "attached_bytes", "summary_through", "summary", "recapped", "oldest_at"]
+).where(_c.key == bindparam("key"))
+_TURNS = page_of_turns(TEXT_BYTES).add_columns(
+    func.coalesce(case((_t.attached_before >= bindparam("attached_from"), _t.with_attachments)), _t.body).label("body")
 )
-_following = select().where(_t.conversation == bindparam("key"), _t.through > bindparam("after")).order_by(_t.through)
-TURNS_AFTER = (
-    _following.add_columns(_t.through, _t.record, _t.messages)
-    .where(
-        _t.text_through
-        <= _following.add_columns(_t.text_through + PAGE_BYTES).limit(1).correlate(None).scalar_subquery()
-    )
-    .limit(bindparam("limit"))
-)
+_wrote = select(_t.through, _t.writes).where(_t.conversation == bindparam("key"), _t.writes.is_not(None))
+_latest = _wrote.where(~_t.unknown_outcome).order_by(_t.through.desc()).limit(bindparam("limit")).subquery()
+_WRITES = union_all(_wrote.where(_t.unknown_outcome), select(_latest)).order_by("through")
 _new = upsert(conversations)
 _TOTALS = ("message_count", "text_bytes", "attached_bytes")
 _GROW = _new.on_conflict_do_update(
     index_elements=[_c.key],
     set_={"updated_at": _new.excluded.updated_at, **{name: _c[name] + _new.excluded[name] for name in _TOTALS}},
-).returning(*_c[_TOTALS])
+).returning(*_c[_TOTALS], _c.oldest_at)
 _ADD_TURN = upsert(turns).on_conflict_do_nothing().returning(_t.through)
-
-
-def conversation_key(caller: Caller, conversation_id: str, user: str = "") -> str:
-    return derived_id("conv", caller.tenant, caller.subject(user), conversation_id)
-
-
-def _messages(row: Record) -> Sequence[Message]:
-    return shape.for_later_runs(pb.Turn.FromString(row.messages))
 
 
 class _AlreadyAppended(Exception):
     """Undoes the transaction."""
 
 
-class History(Base):
+class History:
+    _database: Database
+    _index: MemoryIndex
+
     async def LoadHistory(self, request: pb.LoadHistoryRequest, caller: Caller) -> pb.LoadHistoryResponse:
-        key = conversation_key(caller, request.conversation_id)
-        rows = await self._database.fetch(_WINDOW, {"key": key, "window": request.window}) if request.window else ()
-        if not rows:
-            return pb.LoadHistoryResponse()
-        window: list[Message] = []
-        left_through = rows[0].through
-        for row in rows:
-            turn = kept = _messages(row)
-            if row is rows[-1]:  # Only the oldest can straddle the window's edge.
-                kept = shape.fitted(turn, request.window - len(window), WINDOW_TEXT_BYTES - row.later_bytes)
-            if kept and kept[0].speaker == SPEAKER_USER:
-                window[:0] = kept
-                left_through = row.through - len(turn)
-        shape.name_missing_attachments(window)
-        response = pb.LoadHistoryResponse(messages=window, summary=rows[0].summary)
-        if left_through - rows[0].summary_through >= SUMMARISE_AFTER_MESSAGES:
-            await self._add_transcript(response, key, rows[0].summary_through, left_through)
+        with suppress(NotFound):  # A new recap, or a deletion, took a payload between two reads.
+            return await self._load(request, caller)
+        return await self._load(request, caller)
+
+    async def _load(self, request: pb.LoadHistoryRequest, caller: Caller) -> pb.LoadHistoryResponse:
+        key, owner = conversation_key(caller, request.conversation_id), (caller.tenant, caller.user)
+        response = pb.LoadHistoryResponse()
+        if not (conversation := await self._database.fetch_one(_CONVERSATION, {"key": key})):
+            return response
+        after = request.after.through or conversation.summary_through
+        rows: Sequence[Record] = ()
+        if request.window:
+            page = {"key": key, "after": after, "limit": TURNS}
+            rows = await self._database.fetch(
+                _TURNS, page | {"attached_from": conversation.attached_bytes - ATTACHED_BYTES}
+            )
+            if not request.after.through:
+                response.summary = conversation.summary
+                [recap] = await unpack(self._database, owner, pb.Recap, [conversation.recapped or b""])
+                response.messages.extend(recap.messages)
+            for turn in await unpack(self._database, owner, pb.Turn, [row.body for row in rows]):
+                response.messages.extend(shape.for_later_runs(turn))
+            shape.limit_attachments(response.messages, ATTACHED_BYTES)
+            response.position.through = rows[-1].through if rows else after
+            response.position.since = request.after.since or conversation.oldest_at
+            response.more = bool(rows) and rows[-1].through < conversation.message_count
+        response.writes.extend(await self._writes(key, owner, bool(request.window), {row.through for row in rows}))
         return response
 
-    async def _add_transcript(self, response: pb.LoadHistoryResponse, key: str, after: int, through: int) -> None:
-        for row in await self._database.fetch(TURNS_AFTER, {"key": key, "after": after, "limit": TRANSCRIPT_TURNS}):
-            transcript = f"{response.unsummarised}\n{shape.transcript_of(_messages(row))}".lstrip()
-            if row.through > through or len(transcript) > TRANSCRIPT_LENGTH:
-                break
-            response.unsummarised, response.unsummarised_through = transcript, row.through
+    async def _writes(self, key: str, owner: Owner, known_too: bool, loaded_turns: set[int]) -> list[Write]:
+        rows = await self._database.fetch(_WRITES, {"key": key, "limit": TURNS_OF_WRITES if known_too else 0})
+        writes = []
+        for row, turn in zip(rows, await unpack(self._database, owner, pb.Turn, [r.writes for r in rows]), strict=True):
+            for write in turn.writes:
+                if row.through not in loaded_turns:
+                    write.tool_call_id = ""
+                if known_too or write.outcome_unknown:
+                    writes.append(write)
+        return writes
 
     async def AppendTurn(self, request: pb.AppendTurnRequest, caller: Caller) -> pb.AppendTurnResponse:
         record, now = request.turn, time.time()
         body = pb.Turn(messages=shape.well_formed(record.messages), sources=record.sources)
         if not body.messages:
             return pb.AppendTurnResponse()
-        record.ClearField("messages")
-        record.ClearField("sources")
+        unknown_outcome = any(write.outcome_unknown for write in record.writes)
+        written_bytes = sum(write.ByteSize() for write in record.writes)
+        writes = pack(pb.Turn(writes=record.writes))
+        recap = _recap_with_turn(request.recap, record.sources) if request.HasField("recap") else None
+        for content in ("messages", "sources", "writes"):
+            record.ClearField(content)
         if not record.HasField("create_time"):
             record.create_time.GetCurrentTime()
-        whole = body.SerializeToString()
-        shape.drop_attached_data(body.messages)
-        lean = body.SerializeToString()
         # An attachment that no model took may be why the run failed, and would fail every later run too.
         answered = any(message.speaker == SPEAKER_ASSISTANT for message in body.messages)
-        attached = min(len(whole) - len(lean), WINDOW_ATTACHED_BYTES) if answered else 0
-        key = conversation_key(caller, request.conversation_id)
+        attached = sum(len(part.attachment.data) for message in body.messages for part in message.parts) * answered
+        whole = pack(body) if attached else None
+        shape.drop_attached_data(body.messages)
+        lean, attached = pack(body), min(attached, ATTACHED_BYTES)
+        key, owner = conversation_key(caller, request.conversation_id), (caller.tenant, caller.user)
         conversation = {
             "key": key,
             "tenant": caller.tenant,
@@ -127,8 +122,9 @@ class History(Base):
             "title": shape.title_of(body.messages),
             "created_at": now,
             "updated_at": now,
+            "oldest_at": now,
             "message_count": len(body.messages),
-            "text_bytes": len(lean),
+            "text_bytes": body.ByteSize() + written_bytes,
             "attached_bytes": attached,
         }
         exchange = exchange_row(caller, request, shape.for_later_runs(body)) if request.remember else None
@@ -142,11 +138,20 @@ class History(Base):
                 "text_through": totals.text_bytes,
                 "attached_before": totals.attached_bytes - attached,
                 "record": record.SerializeToString(),
-                "messages": lean,
-                "with_attachments": whole if attached else None,
+                "body": lean.data,
+                "with_attachments": whole and whole.data,
+                "writes": writes.data or None,
+                "unknown_outcome": unknown_outcome,
             }
             if not connection.execute(_ADD_TURN, turn).all():
                 raise _AlreadyAppended
+            for packed in filter(None, (lean, whole, writes)):
+                keep(connection, owner, turn_holder(key, totals.message_count), packed)
+            # A recap counts only if the run that made it had read all that came before.
+            loaded = request.recap.position
+            if recap and loaded.through == totals.message_count - len(body.messages):
+                position = pb.Position(through=totals.message_count, since=loaded.since or totals.oldest_at)
+                _save_recap(connection, owner, key, position, *recap)
             if exchange:
                 insert_memory(connection, exchange)
 
@@ -157,13 +162,29 @@ class History(Base):
         return pb.AppendTurnResponse()
 
     async def SaveSummary(self, request: pb.SaveSummaryRequest, caller: Caller) -> pb.SaveSummaryResponse:
-        await self._database.execute(
-            conversations.update()
-            .where(
-                _c.key == conversation_key(caller, request.conversation_id),
-                _c.summary_through < request.through,
-                _c.message_count >= request.through,
-            )
-            .values(summary=column_text(shape.clip(request.summary, SUMMARY_LENGTH)), summary_through=request.through)
+        key, owner, recap = (
+            conversation_key(caller, request.conversation_id),
+            (caller.tenant, caller.user),
+            request.recap,
+        )
+        messages = pack(pb.Recap(messages=recap.messages))
+        await self._database.transact(
+            lambda connection: _save_recap(connection, owner, key, recap.position, recap.summary, messages)
         )
         return pb.SaveSummaryResponse()
+
+
+def _recap_with_turn(recap: pb.Recap, sources: Sequence[str]) -> tuple[str, Packed]:
+    messages = shape.for_later_runs(pb.Turn(messages=shape.well_formed(recap.messages), sources=sources))
+    return with_sources_named(recap.summary, sources), pack(pb.Recap(messages=messages))
+
+
+def _save_recap(
+    connection: Connection, owner: Owner, key: str, position: pb.Position, summary: str, messages: Packed
+) -> None:
+    through = position.through
+    current = _c.key == key, _c.oldest_at == position.since, _c.summary_through <= through, _c.message_count >= through
+    values = {"summary": column_text(summary), "recapped": messages.data, "summary_through": through}
+    if connection.execute(conversations.update().where(*current).values(values).returning(_c.key)).all():
+        release(connection, [recap_holder(key)])
+        keep(connection, owner, recap_holder(key), messages)

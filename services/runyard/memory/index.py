@@ -14,8 +14,9 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from runyard.kit.errors import InvalidArgument, NotFound, RunyardError
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
-from runyard.kit.sql import Record
+from runyard.kit.node import Lifecycle
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.sql import Database, Record
 from runyard.memory.tables import memories
 from runyard.v1 import retrieval_pb2
 from runyard.v1.access_pb2 import ROLE_MEMBER
@@ -51,10 +52,8 @@ def _owner(tenant: str, user: str) -> Caller:
 
 
 class MemoryIndex:
-    def __init__(self, node: Node) -> None:
-        self._database, self._peers, self._lifecycle = node.database, node.peers, node.lifecycle
-        if not node.one_off:
-            node.lifecycle.every(SWEEP_SECONDS, self._sweep)
+    def __init__(self, database: Database, peers: Peers, lifecycle: Lifecycle) -> None:
+        self._database, self._peers, self._lifecycle = database, peers, lifecycle
 
     async def search(self, tenant: str, user: str, request: SearchMemoriesRequest, limit: int) -> dict[str, float]:
         """Scores by memory id, best first. It may name deleted memories."""
@@ -77,7 +76,7 @@ class MemoryIndex:
     async def settle_briefly(self, ids: Sequence[str]) -> None:
         await asyncio.wait([self.settle_soon(ids)], timeout=WAIT_SECONDS)
 
-    async def _sweep(self) -> None:
+    async def sweep(self) -> None:
         due = select(_m.id).where(_m.due_at <= time.time()).order_by(_m.due_at).limit(BATCH)
         await self._try_each([row.id for row in await self._database.fetch(due)])
 

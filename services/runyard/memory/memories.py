@@ -11,10 +11,10 @@ from runyard.kit.errors import AlreadyExists, InvalidArgument, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
-from runyard.kit.sql import Record, column_text, upsert
+from runyard.kit.payloads import Owner
+from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.kit.sql.paging import fetch_page
-from runyard.memory.base import Base
-from runyard.memory.index import forget, live, owned_by
+from runyard.memory.index import MemoryIndex, forget, live, owned_by
 from runyard.memory.tables import memories
 from runyard.memory.turns import answer_of, clip, text_of
 from runyard.v1 import memory_pb2 as pb
@@ -33,13 +33,17 @@ def _row(caller: Caller, memory_id: str, text: str, **columns: Any) -> dict[str,
     return {"id": memory_id, "text": column_text(text), "created_at": now, "due_at": now, **owner, **columns}
 
 
+def exchange_id(owner: Owner, conversation_id: str, run_id: str) -> str:
+    return derived_id("mem", *owner, conversation_id, run_id)
+
+
 def exchange_row(caller: Caller, request: pb.AppendTurnRequest, turn: Sequence[Message]) -> dict[str, Any] | None:
     """The memory of a turn, if it ended with an answer."""
     if not (answer := answer_of(turn)):
         return None
     return _row(
         caller,
-        derived_id("mem", caller.tenant, caller.user, request.conversation_id, request.turn.run_id),
+        exchange_id((caller.tenant, caller.user), request.conversation_id, request.turn.run_id),
         f"User: {clip(text_of(turn[0]), EXCHANGE_SIDE_LENGTH)}\nAssistant: {clip(answer, EXCHANGE_SIDE_LENGTH)}",
         kind=pb.MEMORY_KIND_EXCHANGE,
         conversation_id=request.conversation_id,
@@ -63,7 +67,10 @@ def _memory(row: Record, score: float = 0) -> pb.Memory:
     )
 
 
-class Memories(Base):
+class Memories:
+    _database: Database
+    _index: MemoryIndex
+
     async def SaveMemory(self, request: pb.SaveMemoryRequest, caller: Caller) -> pb.Memory:
         if not request.text.strip():
             raise InvalidArgument("BAD_REQUEST", "text: a memory cannot be blank", fields={"text": "blank"})

@@ -2,18 +2,28 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from runyard.kit.node import Node, Servicers
+from runyard.kit.sql import Database
 from runyard.memory.conversations import Conversations
 from runyard.memory.history import History
+from runyard.memory.index import SWEEP_SECONDS, MemoryIndex
 from runyard.memory.memories import Memories
+from runyard.memory.retention import prune
 from runyard.v1 import memory_pb2
 
 
 class MemoryServicer(History, Conversations, Memories):
-    pass
+    def __init__(self, database: Database, index: MemoryIndex) -> None:
+        self._database, self._index = database, index
 
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    yield {memory_pb2.DESCRIPTOR.services_by_name["MemoryService"]: MemoryServicer(node)}
+    index = MemoryIndex(node.database, node.peers, node.lifecycle)
+    if not node.one_off:
+        node.lifecycle.every(SWEEP_SECONDS, index.sweep)
+        if days := node.settings.retention_days:
+            node.lifecycle.every(min(600, days * 86400), partial(prune, node.database, index, days))
+    yield {memory_pb2.DESCRIPTOR.services_by_name["MemoryService"]: MemoryServicer(node.database, index)}

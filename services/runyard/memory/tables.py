@@ -1,6 +1,19 @@
 """The memory service's tables."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 from runyard.kit.sql import metadata
 
@@ -18,12 +31,17 @@ conversations = Table(
     Column("message_count", BigInteger, nullable=False),
     Column("text_bytes", BigInteger, nullable=False),
     Column("attached_bytes", BigInteger, nullable=False),
+    # The summary and `recapped`, a packed Recap of the messages that stay beside it, stand for this many messages.
     Column("summary_through", BigInteger, nullable=False, server_default="0"),
     Column("summary", Text, nullable=False, server_default=""),
+    Column("recapped", LargeBinary),
+    # Retention has taken this many messages, and the oldest turn that is left was added at `oldest_at`.
+    Column("pruned_through", BigInteger, nullable=False, server_default="0"),
+    Column("oldest_at", Double, nullable=False, server_default="0", index=True),
     Index("conversations_by_user", "tenant", "user_id", "updated_at", "key"),
 )
 
-# Each turn notes its conversation's running totals, so that a window is a range of one index.
+# Each turn notes its conversation's running totals, so that a page is a range of one index.
 turns = Table(
     "turns",
     metadata,
@@ -32,11 +50,21 @@ turns = Table(
     Column("run_id", Text, nullable=False),
     Column("text_through", BigInteger, nullable=False),
     Column("attached_before", BigInteger, nullable=False),
-    # Three Turn messages: all but the messages; those without attachments' data; and with it, if there is any.
+    # A Turn with its figures alone, which outlast retention.
     Column("record", LargeBinary, nullable=False),
-    Column("messages", LargeBinary, nullable=False),
+    # Three packed Turns: its messages without attachments' data; with it, if there is any; and its writes, if any.
+    Column("body", LargeBinary, nullable=False),
     Column("with_attachments", LargeBinary),
+    Column("writes", LargeBinary),
+    Column("unknown_outcome", Boolean, nullable=False, server_default=false()),
     Index("turns_by_run", "conversation", "run_id", unique=True),
+)
+_wrote = turns.c.writes.is_not(None)
+Index(
+    "turns_that_wrote",
+    *turns.c["conversation", "unknown_outcome", "through"],
+    sqlite_where=_wrote,
+    postgresql_where=_wrote,
 )
 
 memories = Table(

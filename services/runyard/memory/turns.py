@@ -1,16 +1,14 @@
-"""The shape of a history: what is kept of a run's messages, and which of them a window holds."""
+"""The shape of a history: what is kept of a run's messages, and how later runs are shown them."""
 
 from collections.abc import Iterable, Sequence
 
 from runyard.ext.citations import with_sources_named
 from runyard.kit.sql import column_text
 from runyard.v1.memory_pb2 import Turn
-from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, ToolResult
+from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part, ToolResult
 
 NO_RESULT = "The run ended before this call gave a result."
 TITLE_LENGTH = 80
-# A short turn goes whole into a transcript; a long one is cut to about this many characters.
-TRANSCRIPT_TURN_LENGTH = 4000
 
 
 def _says_something(part: Part) -> bool:
@@ -40,10 +38,6 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
     return kept
 
 
-def _attached_bytes(message: Message) -> int:
-    return sum(len(part.attachment.data) for part in message.parts if part.HasField("attachment"))
-
-
 def drop_attached_data(messages: Iterable[Message]) -> None:
     for message in messages:
         for part in message.parts:
@@ -51,11 +45,14 @@ def drop_attached_data(messages: Iterable[Message]) -> None:
                 part.attachment.ClearField("data")
 
 
-def name_missing_attachments(messages: Iterable[Message]) -> None:
-    for message in messages:
+def limit_attachments(messages: Sequence[Message], most_bytes: int) -> None:
+    """Puts their names in place of those that have no data, and of the oldest past the limit."""
+    for message in reversed(messages):
         for part in message.parts:
-            if part.HasField("attachment") and not part.attachment.data:
-                part.text = f"[The attachment {part.attachment.name!r} is no longer shown.]"
+            if part.HasField("attachment"):
+                most_bytes -= (size := len(part.attachment.data))
+                if most_bytes < 0 or not size:
+                    part.text = f"[The attachment {part.attachment.name!r} is no longer shown.]"
 
 
 def for_later_runs(turn: Turn) -> Sequence[Message]:
@@ -65,19 +62,6 @@ def for_later_runs(turn: Turn) -> Sequence[Message]:
             if part.text and message.speaker == SPEAKER_ASSISTANT:
                 part.text = with_sources_named(part.text, turn.sources)
     return turn.messages
-
-
-def fitted(turn: Sequence[Message], most_messages: int, most_bytes: int) -> Sequence[Message]:
-    """The turn, or its question and as many of its last steps as fit, or nothing. Attachments are not weighed."""
-    weights = [message.ByteSize() - _attached_bytes(message) for message in turn]
-    weight = sum(weights)
-    if len(turn) <= most_messages and weight <= most_bytes:
-        return turn
-    for start in range(1, len(turn)):
-        if turn[start].speaker == SPEAKER_ASSISTANT and len(turn) - start < most_messages and weight <= most_bytes:
-            return [turn[0], *turn[start:]]
-        weight -= weights[start]
-    return []
 
 
 def text_of(message: Message) -> str:
@@ -100,20 +84,3 @@ def title_of(turn: Sequence[Message]) -> str:
     opening = text_of(turn[0]) or next((part.attachment.name for part in turn[0].parts), "")
     title = " ".join(opening.lstrip()[: TITLE_LENGTH * 10].split())
     return column_text(title if len(title) <= TITLE_LENGTH else title[: TITLE_LENGTH - 1].rstrip() + "…")
-
-
-def transcript_of(turn: Sequence[Message]) -> str:
-    lines = []
-    for message in turn:
-        for part in message.parts:
-            if part.text:
-                speaker = "User" if message.speaker == SPEAKER_USER else "Assistant"
-                lines.append(f"{speaker}: {clip(part.text, TRANSCRIPT_TURN_LENGTH // 2)}")
-            elif part.HasField("attachment"):
-                lines.append(f"User attached {part.attachment.name}")
-            elif part.HasField("tool_call"):
-                lines.append(f"Assistant called {part.tool_call.tool} {clip(part.tool_call.arguments_json, 300)}")
-            elif part.HasField("tool_result"):
-                outcome = "failed" if part.tool_result.is_error else "gave"
-                lines.append(f"{part.tool_result.tool} {outcome}: {clip(part.tool_result.result, 500)}")
-    return clip("\n".join(lines), TRANSCRIPT_TURN_LENGTH)
