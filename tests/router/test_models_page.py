@@ -10,9 +10,11 @@ from tests.support.servers import ROOT
 PAGE = (ROOT / "docs" / "models.md").read_text()
 
 
-async def test_the_configuration(start_mesh, tmp_path, monkeypatch):
+async def test_the_configuration(start_mesh, tmp_path, monkeypatch, rig):
     monkeypatch.setenv("ACME_KEY", "secret")
-    (tmp_path / "runyard.yaml").write_text(*blocks("models.md", "yaml"))
+    rig[1].replies = [{"models": [{"model": "llama3.2:latest", "context_length": 8192}]}]
+    (configuration,) = blocks("models.md", "yaml")
+    (tmp_path / "runyard.yaml").write_text(configuration.replace("http://127.0.0.1:11434", rig[1].url))
     mesh = await start_mesh("router", **load_settings(tmp_path / "runyard.yaml").model_dump(exclude_unset=True))
 
     assert [(model.name, model.priced, model.context_window) for model in await statuses(mesh, "default")] == [

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from runyard.router.argument_names import argument_names
 from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.router_pb2 import STOP_REASON_LENGTH, STOP_REASON_REFUSAL
 from tests.router.apis import APIS, Reply, chat, fragment
@@ -31,6 +32,9 @@ async def test_a_recording_gives_its_text_calls_usage_or_error(rig, path):
 
     outcome = await generate(mesh, f"{path.parent.name}/{path.stem}")
 
+    if "tool_use_failed" in recording["body"]:
+        assert (outcome.of("attempt_failed")[0].error.reason, outcome.text) == ("MODEL_OUTPUT_MALFORMED", "ok")
+        return
     assert "".join(outcome.of("text")) == expected["text"]
     if expected["error"]:
         assert outcome.error.reason in REASONS[expected["error"]]
@@ -71,7 +75,12 @@ async def test_valid_schemas_reach_every_api_unchanged(rig, api):
     assert len({tool["name"] for tool in sent}) == len(tools) == 29
     for tool, original in zip(sent, tools, strict=True):
         assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"])
-        assert tool.get("parameters", tool.get("input_schema")) == json.loads(original.input_schema_json)
+        offered, schema = tool.get("parameters", tool.get("input_schema")), json.loads(original.input_schema_json)
+        if api == "anthropic" and argument_names(original.input_schema_json):
+            assert len(offered["properties"]) == len(schema["properties"])
+            assert all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in offered["properties"])
+        else:
+            assert offered == schema
 
 
 async def test_calls_come_back_under_their_real_names(rig):

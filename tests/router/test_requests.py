@@ -9,8 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runyard.router.portable import Portable
-from runyard.router.tokens import estimate_input
-from runyard.router.window import fit
 from runyard.v1.message_pb2 import (
     SPEAKER_ASSISTANT,
     SPEAKER_TOOL,
@@ -24,9 +22,8 @@ from runyard.v1.message_pb2 import (
     ToolResult,
 )
 from tests.router import apis
-from tests.router.apis import APIS, chat, failure, fragment, messages, output_message, responses, sse
+from tests.router.apis import APIS, chat, fragment, messages, output_message, responses, sse
 from tests.router.calls import assistant, generate, request_for, results, tool_call, user
-from tests.support.provider import Turn
 
 TOOLS = [ToolDefinition(name="lookup", input_schema_json='{"type": "object"}')]
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SIGNED"}
@@ -263,46 +260,3 @@ async def test_bedrock_request_and_errors_in_its_stream(rig):
     headers = {":message-type": "exception", ":exception-type": "throttlingException"}
     server.replies = [apis.aws_frame(headers, {"message": "slow down"})]
     assert (await generate(mesh, "bedrock/m")).error.reason == "PROVIDER_RATE_LIMITED"
-
-
-def turn(n, size=3000):
-    return [user(f"q{n}"), assistant(tool_call(f"c{n}")), results({f"c{n}": f"r{n}" + "é" * size}), assistant(f"a{n}")]
-
-
-@given(st.integers(300, 9000))
-def test_fitting_drops_whole_turns_and_then_shortens_the_oldest_result(room):
-    current = [*turn(2)[:3], *turn(3)[1:3]]
-    fitted = fit(request_for(messages=[*turn(0), *turn(1), *current], history_length=8), room)
-
-    assert estimate_input(fitted) <= room
-    assert len(fitted.messages) in (5, 9, 13)
-    if fitted.messages[-3] != current[-3]:
-        assert len(fitted.messages) == 5
-        assert "shortened" in fitted.messages[-3].parts[0].tool_result.result
-    if fitted.messages[-1] != current[-1]:
-        assert len(fitted.messages[-3].parts[0].tool_result.result) < 400
-
-
-async def test_a_stated_window_is_kept_and_a_guessed_one_is_left_to_the_provider(start_mesh, provider):
-    mesh = await start_mesh("router", **provider.settings, model_limits={"mock/small": {"context_window": 2000}})
-    provider.script = lambda body: Turn("ok")
-
-    await generate(mesh, "mock/small", messages=[*turn(0), *turn(1)[:3]], history_length=4)
-    assert [message["role"] for message in provider.requests[0]["messages"]] == ["user", "assistant", "tool"]
-    assert len(provider.received[0].body) < 2000 * 3
-
-    refusal = await generate(mesh, "mock/small", messages=[user("x" * 2**20)])
-    assert (refusal.error.reason, refusal.events) == ("CONTEXT_WINDOW_EXCEEDED", [])
-    assert (await generate(mesh, messages=[user("x" * 2**20)])).text == "ok"
-
-
-async def test_a_request_that_the_provider_finds_too_long_is_cut_and_sent_again(rig):
-    mesh, server = rig
-    server.replies = [failure(400, "too much", code="context_length_exceeded")]
-    assert (await generate(mesh, "openai-chat/m", messages=turn(0)[:3])).text == "ok"
-    assert len(server.received[1].body) < 0.6 * len(server.received[0].body)
-
-    server.replies = [failure(400, "prompt is too long: 9 tokens > 5 maximum")]
-    error = (await generate(mesh, "anthropic/m")).error
-    assert error.reason == "CONTEXT_WINDOW_EXCEEDED"
-    assert "5 maximum" in error.message

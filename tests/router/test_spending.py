@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 import pytest
 
-from runyard.router import quotas
+from runyard.router import holds, quotas
 from runyard.router.prices import look_up
 from runyard.v1.message_pb2 import ModelSettings, ToolDefinition, Usage
 from runyard.v1.router_pb2 import (
@@ -178,7 +178,9 @@ async def test_a_caller_that_leaves_is_charged_an_estimate_and_frees_its_hold(
     assert (await generate(mesh, **CENT)).text == "ok"
 
 
-async def test_a_crashed_call_is_charged_its_input_and_frees_the_rest(tmp_path, start_mesh, stores, provider):
+async def test_a_crashed_call_is_charged_what_it_was_seen_to_spend_and_frees_the_rest(
+    tmp_path, start_mesh, stores, provider
+):
     limits = {"daily_cost_usd_per_user": 0.015, "daily_model_calls_per_user": 2}
     settings = provider.settings | stores | {"auth": AUTH, "quotas": limits, "lease_seconds": 0.5}
     provider.script = [Turn("x", hold=asyncio.Event()), "ok"]
@@ -191,14 +193,15 @@ async def test_a_crashed_call_is_charged_its_input_and_frees_the_rest(tmp_path, 
 
     (lost,) = await eventually(partial(totals_of, mesh))
     assert (lost.calls, lost.usage.estimated) == (1, True)
-    assert lost.usage.cost_usd == pytest.approx(lost.usage.input_tokens * 2e-6) and lost.usage.cost_usd > 0
+    assert lost.usage.cost_usd == pytest.approx(lost.usage.input_tokens * 2e-6 + lost.usage.output_tokens * 10e-6)
+    assert lost.usage.input_tokens > 0 and lost.usage.output_tokens <= 1
     assert [quota.used for quota in (await usage_of(mesh)).quotas] == [1, lost.usage.cost_usd]
     assert (await generate(mesh, **CENT)).text == "ok"
     assert "daily_model_calls_per_user" in (await generate(mesh, **CENT)).error.message
 
 
 async def test_a_call_that_was_taken_for_lost_is_still_charged_exactly(start_mesh, stores, provider, monkeypatch):
-    monkeypatch.setattr(quotas.Quotas, "_renew", quotas.Quotas._charge_lost)
+    monkeypatch.setattr(holds.Holds, "keep", lambda *_: None)
     limits = {"daily_model_calls_per_user": 2}
     mesh = await start_mesh("router", **provider.settings, **stores, quotas=limits, lease_seconds=0.1)
     provider.script = [Turn("ok", hold=(release := asyncio.Event()))]

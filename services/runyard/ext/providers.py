@@ -15,6 +15,8 @@ class Fault(Enum):
     REJECTED = "MODEL_REJECTED_REQUEST"
     TOO_LONG = "CONTEXT_WINDOW_EXCEEDED"
     CUT_OFF = "TRUNCATED_TOOL_CALL"
+    # The model wrote a tool call or JSON that its provider could not read. It is told so, and asked again.
+    MALFORMED = "MODEL_OUTPUT_MALFORMED"
     NOT_FOUND = "MODEL_NOT_FOUND"
     BAD_KEY = "PROVIDER_KEY_REJECTED"
     NO_CREDIT = "PROVIDER_OUT_OF_CREDIT"
@@ -25,11 +27,15 @@ class Fault(Enum):
 class ProviderError(Exception):
     """A failed attempt. The caller reads the message."""
 
-    def __init__(self, fault: Fault, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, fault: Fault, message: str, retry_after: float | None = None, *, context_window: int | None = None
+    ) -> None:
         super().__init__(message)
         self.fault = fault
         self.reason = fault.value
         self.retry_after = retry_after
+        # The model's real window, if a refusal for length names it.
+        self.context_window = context_window
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,8 @@ class ModelCall:
     unwritten: int = 0
     # The window that the request was fitted to.
     context_window: int = 0
+    # What the server calls itself, if it says: `system_fingerprint` in OpenAI's APIs.
+    fingerprint: str = ""
 
 
 class ModelClient(Protocol):
@@ -93,3 +101,5 @@ class Provider:
     context_window: int = 128_000
     # The most tokens that the API adds to a prompt which offers tools.
     tool_preamble_tokens: int = 100
+    # It refuses argument names with other characters than ASCII letters, digits and `_.-`, so those are mapped.
+    plain_argument_names: bool = False

@@ -1,10 +1,11 @@
 """Lowers an attempt's output cap until, at its worst, it stays within the allowance and the quotas."""
 
 from runyard.kit.errors import FailedPrecondition, ResourceExhausted
+from runyard.router.holds import Hold
 from runyard.router.prepared import Prepared
 from runyard.router.prices import FREE
-from runyard.router.quotas import Hold, Quotas
-from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input
+from runyard.router.quotas import Quotas
+from runyard.router.tokens import MIN_OUTPUT_TOKENS
 from runyard.v1.router_pb2 import Allowance
 
 ALLOWANCE = "allowance"
@@ -17,9 +18,6 @@ def is_limited(allowance: Allowance, quotas: Quotas) -> bool:
 async def reserve(prepared: Prepared, allowance: Allowance, quotas: Quotas, hold: Hold) -> str:
     """Gives what lowered the cap: ALLOWANCE, a quota's name, or nothing."""
     tariff = prepared.model.tariff or FREE
-    if quotas.limits:
-        hold.sent.input_tokens = estimate_input(prepared.request)
-        hold.sent.cost_usd = tariff.cost(hold.sent)
     if not is_limited(allowance, quotas):
         await quotas.reserve(hold, 0, 0)
         return ""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
-from opentelemetry.metrics import CallbackOptions, Observation
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from runyard.ext import Fault, ProviderError
-from runyard.kit.node import Node
+from runyard.kit.bus import Bus
 from runyard.router.models import Model
 
 REST_SECONDS = {
@@ -34,10 +34,10 @@ def _keys(model: Model) -> tuple[str, str]:
 
 
 class Breakers:
-    def __init__(self, node: Node) -> None:
-        self._bus = node.bus
+    def __init__(self, bus: Bus, meter: Meter) -> None:
+        self._bus = bus
         self._open_until: LRUCache[str, float] = LRUCache(1024)
-        node.meter.create_observable_gauge(
+        meter.create_observable_gauge(
             "runyard.model.breaker.open", [self._observe], description="1 while a model rests after a failure."
         )
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import re
 import time
 from collections import Counter
 
@@ -13,7 +14,8 @@ from runyard.router.attempt import Attempt, Shared
 from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
 from runyard.router.models import Model
 from runyard.router.outbox import Outbox
-from runyard.v1.message_pb2 import Usage
+from runyard.router.providers.content import instructions_for
+from runyard.v1.message_pb2 import SPEAKER_USER, Part, Usage
 from runyard.v1.router_pb2 import Completion, GenerateRequest, GenerateResponse
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,10 @@ LONGEST_BACKOFF_SECONDS = 8
 PATIENCE_SECONDS = 60
 # How often a request that the provider finds too long is halved.
 MAX_SHRINKS = 5
+# How often a model is asked again after output that its provider could not read.
+MAX_CORRECTIONS = 2
+CORRECTION = "Your last reply could not be read, and nothing was done: {}\nReply again, keeping to the schema exactly."
+ABOUT_A_SCHEMA = re.compile(r"schema|format|grammar|output_config|structured|json|optional param|union", re.I)
 
 PASSING = (Fault.UNAVAILABLE, Fault.RATE_LIMITED)
 ERROR_OF: dict[Fault, type[RunyardError]] = {
@@ -37,6 +43,7 @@ ERROR_OF: dict[Fault, type[RunyardError]] = {
 class Failover:
     def __init__(self, shared: Shared, request: GenerateRequest, caller: Caller, outbox: Outbox) -> None:
         self._shared, self._request, self._caller, self._outbox = shared, request, caller, outbox
+        # Copies, since an error's traceback would hold this object, and with it the request, in a cycle.
         self._failures: dict[str, ProviderError] = {}
         self._tries: Counter[str] = Counter()
         self._retries = 0
@@ -52,7 +59,7 @@ class Failover:
                 completion = await self._try(model)
             except ProviderError as error:
                 log.warning("a model call failed", extra={"model": model.name, "reason": error.reason})
-                self._failures[model.name] = error
+                self._failures[model.name] = ProviderError(error.fault, str(error), error.retry_after)
                 await breakers.trip(model, error)
                 if error.fault in WHOLE_PROVIDER:
                     models = [other for other in models if other.endpoint is not model.endpoint]
@@ -77,7 +84,7 @@ class Failover:
         model = min(models, key=lambda model: (self._tries[model.name], waits.get(model.name, 0)))
         wait = waits.get(model.name, 0)
         if self._tries[model.name]:
-            if self._retries >= self._shared.node.settings.model_retries:
+            if self._retries >= self._shared.retries:
                 raise self._gave_up()
             backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10), LONGEST_BACKOFF_SECONDS)
             wait = max(wait, backoff * random.uniform(0.5, 1))
@@ -87,20 +94,47 @@ class Failover:
         return model
 
     async def _try(self, model: Model) -> Completion:
+        """Where a failure shows how the request must change, the same model gets the changed one at once."""
+        shared, request = self._shared, self._request
         self._tries[model.name] += 1
+        model = await shared.models.as_served(model, load=True)
+        schema = model.name, hash(request.output_schema_json), bool(request.tools)
+        in_words = schema in shared.refused_schemas
         room: int | None = None
-        for _ in range(1 + MAX_SHRINKS):
-            attempt = Attempt(self._shared, model, self._request, self._caller, self._outbox)
+        too_long, mistake, shrinks, corrections = "", "", 0, 0
+        while True:
+            attempt = Attempt(shared, model, _reworded(request, in_words, mistake), self._caller, self._outbox)
             try:
-                return await attempt.run(room, self._counted)
+                completion = await attempt.run(room, self._counted)
             except ProviderError as error:
                 self._charge(attempt.usage)
-                if room is not None and not attempt.sent_tokens:
-                    break  # It can be cut no further, and the provider's own words say best why it must be.
-                if error.fault is not Fault.TOO_LONG or not attempt.sent_tokens:
+                if too_long and not attempt.sent_tokens:
+                    # It can be cut no further, and the provider's own words say best why it must be.
+                    raise ProviderError(Fault.TOO_LONG, too_long) from None
+                if not attempt.sent_tokens:
                     raise
-                too_long, room = error, attempt.sent_tokens // 2
-        raise too_long
+                if error.fault is Fault.TOO_LONG and shrinks < MAX_SHRINKS:
+                    too_long, shrinks = str(error), shrinks + 1
+                    model, room = await self._smaller(model, error, attempt.sent_tokens)
+                elif error.fault is Fault.MALFORMED and corrections < MAX_CORRECTIONS:
+                    mistake, corrections = str(error), corrections + 1
+                elif request.output_schema_json and not in_words and _blames_schema(error):
+                    in_words = True
+                else:
+                    raise
+            else:
+                if in_words:
+                    shared.refused_schemas[schema] = True
+                return completion
+
+    async def _smaller(self, model: Model, error: ProviderError, sent_tokens: int) -> tuple[Model, int | None]:
+        """The model with its real window if that explains the refusal, or else room for half as much."""
+        models = self._shared.models
+        if error.context_window and error.context_window < model.window:
+            models.served_windows.note_window(model.endpoint, model.id, error.context_window)
+        served = await models.as_served(model, load=True)
+        explained = served.window < min(model.window, sent_tokens)
+        return served, None if explained else max(sent_tokens // 2, 1)
 
     def _charge(self, usage: Usage) -> None:
         self._counted |= usage.input_tokens > 0
@@ -116,3 +150,19 @@ class Failover:
         message = "; ".join(f"{name} failed: {error}" for name, error in self._failures.items())
         retry_after = first.retry_after or REST_SECONDS[first.fault] if first.fault in PASSING else None
         return ERROR_OF.get(first.fault, FailedPrecondition)(first.reason, message, retry_after=retry_after)
+
+
+def _blames_schema(error: ProviderError) -> bool:
+    return error.fault is Fault.REJECTED and bool(ABOUT_A_SCHEMA.search(str(error)))
+
+
+def _reworded(request: GenerateRequest, schema_in_words: bool, mistake: str) -> GenerateRequest:
+    if not (schema_in_words or mistake):
+        return request
+    changed = GenerateRequest()
+    changed.CopyFrom(request)
+    if schema_in_words:
+        changed.instructions, changed.output_schema_json = instructions_for(request, schema_sent=False), ""
+    if mistake:
+        changed.messages.add(speaker=SPEAKER_USER, parts=[Part(text=CORRECTION.format(mistake))])
+    return changed

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
@@ -10,14 +10,17 @@ from runyard.ext import Endpoint, Extension, Fault, ModelClient, Provider, Provi
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, StartupError
 from runyard.kit.identity import DEFAULT_TENANT, Caller
-from runyard.kit.node import Node
-from runyard.kit.settings.router import ModelLimits
+from runyard.kit.node import Lifecycle
+from runyard.kit.settings.router import ModelLimits, RouterSettings
 from runyard.router.endpoints import LOCAL_MODEL, VENDORS, endpoints
 from runyard.router.prices import FREE, Tariff, look_up
 from runyard.router.providers import BUILT_IN
+from runyard.router.served_windows import ServedWindows
 
 # Some prices change with the date or the hour.
 PRICE_SECONDS = 600
+# Kept free in the window for an answer whose length nobody has capped.
+ANSWER_ROOM_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,24 @@ class Model:
     def window(self) -> int:
         return self.known_window or self.provider.context_window
 
+    def output_reserve(self, max_output_tokens: int = 0) -> int:
+        """How much of the window is kept from the input."""
+        return min(max_output_tokens or ANSWER_ROOM_TOKENS, self.window // 4)
+
 
 class Models:
-    def __init__(self, node: Node) -> None:
-        self._node, self._settings = node, node.settings
-        extensions = [Extension("runyard", providers=BUILT_IN), *node.extensions]
-        self._providers = collect("provider", extensions, lambda extension: extension.providers)
-        self._configured = endpoints(node.settings)
-        implicit = ["local", *(provider.name for extension in node.extensions for provider in extension.providers)]
+    def __init__(self, settings: RouterSettings, extensions: Sequence[Extension], lifecycle: Lifecycle) -> None:
+        self._settings, self._lifecycle = settings, lifecycle
+        self.served_windows = ServedWindows()
+        with_built_in = [Extension("runyard", providers=BUILT_IN), *extensions]
+        self._providers = collect("provider", with_built_in, lambda extension: extension.providers)
+        self._configured = endpoints(settings)
+        implicit = ["local", *(provider.name for extension in extensions for provider in extension.providers)]
         self._endpoints = {name: Endpoint(name, name) for name in implicit} | self._configured
         for name, endpoint in self._endpoints.items():
             if endpoint.api not in self._providers:
                 raise StartupError(f"providers.{name}.api must be one of {', '.join(self._providers)}")
-        self._lists = self._default_alias() | node.settings.models
+        self._lists = self._default_alias() | settings.models
         try:
             self.aliases = {alias: list(dict.fromkeys(self._expand([alias]))) for alias in self._lists}
         except InvalidArgument as error:
@@ -115,10 +123,15 @@ class Models:
         tariff = Tariff({0: price}) if price else tariff
         return Model(name, model, endpoint, provider, tariff, limits, limits.context_window or window, label)
 
+    async def as_served(self, model: Model, *, load: bool = False) -> Model:
+        """The model with the window that its server gives it, if that is known and no larger than a configured one."""
+        window = await self.served_windows.window(model.endpoint, model.id, load=load)
+        return replace(model, known_window=min(window, model.limits.context_window or window)) if window else model
+
     async def client(self, model: Model) -> ModelClient:
         name = model.endpoint.name
         if name not in self._clients:
-            self._clients[name] = self._node.lifecycle.spawn(asyncio.to_thread(_connect, model))
+            self._clients[name] = self._lifecycle.spawn(asyncio.to_thread(_connect, model))
         connecting = self._clients[name]
         client = connecting.result() if connecting.done() else await asyncio.shield(connecting)
         if isinstance(client, Exception):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from runyard.ext.text import clean
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from runyard.router.pii import Redactor
 
 MERGE_SECONDS = 0.03
+HIDDEN_CHECK_SECONDS = 0.05
+# Less hidden output than this is not worth a message.
+LEAST_HIDDEN_TOKENS = 64
 
 
 class Outbox:
@@ -27,6 +30,23 @@ class Outbox:
     async def __aiter__(self) -> AsyncIterator[GenerateResponse]:
         while event := await self._events.get():
             yield event
+
+
+class HiddenOutput:
+    """Tells the caller how much output it is not being shown, each time that has doubled."""
+
+    def __init__(self, outbox: Outbox, tokens: Callable[[], int]) -> None:
+        self._outbox, self._tokens, self._next_report = outbox, tokens, LEAST_HIDDEN_TOKENS
+        self._check()
+
+    def _check(self) -> None:
+        if (tokens := self._tokens()) >= self._next_report:
+            self._outbox.send(GenerateResponse(hidden_output_tokens=tokens))
+            self._next_report = 2 * tokens
+        self._timer = asyncio.get_running_loop().call_later(HIDDEN_CHECK_SECONDS, self._check)
+
+    def close(self) -> None:
+        self._timer.cancel()
 
 
 class LiveText:

@@ -14,12 +14,14 @@ from runyard.ext.citations import delimited
 from runyard.ext.schemas import compile_schema
 from runyard.ext.text import dump_json, parse_json
 from runyard.kit.errors import InvalidArgument
+from runyard.router.argument_names import argument_names
 from runyard.v1.message_pb2 import (
     SPEAKER_ASSISTANT,
     SPEAKER_TOOL,
     SPEAKER_USER,
     Message,
     Part,
+    Thinking,
     ToolCall,
     ToolResult,
 )
@@ -70,9 +72,13 @@ def check_schemas(request: GenerateRequest) -> None:
 class Portable:
     """`request` as it goes to one model. The original is left as it is."""
 
-    def __init__(self, original: GenerateRequest, provider: str, model: str) -> None:
+    def __init__(
+        self, original: GenerateRequest, provider: str, model: str, *, plain_argument_names: bool = False
+    ) -> None:
         self._provider, self._model = provider, model
         self._names = _portable_names(tool.name for tool in original.tools)
+        tools = original.tools if plain_argument_names else ()
+        self._arguments = {tool.name: names for tool in tools if (names := argument_names(tool.input_schema_json))}
         self._call_ids: set[str] = set()
         self._has_references = self._has_thinking = False
         self.request = request = GenerateRequest(
@@ -82,7 +88,8 @@ class Portable:
             output_schema_json=original.output_schema_json and dump_json(parse_json(original.output_schema_json)),
         )
         for tool in original.tools:
-            schema = _object_schema(tool.input_schema_json)
+            names = self._arguments.get(tool.name)
+            schema = _object_schema(names.schema_json if names else tool.input_schema_json)
             request.tools.add(name=self._names[tool.name], description=tool.description, input_schema_json=schema)
         if self._has_references:
             request.instructions = f"{request.instructions}\n\n{REFERENCE_NOTICE}".lstrip()
@@ -132,10 +139,11 @@ class Portable:
         return (message for message in (turn, answers) if message.parts)
 
     def _portable_call(self, call: ToolCall) -> ToolCall:
+        arguments, names = json_object(call.arguments_json), self._arguments.get(call.tool)
         return ToolCall(
             id=_unique_id(call.id if CALL_ID.fullmatch(call.id) else "", self._call_ids),
             tool=self._names.get(call.tool) or _portable_names([call.tool])[call.tool],
-            arguments_json="{}" if json_object(call.arguments_json) is None else call.arguments_json,
+            arguments_json="{}" if arguments is None else names.to_plain(arguments) if names else call.arguments_json,
         )
 
     def _drop_stale_thinking(self) -> str:
@@ -147,9 +155,8 @@ class Portable:
         digest = hashlib.sha256(head.SerializeToString())
         for message in request.messages:
             for position in reversed(range(len(message.parts))):
-                if (part := message.parts[position]).HasField("thinking") and (
-                    part.thinking.prefix_digest != digest.hexdigest() or not json_object(part.thinking.payload_json)
-                ):
+                part = message.parts[position]
+                if part.HasField("thinking") and not _can_replay(part.thinking, digest.hexdigest()):
                     del message.parts[position]
             digest.update(message.SerializeToString())
         return digest.hexdigest()
@@ -165,11 +172,19 @@ class Portable:
                 call = part.tool_call
                 call.id, call.tool = _unique_id(call.id, ids), real_names.get(call.tool, call.tool)
                 call.arguments_json = plain_arguments(call.arguments_json)
+                if (names := self._arguments.get(call.tool)) and (arguments := json_object(call.arguments_json)):
+                    call.arguments_json = names.to_real(arguments)
             elif part.HasField("thinking"):
                 self._digest = self._digest or self._drop_stale_thinking()
                 part.thinking.provider, part.thinking.model = self._provider, self._model
                 part.thinking.prefix_digest = self._digest
         return message
+
+
+def _can_replay(thinking: Thinking, prefix_digest: str) -> bool:
+    """Bare `reasoning_content` has no signature to break, and DeepSeek refuses a history that lacks it."""
+    payload = json_object(thinking.payload_json) or {}
+    return bool(payload) and (thinking.prefix_digest == prefix_digest or payload.keys() == {"reasoning_content"})
 
 
 def _unique_id(wanted: str, taken: set[str]) -> str:

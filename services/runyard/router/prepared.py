@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING
 from runyard.ext import Fault, ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
-from runyard.kit.node import Node
+from runyard.kit.sealing import Keyring
 from runyard.router.models import Model
 from runyard.router.portable import Portable
 from runyard.router.prices import FREE
 from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input
 from runyard.router.window import fit
 from runyard.v1.message_pb2 import Usage
-from runyard.v1.router_pb2 import GenerateRequest
+from runyard.v1.router_pb2 import GenerateRequest, Shortening
 
 if TYPE_CHECKING:
     from runyard.router.pii import Redactor
 
-# Kept free in the window for an answer whose length nobody has capped.
-ANSWER_ROOM_TOKENS = 4096
-# Under a limit every attempt needs a cap. A run that crashes in mid-call is charged for all of it.
+# Under a limit every attempt needs a cap.
 LIMITED_OUTPUT_TOKENS = 8192
 
 
-async def redacted(node: Node, request: GenerateRequest, caller: Caller) -> tuple[GenerateRequest, "Redactor | None"]:
+async def redacted(
+    keyring: Keyring, request: GenerateRequest, caller: Caller
+) -> tuple[GenerateRequest, "Redactor | None"]:
     def redact() -> tuple[GenerateRequest, "Redactor"]:
-        from runyard.router.pii import Redactor
+        from runyard.router.pii import redactor_for
 
-        redactor = Redactor(node.tokens.key("pii"), caller)
+        redactor = redactor_for(keyring, caller)
         return redactor.redact_request(request), redactor
 
     return await asyncio.to_thread(redact) if request.redact_pii else (request, None)
@@ -39,7 +39,10 @@ class Prepared(Portable):
 
     def __init__(self, model: Model, original: GenerateRequest, *, limited: bool, room: int | None = None) -> None:
         """`room` is for the input, where the provider has shown that its window is smaller than was thought."""
-        super().__init__(_fitted(model, original, room), model.endpoint.name, model.id)
+        fitted, self.shortening = _fitted(model, original, room)
+        # Claude refuses the same names behind any gateway.
+        plain_names = model.provider.plain_argument_names or "claude" in model.id.lower()
+        super().__init__(fitted, model.endpoint.name, model.id, plain_argument_names=plain_names)
         _check_attachments(model, self.request)
         self.model = model
         ceiling = model.limits.max_output_tokens
@@ -56,12 +59,11 @@ class Prepared(Portable):
         return Usage(input_tokens=read, output_tokens=written, cost_usd=(model.tariff or FREE).most(read, written))
 
 
-def _fitted(model: Model, request: GenerateRequest, room: int | None) -> GenerateRequest:
-    answer = min(request.settings.max_output_tokens or ANSWER_ROOM_TOKENS, model.window // 4)
-    if fitted := fit(request, model.window - answer if room is None else room):
+def _fitted(model: Model, request: GenerateRequest, room: int | None) -> tuple[GenerateRequest, Shortening | None]:
+    if fitted := fit(request, room or model.window - model.output_reserve(request.settings.max_output_tokens)):
         return fitted
     if room is None and not model.known_window:
-        return request  # The window was a guess, so the provider decides.
+        return request, None  # The window was a guess, so the provider decides.
     size = f"about {estimate_input(request)} tokens"
     raise ProviderError(Fault.TOO_LONG, f"a request of {size} cannot be cut to its context window of {model.window}")
 

@@ -1,5 +1,6 @@
 """What tokens cost."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,11 @@ from runyard.v1.message_pb2 import Usage
 MILLION = 1e6
 # Far below any token's price, and above the error of float arithmetic.
 ROUNDING_USD = 1e-12
+# Nobody but their makers can run these, so a gateway that offers one resells it.
+CLOSED_MODEL = re.compile(r"claude-|gemini-|grok-|gpt-(?!oss)|o\d|text-embedding-")
+# In a provider's name, or as its port, these mark a server that runs models itself, whatever it calls them.
+SELF_HOSTED_NAME = re.compile(r"local|llama|vllm|sglang|lm.?studio", re.I)
+SELF_HOSTED_PORT = re.compile(r":(11434|1234)(/|$)")
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,12 @@ def look_up(model: str, provider: str, base_url: str | None) -> tuple[Tariff | N
     import genai_prices
 
     sellers: list[dict[str, Any]] = [{"provider_api_url": base_url}] if base_url else []
-    for seller in [*sellers, {"provider_id": provider}, {}]:
+    if not (base_url and (SELF_HOSTED_NAME.search(provider) or SELF_HOSTED_PORT.search(base_url))):
+        sellers.append({"provider_id": provider})
+        # The name of an open model says nothing of who runs it, or at what price.
+        if not base_url or CLOSED_MODEL.match(model):
+            sellers.append({})
+    for seller in sellers:
         with suppress(LookupError):
             found = genai_prices.calc_price(genai_prices.Usage(), model, **seller)
             return _tariff(vars(found.model_price)), found.model.context_window

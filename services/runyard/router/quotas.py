@@ -1,29 +1,24 @@
-"""Daily quotas: reserved before an attempt, and settled after it."""
+"""Daily quotas: an attempt starts only once its call and its money are held."""
 
 import asyncio
 import time
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, case, func, literal, select, union_all
 
-from runyard.kit.errors import Outage, ResourceExhausted
+from runyard.kit.errors import ResourceExhausted
 from runyard.kit.identity import Caller
-from runyard.kit.ids import new_id
-from runyard.kit.node import Node
-from runyard.kit.retry import patiently, pause
-from runyard.kit.sql import Record, now
+from runyard.kit.retry import pause
+from runyard.kit.settings import router as settings
+from runyard.kit.sql import Database
+from runyard.router.holds import DAY_SECONDS, EXPIRED, WRITE, Hold, Holds, scope_of
 from runyard.router.tables import quota_holds, usage_totals
-from runyard.router.usage import ADD_USAGE, AMOUNTS, today, usage_row
-from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Quota
 
-DAY_SECONDS = 86400
 # How long a call waits for others' reservations to settle, since they nearly always spend less than they hold.
 WAIT_SECONDS = 5
 _holds, _totals = quota_holds.c, usage_totals.c
-_expired = _holds.expires_at < now()
 
 
 def _standing(per_user: bool) -> Select[Any, Any, Any]:
@@ -32,7 +27,7 @@ def _standing(per_user: bool) -> Select[Any, Any, Any]:
     holds = select(
         case((_holds.charged, 0), else_=_holds.calls),
         literal(0.0),
-        case((_holds.charged & _expired, 0.0), else_=_holds.cost_usd),
+        case((_holds.charged & EXPIRED, 0.0), else_=_holds.cost_usd),
     )
     scope = ("tenant", "day", "user_id") if per_user else ("tenant", "day")
     parts = (
@@ -44,9 +39,6 @@ def _standing(per_user: bool) -> Select[Any, Any, Any]:
 
 STANDING = {"user": _standing(per_user=True), "tenant": _standing(per_user=False)}
 LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("scope"), 0)))
-INSERT = quota_holds.insert().values(expires_at=now() + bindparam("seconds"))
-RELEASE = quota_holds.delete().where(_holds.id == bindparam("id")).returning(quota_holds)
-LOST = select(_holds.id).where(_expired, ~_holds.charged)
 
 
 class Standing(NamedTuple):
@@ -64,68 +56,22 @@ class Standing(NamedTuple):
         return "cost" in self.name
 
 
-@dataclass
-class Hold:
-    caller: Caller
-    agent: str
-    model: str
-    # 1 unless an earlier attempt of this call was counted.
-    calls: int
-    # What is charged if nobody settles the hold.
-    sent: Usage = field(default_factory=Usage)
-    id: str = field(default_factory=lambda: new_id("hold"))
-    cost_usd: float = 0
-    # The quota that gave less money than was asked for, if one did.
-    limited_by: str = ""
-
-
 def exceeded(name: str, limit: float) -> ResourceExhausted:
     message = f"the quota {name} of {limit:g} is used up; it starts again at 00:00 UTC"
     return ResourceExhausted("QUOTA_EXCEEDED", message, retry_after=DAY_SECONDS - time.time() % DAY_SECONDS)
 
 
 class Quotas:
-    def __init__(self, node: Node) -> None:
-        self._node, self._database = node, node.database
-        self.limits: dict[str, float] = node.settings.quotas.model_dump(exclude_none=True)
+    def __init__(self, database: Database, holds: Holds, limits: settings.Quotas) -> None:
+        self._database, self._holds = database, holds
+        self.limits: dict[str, float] = limits.model_dump(exclude_none=True)
         self.limit_cost = any("cost" in name for name in self.limits)
         self._scopes = [scope for scope in STANDING if any(name.endswith(scope) for name in self.limits)]
-        self._hold_seconds = 2 * node.settings.lease_seconds
-        self._in_flight: set[str] = set()
-
-    async def start(self) -> None:
-        if self.limits:
-            if self._node.alone:
-                await self._database.execute(quota_holds.update().values(expires_at=0))
-                await self._charge_lost()
-            self._node.lifecycle.every(self._hold_seconds / 3, self._renew)
-            self._node.lifecycle.every(DAY_SECONDS, self._prune)
-
-    async def _renew(self) -> None:
-        if self._in_flight:
-            mine = quota_holds.update().where(_holds.id.in_(list(self._in_flight)))
-            await self._database.execute(mine.values(expires_at=now() + self._hold_seconds))
-        await self._charge_lost()
-
-    async def _charge_lost(self) -> None:
-        """The provider bills for a call whose router died, so a crash must not give its money back."""
-
-        def charge(connection: Connection, hold_id: str) -> None:
-            lost = quota_holds.update().where(_holds.id == hold_id, _expired, ~_holds.charged)
-            if row := connection.execute(lost.values(charged=True).returning(quota_holds)).first():
-                connection.execute(ADD_USAGE, _estimate(row, 1))
-
-        for row in await self._database.fetch(LOST):
-            await self._database.transact(partial(charge, hold_id=row.id))
-
-    async def _prune(self) -> None:
-        old = _holds.expires_at < now() - DAY_SECONDS, _holds.day < str(today())
-        await self._database.execute(quota_holds.delete().where(_holds.charged, *old))
 
     def _standings(self, connection: Connection, caller: Caller) -> list[Standing]:
         standings = []
         for scope in self._scopes:
-            calls, spent, held = map(float, connection.execute(STANDING[scope], _scope(caller)).one())
+            calls, spent, held = map(float, connection.execute(STANDING[scope], scope_of(caller)).one())
             amounts = {f"daily_model_calls_per_{scope}": (calls, 0.0), f"daily_cost_usd_per_{scope}": (spent, held)}
             standings += [Standing(name, self.limits[name], *amounts[name]) for name in amounts if name in self.limits]
         return standings
@@ -145,7 +91,9 @@ class Quotas:
                 raise ResourceExhausted("QUOTA_HELD", message, retry_after=WAIT_SECONDS)
             await pause(attempt := attempt + 1)
 
-    def _insert(self, connection: Connection, hold: Hold, least_usd: float, most_usd: float) -> str | None:
+    def _insert(
+        self, connection: Connection, hold: Hold, row: dict[str, Any], least_usd: float, most_usd: float
+    ) -> str | None:
         """Gives the name of a quota whose money others hold, or else writes the hold."""
         caller = hold.caller
         if self._database.postgres:
@@ -161,14 +109,12 @@ class Quotas:
         for quota in purses:
             if hold.cost_usd > quota.left - quota.held:
                 return quota.name
-        values = {name: getattr(hold, name) for name in ("id", "agent", "model", "calls", "cost_usd")}
-        values |= {"input_tokens": hold.sent.input_tokens, "input_usd": hold.sent.cost_usd}
-        connection.execute(INSERT, _scope(caller) | values | {"seconds": self._hold_seconds})
-        self._in_flight.add(hold.id)
+        connection.execute(WRITE, row | {"cost_usd": hold.cost_usd})
+        hold.written = True
         return None
 
     async def _try(self, hold: Hold, least_usd: float, most_usd: float) -> str | None:
-        insert = partial(self._insert, hold=hold, least_usd=least_usd, most_usd=most_usd)
+        insert = partial(self._insert, hold=hold, row=self._holds.row(hold), least_usd=least_usd, most_usd=most_usd)
         writing = asyncio.ensure_future(self._database.transact(insert))
         try:
             return await asyncio.shield(writing)
@@ -176,38 +122,3 @@ class Quotas:
             # The hold may yet be written, and its release must come after that.
             await asyncio.gather(writing, return_exceptions=True)
             raise
-
-    async def settle(self, hold: Hold, usage: Usage) -> None:
-        """Swaps the hold for what was really spent. If the database is down, that is done when it is back."""
-        held = hold.id in self._in_flight
-        spent = usage_row(hold.caller, hold.agent, hold.model, hold.calls, usage) if usage.input_tokens else None
-
-        def swap(connection: Connection) -> None:
-            row = connection.execute(RELEASE, {"id": hold.id}).first()
-            if row and row.charged:
-                connection.execute(ADD_USAGE, _estimate(row, -1))
-            if row and spent:
-                connection.execute(ADD_USAGE, spent)
-
-        async def write() -> None:
-            if held:
-                await self._database.transact(swap)
-            elif spent:
-                await self._database.execute(ADD_USAGE, spent)
-
-        self._in_flight.discard(hold.id)
-        try:
-            await write()
-        except Outage:
-            self._node.lifecycle.spawn(patiently(write))
-
-
-def _estimate(hold: Record, sign: int) -> dict[str, Any]:
-    """What a lost attempt adds to the totals, or with a sign of -1 what takes that back."""
-    key = {column.name: getattr(hold, column.name) for column in usage_totals.primary_key}
-    spent = {"calls": sign * hold.calls, "input_tokens": sign * hold.input_tokens, "cost_usd": sign * hold.input_usd}
-    return {**key, **dict.fromkeys(AMOUNTS, 0), **spent, "estimated": True}
-
-
-def _scope(caller: Caller) -> dict[str, Any]:
-    return {"tenant": caller.tenant, "day": str(today()), "user_id": caller.user}

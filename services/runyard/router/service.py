@@ -6,13 +6,16 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from runyard.ext import ProviderError
+from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
-from runyard.router.attempt import Shared
+from runyard.kit.sql import Database
+from runyard.router.attempt import STOPPED, Shared
 from runyard.router.breakers import Breakers
 from runyard.router.embedding import Embedder
 from runyard.router.failover import Failover
+from runyard.router.holds import Holds
 from runyard.router.metrics import Metrics
 from runyard.router.models import Models
 from runyard.router.outbox import Outbox
@@ -23,34 +26,55 @@ from runyard.router.usage import erase_usage, list_usage
 from runyard.v1 import router_pb2 as api
 from runyard.v1.message_pb2 import Usage
 
+# A stopping router ends its calls this long before gRPC would cut them, so that each can say what it spent.
+LAST_WORD_SECONDS = 1
+
 
 class Router:
-    def __init__(self, shared: Shared, embedder: Embedder) -> None:
-        self._shared = shared
+    def __init__(self, shared: Shared, embedder: Embedder, database: Database) -> None:
+        self._shared, self._database = shared, database
+        self._calls: set[asyncio.Task[None]] = set()
+        self._stopped = False
         self.Embed, self.Rerank = embedder.Embed, embedder.Rerank
 
     async def Generate(self, request: api.GenerateRequest, caller: Caller) -> AsyncIterator[api.GenerateResponse]:
-        models = await self._shared.catalog.resolve(request.models or ["default"], caller)
+        models = await self._shared.models.resolve(request.models or ["default"], caller)
         check_schemas(request)
+        if self._stopped:
+            raise Outage(STOPPED.reason, STOPPED.message)
         outbox = Outbox()
         work = asyncio.create_task(Failover(self._shared, request, caller, outbox).run(models))
         work.add_done_callback(lambda _: outbox.send(None))
+        self._calls.add(work)
         try:
             async for event in outbox:
                 yield event
+            if work.cancelled():
+                raise Outage(STOPPED.reason, STOPPED.message)
             work.result()
         finally:
-            if work.cancel():  # The caller has left. The attempt still settles what it spent.
+            self._calls.discard(work)
+            if not work.done():  # The caller has left. The attempt still settles what it spent.
+                work.cancel()
                 await asyncio.gather(work, return_exceptions=True)
+            del work  # Its error's traceback holds this frame, and that cycle would keep the request in memory.
+
+    async def stop_within(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds - min(LAST_WORD_SECONDS, seconds / 2), self._stop)
+
+    def _stop(self) -> None:
+        self._stopped = True
+        for work in self._calls:
+            work.cancel()
 
     async def EstimateCall(self, request: api.GenerateRequest, caller: Caller) -> Usage:
-        models = await self._shared.catalog.resolve(request.models or ["default"], caller)
+        models = await self._shared.models.resolve(request.models or ["default"], caller)
         check_schemas(request)
-        request, _ = await redacted(self._shared.node, request, caller)
-        most = Usage(estimated=True)
+        request, _ = await redacted(self._shared.keyring, request, caller)
+        most = Usage(estimated=True, unpriced=any(model.tariff is None for model in models))
         for model in models:
             with suppress(ProviderError):  # A model that cannot take the request spends nothing on it.
-                worst = Prepared(model, request, limited=True).worst_case()
+                worst = Prepared(await self._shared.models.as_served(model), request, limited=True).worst_case()
                 most.input_tokens = max(most.input_tokens, worst.input_tokens)
                 most.output_tokens = max(most.output_tokens, worst.output_tokens)
                 most.cost_usd = max(most.cost_usd, worst.cost_usd)
@@ -60,9 +84,9 @@ class Router:
         self, request: api.RestoreArgumentsRequest, caller: Caller
     ) -> api.RestoreArgumentsResponse:
         def restore() -> str:
-            from runyard.router.pii import Redactor
+            from runyard.router.pii import redactor_for
 
-            redactor = Redactor(self._shared.node.tokens.key("pii"), caller)
+            redactor = redactor_for(self._shared.keyring, caller)
             for text in request.texts:
                 redactor.redact(text)
             return redactor.restore(request.arguments_json)
@@ -70,17 +94,19 @@ class Router:
         return api.RestoreArgumentsResponse(arguments_json=await asyncio.to_thread(restore))
 
     async def ListModels(self, request: api.ListModelsRequest, caller: Caller) -> api.ListModelsResponse:
-        catalog = self._shared.catalog
-        models = await catalog.resolve(request.models or list(catalog.aliases), caller)
+        aliases = self._shared.models.aliases
+        resolved = await self._shared.models.resolve(request.models or list(aliases), caller)
+        models = [await self._shared.models.as_served(model) for model in resolved]
         rests = await self._shared.breakers.rests(models)
         return api.ListModelsResponse(
             models=[
                 api.ModelStatus(
                     name=model.name,
                     api=model.endpoint.api,
-                    aliases=[alias for alias, names in catalog.aliases.items() if model.name in names],
+                    aliases=[alias for alias, names in aliases.items() if model.name in names],
                     priced=model.tariff is not None,
                     context_window=model.window,
+                    output_reserve=model.output_reserve(),
                     resting_until=timestamp(rest.until) if (rest := rests.get(model.name)) else None,
                     resting_reason=rest.reason if rest else "",
                 )
@@ -89,24 +115,36 @@ class Router:
         )
 
     async def GetUsage(self, request: api.GetUsageRequest, caller: Caller) -> api.GetUsageResponse:
-        response = await list_usage(self._shared.node.database, request, caller)
+        response = await list_usage(self._database, request, caller)
         response.quotas.extend(await self._shared.quotas.report(caller))
         return response
 
     async def EraseUsage(self, request: api.EraseUsageRequest, caller: Caller) -> api.EraseUsageResponse:
-        await self._shared.node.database.transact(
-            partial(erase_usage, caller=caller, user=caller.subject(request.user))
-        )
+        await self._database.transact(partial(erase_usage, caller=caller, user=caller.subject(request.user)))
         return api.EraseUsageResponse()
 
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    shared = Shared(node, Models(node), Breakers(node), Quotas(node), Metrics(node.meter))
-    await shared.quotas.start()
-    embedder = Embedder(node)
+    settings, database = node.settings, node.database
+    models = Models(settings, node.extensions, node.lifecycle)
+    holds = Holds(database, node.lifecycle, settings.lease_seconds)
+    await holds.start(alone=node.alone)
+    shared = Shared(
+        models=models,
+        breakers=Breakers(node.bus, node.meter),
+        holds=holds,
+        quotas=Quotas(database, holds, settings.quotas),
+        metrics=Metrics(node.meter),
+        tracer=node.tracer,
+        keyring=node.keyring,
+        retries=settings.model_retries,
+    )
+    embedder = Embedder(settings, database, node.keyring, node.tracer)
+    router = Router(shared, embedder, database)
+    node.lifecycle.on_drain.append(partial(router.stop_within, settings.drain_seconds))
     try:
-        yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: Router(shared, embedder)}
+        yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: router}
     finally:
         await embedder.close()
-        await shared.catalog.close()
+        await models.close()

@@ -1,6 +1,6 @@
 """The router's tables. A day is a UTC date, as YYYY-MM-DD."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, false
 
 from runyard.kit.sql import metadata
 
@@ -20,9 +20,10 @@ usage_totals = Table(
     Column("cache_write_tokens", BigInteger, nullable=False),
     Column("cost_usd", Double, nullable=False),
     Column("estimated", Boolean, nullable=False),
+    Column("unpriced", Boolean, nullable=False, server_default=false()),
 )
 
-# What attempts in flight may still spend. One that expires is charged for its input, and frees the rest.
+# Attempts in flight, and the money kept for each. One that expires is charged its estimates, and frees the rest.
 quota_holds = Table(
     "quota_holds",
     metadata,
@@ -34,9 +35,12 @@ quota_holds = Table(
     Column("model", Text, nullable=False),
     Column("calls", BigInteger, nullable=False),
     Column("cost_usd", Double, nullable=False),
-    # Estimates of what was sent.
+    # Estimates of what was sent, and of what has come back so far.
     Column("input_tokens", BigInteger, nullable=False),
     Column("input_usd", Double, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("output_usd", Double, nullable=False, server_default="0"),
+    Column("unpriced", Boolean, nullable=False, server_default=false()),
     # The totals hold the call and those estimates. The row stays a day, in case the attempt does settle.
     Column("charged", Boolean, nullable=False, default=False),
     Column("expires_at", Double, nullable=False),

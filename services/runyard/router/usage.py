@@ -16,13 +16,14 @@ from runyard.v1.router_pb2 import GetUsageRequest, GetUsageResponse
 
 DEFAULT_DAYS = 30
 AMOUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd")
+FLAGS = ("estimated", "unpriced")
 
 _totals = usage_totals.c
 _insert = upsert(usage_totals).values({column.name: bindparam(column.name) for column in _totals})
 ADD_USAGE = _insert.on_conflict_do_update(
     index_elements=usage_totals.primary_key.columns,
     set_={name: _totals[name] + _insert.excluded[name] for name in ("calls", *AMOUNTS)}
-    | {"estimated": _totals.estimated | _insert.excluded.estimated},
+    | {name: _totals[name] | _insert.excluded[name] for name in FLAGS},
 )
 
 
@@ -32,7 +33,7 @@ def today() -> date:
 
 def usage_row(caller: Caller, agent: str, model: str, calls: int, usage: Usage) -> dict[str, Any]:
     key = {"tenant": caller.tenant, "day": str(today()), "user_id": caller.user, "agent": agent, "model": model}
-    return key | {"calls": calls} | {name: getattr(usage, name) for name in (*AMOUNTS, "estimated")}
+    return key | {"calls": calls} | {name: getattr(usage, name) for name in (*AMOUNTS, *FLAGS)}
 
 
 async def list_usage(database: Database, request: GetUsageRequest, caller: Caller) -> GetUsageResponse:
@@ -47,7 +48,7 @@ async def list_usage(database: Database, request: GetUsageRequest, caller: Calle
     rows, token = await fetch_page(database, query, order, request, descending=True)
     response = GetUsageResponse(next_page_token=token)
     for row in rows:
-        usage = Usage(**{name: getattr(row, name) for name in (*AMOUNTS, "estimated")})
+        usage = Usage(**{name: getattr(row, name) for name in (*AMOUNTS, *FLAGS)})
         response.totals.add(
             day=row.day, user=row.user_id, agent=row.agent, model=row.model, calls=row.calls, usage=usage
         )

@@ -143,6 +143,7 @@ class Handlers:
                     log.exception("%s failed", name)
                     failure = RunyardError("INTERNAL", "an internal error; the server's log has the cause")
                 span.set_attributes({"error.type": failure.reason, "rpc.grpc.status_code": failure.code.value[0]})
+            del received  # gRPC keeps the traceback of an abort, and so this frame, in a cycle.
             status = to_status(failure)
             return await context.abort(failure.code, status.message, ((STATUS_DETAILS, status.SerializeToString()),))
 

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
+from runyard.kit.sealing import Keyring
+from runyard.kit.settings import Settings
+from runyard.kit.sql import Database
+from runyard.kit.telemetry import Tracer
 from runyard.v1.router_pb2 import Embedding, EmbedRequest, EmbedResponse, RerankRequest, RerankResponse
 
 if TYPE_CHECKING:
@@ -41,9 +44,8 @@ class _Lazy(Generic[T]):
 
 
 class Embedder:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._settings = node.settings.embedding
+    def __init__(self, settings: Settings, database: Database, keyring: Keyring, tracer: Tracer) -> None:
+        self._settings, self._database, self._keyring, self._tracer = settings, database, keyring, tracer
         self._encoder = _Lazy(self._load_encoder)
         self._hosted = _Lazy(self._load_hosted)
         self._cross_encoder = _Lazy(self._load_cross_encoder)
@@ -52,13 +54,13 @@ class Embedder:
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "embed")
 
     async def Embed(self, request: EmbedRequest, caller: Caller) -> EmbedResponse:
-        settings = self._settings
+        settings = self._settings.embedding
         if not all(text.strip() for text in request.texts):
             raise InvalidArgument("EMPTY_TEXT", "a blank text cannot be embedded")
         prefix = settings.query_prefix if request.query else settings.passage_prefix
         texts = [prefix + text[:MAX_CHARACTERS] for text in request.texts]
         attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": settings.model}
-        with self._node.tracer.span(f"embeddings {settings.model}", attributes) as span:
+        with self._tracer.span(f"embeddings {settings.model}", attributes) as span:
             if settings.model.startswith("local/"):
                 response = await self._embed_here(texts, self._query_thread if request.query else self._threads)
             else:
@@ -72,7 +74,7 @@ class Embedder:
         encoder, loop = await self._encoder.get(), asyncio.get_running_loop()
         results = await asyncio.gather(*(loop.run_in_executor(threads, encoder.embed, text) for text in texts))
         response = EmbedResponse(
-            model=f"{self._settings.model}@{encoder.fingerprint}",
+            model=f"{self._settings.embedding.model}@{encoder.fingerprint}",
             embeddings=[Embedding(values=vector) for vector, _ in results],
         )
         response.usage.input_tokens = sum(tokens for _, tokens in results)
@@ -96,14 +98,14 @@ class Embedder:
     def _load_encoder(self) -> "Encoder":
         from runyard.router.embedding.encoder import Encoder
 
-        return Encoder(self._settings.model.removeprefix("local/"))
+        return Encoder(self._settings.embedding.model.removeprefix("local/"))
 
     def _load_hosted(self) -> "HostedModel":
         from runyard.router.embedding.hosted import open_hosted
 
-        return open_hosted(self._node)
+        return open_hosted(self._settings, self._database, self._keyring)
 
     def _load_cross_encoder(self) -> "CrossEncoder":
         from runyard.router.embedding.cross_encoder import CrossEncoder
 
-        return CrossEncoder(self._node.settings.reranking.model.removeprefix("local/"))
+        return CrossEncoder(self._settings.reranking.model.removeprefix("local/"))

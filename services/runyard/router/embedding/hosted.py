@@ -15,10 +15,12 @@ from runyard.ext import Endpoint, Fault
 from runyard.ext.text import suggest
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, RunyardError, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
+from runyard.kit.sealing import Keyring
+from runyard.kit.settings import Settings
 from runyard.kit.settings.core import MIB
+from runyard.kit.sql import Database
 from runyard.router.endpoints import endpoints
-from runyard.router.prices import FREE, Tariff, look_up
+from runyard.router.prices import Tariff, look_up
 from runyard.router.providers.faults import classify
 from runyard.router.usage import ADD_USAGE, usage_row
 from runyard.v1.message_pb2 import Usage
@@ -36,28 +38,27 @@ ERRORS: dict[Fault, type[RunyardError]] = {
 }
 
 
-def open_hosted(node: Node) -> "HostedModel":
-    provider, known = node.settings.embedding.model.partition("/")[0], endpoints(node.settings)
+def open_hosted(settings: Settings, database: Database, keyring: Keyring) -> "HostedModel":
+    provider, known = settings.embedding.model.partition("/")[0], endpoints(settings)
     if provider not in known:
         problem = f"embedding.model names the provider {provider!r}, which is not set up{suggest(provider, known)}"
         raise FailedPrecondition("UNKNOWN_PROVIDER", f"{problem}; a model from the hub starts with `local/`")
     kinds = {"openai-chat": OpenAiModel, "openai-responses": OpenAiModel, "bedrock": TitanModel}
     if (api := known[provider].api) not in kinds:
         raise FailedPrecondition("NO_EMBEDDINGS", f"embedding.model names {provider!r}, but {api} has no embeddings")
-    return kinds[api](node, known[provider])
+    return kinds[api](known[provider], settings, database, keyring)
 
 
 class HostedModel(ABC):
     texts_per_request: int
 
-    def __init__(self, node: Node, endpoint: Endpoint) -> None:
-        self._node, self._name = node, node.settings.embedding.model
-        self._model, self._dimensions = self._name.partition("/")[2], node.settings.embedding.dimensions
+    def __init__(self, endpoint: Endpoint, settings: Settings, database: Database, keyring: Keyring) -> None:
+        self._database, self._keyring, self._name = database, keyring, settings.embedding.model
+        self._model, self._dimensions = self._name.partition("/")[2], settings.embedding.dimensions
         self._client = self._connect(endpoint).with_options(max_retries=RETRIES)
         self._cache: TTLCache[bytes, np.ndarray] = TTLCache(CACHE_BYTES, CACHE_SECONDS, getsizeof=lambda v: v.nbytes)
-        price = node.settings.prices.get(self._name)
-        listed = Tariff({0: price}) if price else look_up(self._model, endpoint.name, endpoint.base_url)[0]
-        self._tariff = listed or FREE
+        price = settings.prices.get(self._name)
+        self._tariff = Tariff({0: price}) if price else look_up(self._model, endpoint.name, endpoint.base_url)[0]
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     @abstractmethod
@@ -94,15 +95,15 @@ class HostedModel(ABC):
         return response
 
     def _redacted(self, texts: Sequence[str], caller: Caller) -> list[str]:
-        from runyard.router.pii import Redactor
+        from runyard.router.pii import redactor_for
 
-        return list(map(Redactor(self._node.tokens.key("pii"), caller).redact, texts))
+        return list(map(redactor_for(self._keyring, caller).redact, texts))
 
     async def _charge(self, usage: Usage, caller: Caller) -> None:
         """It adds to the user's totals, but is no model call."""
         if usage.input_tokens:
-            usage.cost_usd = self._tariff.cost(usage)
-            await self._node.database.execute(ADD_USAGE, usage_row(caller, "", self._name, 0, usage))
+            usage.cost_usd, usage.unpriced = self._tariff.cost(usage) if self._tariff else 0, self._tariff is None
+            await self._database.execute(ADD_USAGE, usage_row(caller, "", self._name, 0, usage))
 
     async def _checked(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Unit vectors, whatever the server's habits."""

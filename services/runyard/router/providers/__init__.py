@@ -14,7 +14,19 @@ def _client(module: str, name: str) -> Callable[[Endpoint], ModelClient]:
 BUILT_IN = (
     Provider("openai-chat", _client("openai", "ChatClient"), attachments=True),
     Provider("openai-responses", _client("openai", "ResponsesClient"), attachments=True),
-    Provider("anthropic", _client("anthropic", "AnthropicClient"), attachments=True, tool_preamble_tokens=700),
-    Provider("bedrock", _client("anthropic", "BedrockClient"), attachments=True, tool_preamble_tokens=700),
+    Provider(
+        "anthropic",
+        _client("anthropic", "AnthropicClient"),
+        attachments=True,
+        tool_preamble_tokens=700,
+        plain_argument_names=True,
+    ),
+    Provider(
+        "bedrock",
+        _client("anthropic", "BedrockClient"),
+        attachments=True,
+        tool_preamble_tokens=700,
+        plain_argument_names=True,
+    ),
     LOCAL,
 )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from typing import Any, TypeVar
 
 import anthropic
@@ -16,6 +17,12 @@ from runyard.router.providers.wire import http_options, read_stream
 from runyard.v1.router_pb2 import Completion
 
 Sdk = TypeVar("Sdk", anthropic.AsyncAnthropic, anthropic.AsyncAnthropicBedrock)
+
+# Matches claude-3-5-sonnet-20241022, claude-sonnet-4-20250514 and claude-opus-4-6-v1 alike.
+CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:-(\d{1,2}))?(?!\d)")
+# Bedrock serves the SDK's API version only from this Claude on.
+FIRST_WITH_SDK_VERSION = (4, 7)
+BEDROCK_VERSION = "bedrock-2023-05-31"
 
 
 def _connect(kind: type[Sdk], endpoint: Endpoint, **credentials: Any) -> Sdk:
@@ -68,6 +75,9 @@ class BedrockClient:
 
     async def generate(self, call: ModelCall) -> Completion:
         body = messages_body(call.model, call.request) | self._options
+        version = CLAUDE_VERSION.search(call.model)
+        if not version or (int(version[1]), int(version[2] or 0)) < FIRST_WITH_SDK_VERSION:
+            body.setdefault("anthropic_version", BEDROCK_VERSION)
         # Bedrock wants the cache mark on a block, and its SDK wants plain values to rework.
         body["messages"][-1]["content"][-1]["cache_control"] = body.pop("cache_control")
         try:

@@ -1,5 +1,6 @@
 """Builds a request for OpenAI's Chat Completions, and for the many servers that copy it."""
 
+import re
 from collections.abc import Iterator
 
 import orjson
@@ -22,15 +23,22 @@ from runyard.v1.router_pb2 import GenerateRequest
 
 # Gemini refuses a call with no signature, and documents this one for calls that another model made.
 UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+OPENAI_HOSTED_MODEL = re.compile(r"gpt-(?!oss)")
+# As DeepSeek's own API names them. Other hosts of its open models refuse `reasoning_content`.
+DEEPSEEK_MODEL = re.compile(r"deepseek-(chat|reasoner|flash|pro|v[4-9])")
+OPENROUTER_CLAUDE = re.compile(r"~?anthropic/")
 
 
 def chat_body(model: str, request: GenerateRequest) -> Json:
     # On vLLM and Ollama a response format binds every token, so no tool could be called.
-    schema = openai_schema(request) if not request.tools or model.startswith("gpt-") else None
+    schema = openai_schema(request) if not request.tools or OPENAI_HOSTED_MODEL.match(model) else None
     instructions = instructions_for(request, schema is not None)
-    messages = [{"role": "system", "content": instructions}] if instructions else []
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     for message in request.messages:
         messages += _messages(model, message)
+    if request.tools and DEEPSEEK_MODEL.match(model):
+        # It refuses a turn without the field, even one that another model wrote.
+        messages = [{"reasoning_content": ""} | turn if turn["role"] == "assistant" else turn for turn in messages]
     # Ollama ignores the newer name, and OpenAI's reasoning models refuse the older.
     cap = "max_completion_tokens" if OPENAI_REASONING_MODEL.match(model) else "max_tokens"
     return given(
@@ -40,6 +48,7 @@ def chat_body(model: str, request: GenerateRequest) -> Json:
         response_format=schema and {"type": "json_schema", "json_schema": schema},
         temperature=openai_temperature(model, request.settings),
         reasoning_effort=request.settings.effort,
+        cache_control={"type": "ephemeral"} if OPENROUTER_CLAUDE.match(model) else None,
         stream=True,
         stream_options={"include_usage": True},
         **{cap: request.settings.max_output_tokens or None},

@@ -7,6 +7,7 @@ from runyard.ext.text import dump_json
 from runyard.router.portable import json_object, plain_arguments
 from runyard.router.providers.content import given
 from runyard.router.providers.faults import classify
+from runyard.router.providers.think_tags import ThinkTags
 from runyard.router.providers.wire import (
     Json,
     StreamParser,
@@ -49,7 +50,7 @@ class ChatParser(StreamParser):
     def __init__(self, call: ModelCall, accept_unfinished: bool) -> None:
         super().__init__(call)
         self._accept_unfinished = accept_unfinished
-        self._text: list[str] = []
+        self._text = ThinkTags(call.write, call.request.instructions)
         self._refusal: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_details: list[Json] = []
@@ -63,6 +64,7 @@ class ChatParser(StreamParser):
         if not (choices := event.get("choices")):
             return
         choice = choices[0]
+        self.call.fingerprint = event.get("system_fingerprint") or self.call.fingerprint
         if choice.get("error"):
             raise classify(None, choice)
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
@@ -71,8 +73,7 @@ class ChatParser(StreamParser):
         if content := delta.get("content"):
             if not isinstance(content, str):  # Mistral mixes thinking and text in a list.
                 content = "".join(part["text"] for part in content if part["type"] == "text")
-            self._text.append(content)
-            self.call.write(content)
+            self.call.unwritten += self._text.feed(content)
             if len(delta) == 1:
                 return
         self._refusal.append(delta.get("refusal") or "")
@@ -86,7 +87,9 @@ class ChatParser(StreamParser):
     def _take_usage(self, reported: Json) -> None:
         usage, cache = self.call.usage, reported.get("prompt_tokens_details") or {}
         usage.input_tokens = count(reported.get("prompt_tokens"))
-        usage.output_tokens = count(reported.get("completion_tokens"))
+        # Gemini and xAI bill thinking as output, but count it only in the total.
+        beyond_input = count(reported.get("total_tokens")) - usage.input_tokens if usage.input_tokens else 0
+        usage.output_tokens = max(count(reported.get("completion_tokens")), beyond_input)
         usage.cache_read_tokens = count(cache.get("cached_tokens") or reported.get("prompt_cache_hit_tokens"))
         usage.cache_write_tokens = count(cache.get("cache_write_tokens"))
 
@@ -125,7 +128,10 @@ class ChatParser(StreamParser):
     def finish(self) -> Completion:
         if self._finish_reason in FAILED:
             raise ProviderError(Fault.UNAVAILABLE, f"it stopped with the finish reason {self._finish_reason!r}")
-        text, refusal = "".join(self._text), "".join(self._refusal)
+        if "MALFORMED_FUNCTION_CALL" in self._finish_reason.upper():  # Gemini.
+            raise ProviderError(Fault.MALFORMED, "its tool call was malformed")
+        text = self._text.finish(whole=not self._calls and self._finish_reason not in STOP_REASONS)
+        refusal = "".join(self._refusal)
         if not self._finish_reason:
             # Nothing but the server's word says that the calls are whole, so they must look it.
             whole = all(json_object(plain_arguments(call.arguments)) is not None for call in self._calls)
@@ -135,8 +141,8 @@ class ChatParser(StreamParser):
         signatures = [call.extra_content for call in self._calls]
         echoed = given(
             reasoning_details=self._reasoning_details,
-            # DeepSeek wants this back, but only with a call.
-            reasoning_content="".join(self._reasoning) if self._calls else None,
+            # DeepSeek wants this back, wherever tools are offered.
+            reasoning_content="".join(self._reasoning) if self._calls or self.call.request.tools else None,
             extra_content=signatures if any(signatures) else None,
         )
         parts = [thinking_part(echoed)] if echoed else []

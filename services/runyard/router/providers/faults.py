@@ -28,6 +28,7 @@ STATUS_OF_NAME = {
     "invalid_prompt": 400,
     "validationException": 400,
     "authentication_error": 401,
+    "invalid_api_key": 401,
     "permission_error": 403,
     "not_found_error": 404,
     "rate_limit_error": 429,
@@ -35,11 +36,30 @@ STATUS_OF_NAME = {
     "slow_down": 429,
     "throttlingException": 429,
 }
-NO_CREDIT_NAMES = {"insufficient_quota", "billing_error", "enforced_spend_limit_reached"}
-# These come as a 400. They are matched from the start, since the rest of a message may quote a user.
-NO_CREDIT = re.compile(r"Your credit balance is too low|You have reached your specified .*usage limits")
-BAD_KEY = re.compile(r"API key not valid|Please pass a valid API key|Incorrect API key")
+# These faults come under many statuses, or inside a stream with none, and are known by their code or type.
+BY_NAME = {
+    Fault.NO_CREDIT: r"insufficient_quota|credit_balance|spend_limit|usage_limit|billing_(error|required|hard|not)",
+    Fault.TOO_LONG: r"context_length_exceeded|exceed_context_size|request_too_large",
+    Fault.NOT_FOUND: r"model_(not_found|permission_blocked|terms_required)",
+    Fault.MALFORMED: r"tool_use_failed|json_validate_failed|output_parse_failed",
+    # One user's input must not rest a model for everyone.
+    Fault.REJECTED: r"image|_policy|policy_violation|content_filter|moderation|data_residency",
+}
+# These have no code of their own. They are matched from the start, since the rest of a message may quote a user.
+BY_MESSAGE = {
+    Fault.NO_CREDIT: r"Your credit balance is too low|You have reached your specified .*usage limits",
+    Fault.BAD_KEY: r"API key not valid|Please pass a valid API key|Incorrect API key",
+    Fault.NOT_FOUND: (
+        r"You don't have access to the model"
+        r"|Project \S+ does not have access to model|User: \S+ is not authorized to perform: bedrock:InvokeModel"
+    ),
+    Fault.MALFORMED: r"error parsing tool call|Failed to parse tool call",
+}
 TOO_LONG = re.compile(r"context[ _](length|window|size|limit)|(prompt|input) is too long|input token count", re.I)
+STATED_WINDOW = re.compile(
+    r"(?:This (?:model|endpoint)'s maximum context length is|prompt is too long: \d+ tokens >"
+    r"|request \(\d+ tokens\) exceeds the available context size) \(?(\d{3,9})\b"
+)
 
 
 def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> ProviderError:
@@ -50,17 +70,19 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = 
     stated = [status, error.get("status_code"), error.get("code"), *map(STATUS_OF_NAME.get, names)]
     code = next((value for value in stated if isinstance(value, int) and 300 <= value < 600), 500)
     fault = BY_STATUS.get(code, Fault.REJECTED if code < 500 else Fault.UNAVAILABLE)
-    if NO_CREDIT_NAMES.intersection(names) or NO_CREDIT.match(message):
-        fault = Fault.NO_CREDIT
-    elif BAD_KEY.match(message):
-        fault = Fault.BAD_KEY
-    elif code == 403 and "moderation" in message:  # One user's input must not rest a provider for everyone.
+    known = [fault for fault, pattern in BY_NAME.items() if re.search(pattern, " ".join(names))]
+    known += [fault for fault, pattern in BY_MESSAGE.items() if re.match(pattern, message)]
+    if known and (known[0], status) != (Fault.NOT_FOUND, 400):
+        fault = known[0]
+    elif code == 403 and "moderation" in message:
         fault = Fault.REJECTED
-    elif "context_length_exceeded" in names or (fault is Fault.REJECTED and TOO_LONG.search(message)):
+    elif fault is Fault.REJECTED and TOO_LONG.search(message):
         fault = Fault.TOO_LONG
     if fault is Fault.BAD_KEY:  # Providers quote parts of the key.
         message = "the API key was rejected, or may not use this model"
-    return ProviderError(fault, f"{message} (HTTP {status})" if status else message, _retry_after(headers or {}))
+    window = int(found[1]) if (found := STATED_WINDOW.match(message)) else None
+    message = f"{message} (HTTP {status})" if status else message
+    return ProviderError(fault, message, _retry_after(headers or {}), context_window=window)
 
 
 def _error_in(body: Any) -> dict[str, Any]:
