@@ -9,8 +9,9 @@ from alembic import autogenerate
 from alembic.migration import MigrationContext
 from sqlalchemy import Connection, create_engine
 
-from runyard.kit.sql import metadata, migrate
+from runyard.kit.sql import metadata
 from runyard.kit.sql.formats import FORMAT, MIGRATIONS
+from runyard.kit.sql.migrate import upgrade
 
 SERVICES = Path(__file__).resolve().parent.parent / "services"
 TEMPLATE = '''"""{title}."""
@@ -38,7 +39,7 @@ def differences(connection: Connection):
 
 def main(name: str) -> None:
     with create_engine("sqlite://").begin() as connection:
-        migrate.upgrade(connection)
+        upgrade(connection)
         code = autogenerate.render_python_code(differences(connection))
     revision = f"{int(FORMAT) + 1:04}"
     path = MIGRATIONS / "versions" / f"{revision}_{name}.py"

@@ -118,6 +118,8 @@ def test_ecs_tasks_fit_the_api_and_only_refer_to_secrets(ecs, tmp_path, monkeypa
                 patch.setenv(secret["name"], "value")
             assert len(load_settings(tmp_path / "task.yaml").tools.http) == (service == "tool")
     assert (holders["SHOP_KEY"], holders["OPENAI_API_KEY"]) == ({"tool"}, {"router"})
+    roles = {name: json.loads((tmp_path / f"ecs/{name}.json").read_text()).get("taskRoleArn") for name in SERVICES}
+    assert [name for name, role in roles.items() if role] == ["router"]
     assert holders["DATABASE_URL"] == set(SERVICES) - {"gateway"}
 
 

@@ -123,6 +123,13 @@ async def test_install_upgrade_and_roll_back(api, tmp_path):
     assert len(await shell(next(line for line in notes.splitlines() if "get secret" in line))) == 43
     await shell("helm upgrade trial helm/runyard --reuse-values --set config.log_level=debug")
     assert (await read("/api/v1/{}/secrets/trial-runyard-secrets"))["data"] == generated
+    mesh = (await read("/api/v1/{}/secrets/trial-runyard-generated"))["data"]
+    assert mesh == {"MESH_SECRET": generated["MESH_SECRET"]}
+    # A tool that only renders the chart cannot replace the secret that opens the stored data.
+    rendered = "helm template trial helm/runyard -f helm/runyard/values-trial.yaml -s templates/secret.yaml"
+    assert "immutable" in await shell(f"{rendered} | kubectl replace -f - 2>&1 || true")
+    await shell("helm upgrade trial helm/runyard --reuse-values --force-conflicts")
+    assert (await read("/api/v1/{}/secrets/trial-runyard-generated"))["data"] == mesh
 
     await shell(production)
     before = (await read("/apis/apps/v1/{}/deployments/runyard-router"))["spec"]

@@ -84,7 +84,8 @@
 {{/* Takes (list $ NAME). Where that secret is, as a secretKeyRef. */}}
 {{- define "runyard.secretRef" -}}
 {{- $ := first . -}}
-{{- get $.Values.secrets.existing (last .) | default (dict "name" (printf "%s-secrets" (include "runyard.name" $)) "key" (last .)) | toJson -}}
+{{- $fixed := and (eq (last .) "MESH_SECRET") (not (hasKey $.Values.secrets.values "MESH_SECRET")) -}}
+{{- get $.Values.secrets.existing (last .) | default (dict "name" (printf "%s-%s" (include "runyard.name" $) (ternary "generated" "secrets" $fixed)) "key" (last .)) | toJson -}}
 {{- end }}
 
 {{/* Those of its secrets that `secrets.values` holds. */}}

@@ -5,11 +5,17 @@
 {{- $name | replace "." "-" -}}
 {{- end }}
 
-{{/* This and the next two take (list $ COMPONENT). */}}
+{{/* This and the next three take (list $ COMPONENT). */}}
 {{- define "runyard.selector" -}}
 app.kubernetes.io/name: runyard
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Pods that can serve side by side. A Service leaves out any other, which its database has left behind. */}}
+{{- define "runyard.servingLabels" -}}
+{{ include "runyard.selector" . }}
+runyard-generation: "2"
 {{- end }}
 
 {{- define "runyard.metadata" -}}

@@ -24,7 +24,7 @@ spec:
     matchLabels: {{- include "runyard.selector" $this | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "runyard.selector" $this | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "runyard.servingLabels" $this | fromYaml) $values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ cat $config (include "runyard.secretValues" $this) | sha256sum | quote }}
         {{- with $values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -91,7 +91,7 @@ apiVersion: v1
 kind: Service
 metadata: {{- include "runyard.metadata" $this | nindent 2 }}
 spec:
-  selector: {{- include "runyard.selector" $this | nindent 4 }}
+  selector: {{- include "runyard.servingLabels" $this | nindent 4 }}
   {{- if ne $service "gateway" }}
   # Headless, so that a gRPC client sees every pod and balances its calls.
   clusterIP: None

@@ -1,5 +1,6 @@
 {{- $name := include "runyard.name" . -}}
 {{- $before := (lookup "v1" "Secret" .Release.Namespace (printf "%s-secrets" $name)).data | default dict -}}
+{{- $before = merge ((lookup "v1" "Secret" .Release.Namespace (printf "%s-generated" $name)).data | default dict) $before -}}
 {{- $secrets := dict -}}
 {{- range include "runyard.generatedSecrets" . | fromYamlArray -}}
   {{- if not (hasKey $.Values.secrets.existing .) -}}
@@ -23,3 +24,17 @@ data:
   {{- range $key, $value := mergeOverwrite $secrets .Values.secrets.values }}
   {{ $key }}: {{ b64enc $value | quote }}
   {{- end }}
+{{- if not (or (hasKey .Values.secrets.existing "MESH_SECRET") (hasKey .Values.secrets.values "MESH_SECRET")) }}
+---
+# This secret opens what the database holds sealed. A tool that only renders the chart makes up a new one each time,
+# and the API server must refuse that.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "runyard.metadata" (list . "generated") | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep
+immutable: true
+data:
+  MESH_SECRET: {{ b64enc $secrets.MESH_SECRET | quote }}
+{{- end }}

@@ -19,7 +19,7 @@ Say: TypeAlias = Callable[[str], object]
 
 POSTGRES_LOCK = int.from_bytes(b"runyard")
 PROGRESS_SECONDS = 5
-DEADLOCK, DEADLOCK_TRIES = "40P01", 10
+DEADLOCK, DEADLOCK_TRIES = "40P01", 30
 # No limit of the server's or the role's may end a migration, but the server must notice soon that its client has gone.
 PATIENCE = text("""
     SELECT set_config(name, value, true) FROM pg_settings JOIN (VALUES

@@ -3,6 +3,12 @@
 import sqlalchemy as sa
 from alembic import op
 
+TABLES_OF_0001 = (
+    *("runs", "run_log", "approvals", "pending_turns", "webhook_deliveries", "erasures"),
+    *("agents", "agent_versions", "triggers", "trigger_firings", "api_keys", "first_issuers"),
+    *("collections", "documents", "chunks", "loose_revisions", "vector_indexes", "usage_totals", "quota_holds"),
+    *("tool_calls", "tasks", "tool_use", "conversations", "turns", "memories", "audit_log"),
+)
 # Format 0001 kept no lineage. But Runyard makes a table's key before its rows, and a dump after them or with them.
 LOADED_FROM_A_DUMP = """
     SELECT EXISTS (
@@ -16,8 +22,11 @@ LOADED_FROM_A_DUMP = """
 
 def upgrade() -> None:
     """Comes first, while the rows are still as release 0.1.0 or a restore wrote them."""
-    connection = op.get_bind()
-    restored = connection.dialect.name == "postgresql" and connection.scalar(sa.text(LOADED_FROM_A_DUMP))
+    connection, restored = op.get_bind(), False
+    if connection.dialect.name == "postgresql":
+        # Release 0.1.0 may still be serving, and what it wrote to a table that is already converted would be lost.
+        op.execute(f"LOCK TABLE {', '.join(TABLES_OF_0001)} IN ACCESS EXCLUSIVE MODE")
+        restored = connection.scalar(sa.text(LOADED_FROM_A_DUMP))
     compatibility = op.create_table(
         "compatibility",
         sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
