@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from runyard.kit.errors import StartupError
+
 TABLES_OF_0001 = (
     *("runs", "run_log", "approvals", "pending_turns", "webhook_deliveries", "erasures"),
     *("agents", "agent_versions", "triggers", "trigger_firings", "api_keys", "first_issuers"),
@@ -26,6 +28,8 @@ def upgrade() -> None:
     if connection.dialect.name == "postgresql":
         # Release 0.1.0 may still be serving, and what it wrote to a table that is already converted would be lost.
         op.execute(f"LOCK TABLE {', '.join(TABLES_OF_0001)} IN ACCESS EXCLUSIVE MODE")
+        if not all(sa.inspect(connection).get_pk_constraint(name)["constrained_columns"] for name in TABLES_OF_0001):
+            raise StartupError("the database is being restored, or its restore was cut short")
         restored = connection.scalar(sa.text(LOADED_FROM_A_DUMP))
     compatibility = op.create_table(
         "compatibility",
