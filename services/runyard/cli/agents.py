@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +19,6 @@ from runyard.cli.terminal import note, write
 from runyard.client import RunyardError
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.retrieval_pb2 import ListCollectionsRequest
 from runyard.v1.run_pb2 import Run
 
 commands = new_group()
@@ -47,17 +46,13 @@ def apply(session: Session, file: Files, notes: Notes = "") -> None:
         if applied.secret:
             lines.append(f"  Its signing secret, shown this once: {applied.secret}")
     report(session, reply, "\n".join(lines))
-    _note_unshared(session, {name for agent in files.request.agents for name in agent.context.collections} - {"*"})
+    _warn(reply.warnings, files)
 
 
-def _note_unshared(session: Session, names: set[str]) -> None:
-    if not names:
-        return
-    with suppress(RunyardError):  # The agents are applied, whatever becomes of this advice.
-        found = every(session, session.client.retrieval.ListCollections, ListCollectionsRequest())
-        for name in sorted(names - {collection.name for collection in found if collection.shared}):
-            advice = f"runs fail for users with none of their own. To share yours: runyard collections share {name}"
-            note(f"No collection {name!r} is shared, so unless Ragie serves it, {advice}", "yellow")
+def _warn(warnings: Iterable[pb.Problem], files: AgentFiles | None = None) -> None:
+    said = {warning.field: warning.message for warning in warnings}
+    for line in files.locate(said) if files else map(": ".join, said.items()):
+        note(line, "yellow")
 
 
 @command(agents, "list")
@@ -116,10 +111,12 @@ def validate(
         files = AgentFiles(file)
         files.request.validate_only = True
         with _faults_located(files):
-            session.client.call(session.client.agents.Apply, files.request)
+            _warn(session.client.call(session.client.agents.Apply, files.request).warnings, files)
     else:
         request = pb.ValidateAgentRequest(agent=_get(session, name)[1])
-        if problems := session.client.call(session.client.agents.ValidateAgent, request).problems:
+        reply = session.client.call(session.client.agents.ValidateAgent, request)
+        _warn(reply.warnings)
+        if problems := reply.problems:
             raise Mistake(*(f"{name}: {problem.field}: {problem.message}" for problem in problems))
     report(session, {"problems": []}, "No problem found.")
 
@@ -130,6 +127,7 @@ def publish(session: Session, name: str, notes: Notes = "", etag: Etag = "") -> 
     request = pb.PublishAgentRequest(name=name, notes=notes, etag=etag or _find(session, name).etag)
     version = session.client.call(session.client.agents.PublishAgent, request)
     report(session, version, f"Published {name}@{version.agent.version}")
+    _warn(version.warnings)
 
 
 @command(agents, "delete-draft")
@@ -170,6 +168,7 @@ def rollback(
     request = pb.RollBackAgentRequest(name=name, version=version, notes=notes)
     newest = session.client.call(session.client.agents.RollBackAgent, request)
     report(session, newest, f"Published {name}@{newest.agent.version}, the same as {name}@{version}")
+    _warn(newest.warnings)
 
 
 @command(agents)

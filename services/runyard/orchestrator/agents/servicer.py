@@ -9,10 +9,12 @@ from sqlalchemy import Connection, Text, cast, select, union
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.handlers import violations_of
+from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
 from runyard.orchestrator.agents.checks import refuse, repeats, under
+from runyard.orchestrator.agents.collections import check_collections
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
 from runyard.orchestrator.agents.tables import agent_versions, agents
@@ -36,8 +38,8 @@ def fault_at(field: str) -> Iterator[None]:
 
 
 class AgentCalls:
-    def __init__(self, database: Database, catalog: Catalog) -> None:
-        self._database, self._catalog = database, catalog
+    def __init__(self, database: Database, catalog: Catalog, peers: Peers) -> None:
+        self._database, self._catalog, self._peers = database, catalog, peers
 
     async def _apply(
         self, request: pb.ApplyRequest, caller: Caller, set_triggers: Callable[[Connection], Iterable[pb.Applied]]
@@ -47,12 +49,16 @@ class AgentCalls:
             *repeats("agents[{}].name", names),
             *repeats("triggers[{}].name", [trigger.name for trigger in request.triggers]),
         ]
+        warnings: list[pb.Problem] = []
         for index, agent in enumerate(request.agents):
             problems += under(f"agents[{index}]", await self._catalog.definition_problems(caller, agent))
+            findings = await check_collections(self._peers, caller, agent, f"agents[{index}].")
+            problems += findings.problems
+            warnings += findings.warnings
 
         def apply(editor: Editor) -> pb.ApplyResponse:
             # Everything is written before any reference is followed, so the order within a request is free.
-            response = pb.ApplyResponse()
+            response = pb.ApplyResponse(warnings=warnings)
             for index, agent in enumerate(request.agents):
                 with fault_at(f"agents[{index}].name"):
                     version, changed = editor.publish(agent, request.notes)
@@ -69,7 +75,7 @@ class AgentCalls:
         try:
             return await self._edit(caller, apply)
         except _Undo:
-            return pb.ApplyResponse()
+            return pb.ApplyResponse(warnings=warnings)
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
         words = request.query.casefold()
@@ -103,8 +109,11 @@ class AgentCalls:
         return pb.DeleteDraftResponse()
 
     async def ValidateAgent(self, request: pb.ValidateAgentRequest, caller: Caller) -> pb.ValidateAgentResponse:
-        problems = await self._catalog.problems(caller, request.agent)
-        return pb.ValidateAgentResponse(problems=[pb.Problem(field=field, message=text) for field, text in problems])
+        missing, warnings = await check_collections(self._peers, caller, request.agent)
+        problems = [*await self._catalog.problems(caller, request.agent), *missing]
+        return pb.ValidateAgentResponse(
+            problems=[pb.Problem(field=field, message=text) for field, text in problems], warnings=warnings
+        )
 
     async def PublishAgent(self, request: pb.PublishAgentRequest, caller: Caller) -> pb.AgentVersion:
         draft = await self._catalog.draft(caller, request.name)
@@ -152,12 +161,14 @@ class AgentCalls:
     async def _publish(
         self, caller: Caller, agent: Agent, write: Callable[[Editor], pb.AgentVersion]
     ) -> pb.AgentVersion:
-        problems = await self._catalog.definition_problems(caller, agent)
+        missing, warnings = await check_collections(self._peers, caller, agent)
+        problems = [*await self._catalog.definition_problems(caller, agent), *missing]
 
         def publish(editor: Editor) -> pb.AgentVersion:
             version = write(editor)
             team = self._catalog.team(caller.tenant, [agent.name]).read(editor.connection)
             refuse([*problems, *team.problems(agent)])
+            version.warnings.extend(warnings)
             return version
 
         return await self._edit(caller, publish)

@@ -24,7 +24,7 @@ from runyard.v1.agent_pb2 import Trigger
 class AgentServicer(AgentCalls):
     def __init__(self, node: Node, catalog: Catalog, intake: Intake) -> None:
         database, extensions, lifecycle = node.database, node.extensions, node.lifecycle
-        super().__init__(database, catalog)
+        super().__init__(database, catalog, node.peers)
         self._keyring = node.keyring
         self._firing = Firing(database, node.keyring, intake, node.settings.limits.input_bytes)
 
