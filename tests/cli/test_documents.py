@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from runyard.cli.folders import Walk
+
 
 def folder(**files):
     for name, text in files.items():
@@ -62,3 +64,36 @@ async def test_a_doubtful_ingest_changes_nothing(cli, arguments, said):
 
 async def test_an_unknown_source_is_named(cli):
     assert "no source 'wiki'" in (await cli("collections", "sync", "c", "--source", "wiki", expect=2)).err
+
+
+async def test_a_project_folder_gives_what_its_owner_would(cli):
+    wanted = ["README.md", "app/keep.log", "app/main.py", "papers/vendor/terms.md"]
+    ignored = [
+        "app/debug.log",
+        "app/drafts/a.md",
+        "build/a.md",
+        "node_modules/a/README.md",
+        "py/pyvenv.cfg",
+        "a.min.js",
+    ]
+    files = dict.fromkeys([*wanted, *ignored, "id_rsa", ".env"], "Otters")
+    files |= {"deploy.txt": "ghp_" + "a1B2" * 9, ".gitignore": "*.log\r\n", "app/.gitignore": "/drafts/\n!keep.log"}
+    docs = folder(**files)
+    everything = await cli("ingest", docs, "-c", "project", "--no-ignore", "--allow-secrets", "--json")
+    assert {*everything.json["ingested"]} == {*wanted, *ignored, "id_rsa", "deploy.txt"}
+    result = await cli("ingest", docs, "-c", "project", "--prune", "--json")
+    assert sorted(result.json["unchanged"]) == wanted
+    assert {*result.json["pruned"]} == {*ignored, "id_rsa", "deploy.txt"}
+    for name in ("node_modules/", "id_rsa", "deploy.txt", "app/debug.log", ".env"):
+        assert name in result.err
+        assert name in result.json["left_out"]
+    assert "--allow-secrets" in (await cli("ingest", "docs/id_rsa", "-c", "project", expect=1)).err
+
+
+def test_a_repository_s_rules_reach_a_folder_in_it_unless_they_ignore_it_whole(tmp_path):
+    for name in (".git/HEAD", "docs/a.md", "docs/a.tmp", "site/a.tmp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text("*.tmp\nsite/\n")
+    assert [name for name, _ in Walk().files(tmp_path / "docs")] == ["a.md"]
+    assert [name for name, _ in Walk().files(tmp_path / "site")] == ["a.tmp"]

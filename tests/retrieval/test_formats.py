@@ -23,7 +23,7 @@ WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 
 
 def read(name, data):
-    return formats.read(formats.extension_of(name), formats.File(data, 2**30))[0]
+    return formats.read(formats.File(name, data, 2**30))[0]
 
 
 def plain(text):
@@ -81,7 +81,7 @@ def test_a_mixed_pdf_keeps_its_pages_and_names_those_with_no_text():
     for name in ("scan-image-only.pdf", "multilingual.pdf", "scan-image-only.pdf"):
         mixed.import_pages(pypdfium2.PdfDocument(DOCUMENTS / name))
     mixed.save(saved)
-    [chunk], [notice] = formats.read(".pdf", formats.File(saved.getvalue(), 2**30))
+    [chunk], [notice] = formats.read(formats.File("a.pdf", saved.getvalue(), 2**30))
     assert chunk.page == 2
     assert "no text on page 1, 3" in notice
 
@@ -139,7 +139,9 @@ def test_html_keeps_tables_and_whole_phrases():
     page = """<nav>Home</nav><script>track()</script><h2>Rates</h2><p>A <b>very</b>
         <a href="x">low</a> snake_case * 2</p><table><tr><td>Zone<td>Cost<tr><td>EU<td>4 &euro;</table>"""
     [chunk] = read("a.html", page.encode())
-    assert chunk.text == "## Rates\n\nA very low snake_case * 2\n\n| Zone | Cost |\n| --- | --- |\n| EU | 4 € |"
+    assert (
+        chunk.text == "## Rates\n\nA very low snake_case * 2 [low](x)\n\n| Zone | Cost |\n| --- | --- |\n| EU | 4 € |"
+    )
 
 
 def test_chinese_is_cut_at_its_own_stops_and_then_by_length():

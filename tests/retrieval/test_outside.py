@@ -1,9 +1,10 @@
-"""Ragie, and sources from extensions."""
+"""Ragie, a Qdrant server, and sources from extensions."""
 
 import pytest
 from aiohttp import web
 
 from runyard.ext import Extension, Source, SourceDocument
+from runyard.kit.errors import StartupError
 from runyard.retrieval.ragie import partition_of
 from runyard.v1 import retrieval_pb2 as pb
 from tests.retrieval.calls import found, ingest, listed, search
@@ -30,6 +31,20 @@ async def ragie():
 @pytest.fixture
 async def served(start, ragie):
     return await start(ragie={"api_key": "k", "base_url": ragie.url, "collections": {"docs": {"shelf": "a"}}})
+
+
+async def test_a_qdrant_that_is_too_old_stops_the_start_and_one_that_is_down_does_not(start):
+    async with ScriptedEmbeddings() as qdrant:
+        answering(qdrant, {}, status=503)
+        mesh = await start(qdrant_url=qdrant.url)
+        answering(qdrant, {"title": "qdrant", "version": "1.9.7"})
+        with refused("FAILED_PRECONDITION", "QDRANT_TOO_OLD"):
+            await ingest(mesh, "a.txt", "text")
+        await mesh.stop()
+        with pytest.raises(StartupError, match=r"Qdrant 1\.9\.7; 1\.19 or later"):
+            await start(qdrant_url=qdrant.url)
+        answering(qdrant, {"title": "qdrant", "version": "1.19.0"})
+        await start(qdrant_url=qdrant.url)
 
 
 async def test_ragie_serves_a_collection_from_the_tenants_partition(served, ragie):

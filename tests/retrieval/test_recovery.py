@@ -26,12 +26,12 @@ LONG = "".join(f"# Part {number}\n\napple pie\n\n" for number in range(140))
 def stored(monkeypatch):
     """Counts the chunks in SQL and the vectors in the index, live or not, of the mesh that started last."""
     made = []
-    monkeypatch.setattr(service, "Vectors", lambda node: made.append((node, Vectors(node))) or made[-1][1])
+    monkeypatch.setattr(service, "Vectors", lambda *parts: made.append((parts[1], Vectors(*parts))) or made[-1][1])
 
     async def count(*collection_ids):
-        node, vectors = made[-1]
-        [[chunks]] = await node.database.fetch(select(func.count()).select_from(tables.chunks))
-        [[index]] = await node.database.fetch(select(tables.vector_indexes.c.name))
+        database, vectors = made[-1]
+        [[chunks]] = await database.fetch(select(func.count()).select_from(tables.chunks))
+        [[index]] = await database.fetch(select(tables.vector_indexes.c.name))
         dense, _ = await (await vectors.store()).search(index, Query(collection_ids, hashed_vector("x"), [], 1000))
         return chunks, len(dense)
 

@@ -26,7 +26,7 @@ class ScriptedEmbeddings:
 
     async def __aenter__(self):
         application = web.Application(client_max_size=2**26)
-        application.router.add_post("/{path:.*}", self._answer)
+        application.router.add_route("*", "/{path:.*}", self._answer)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -45,7 +45,7 @@ class ScriptedEmbeddings:
         }
 
     async def _answer(self, request):
-        body = await request.json()
+        body = await request.json() if request.can_read_body else None
         self.received.append((request, body))
         if self.intercept and (response := await self.intercept(body)) is not None:
             return response

@@ -14,6 +14,7 @@ CSV = 'id,customer,item\n007,ann,"Tea, green"\n8,bob,Café\n'
     ("name", "text"),
     [
         ("a.csv", CSV),
+        *(("a.csv", above + CSV) for above in ("Orders\n", "Orders,,\n", "Exported,2026-03-01\n\n", "Order,,Goods\n")),
         ("A.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
         ("a.csv", "sep=;\nid;customer;item\n007;ann;Tea, green\n;;\n\n8;bob;Café"),
         ("a.csv", '\nid, customer, item,\n007, ann, "Tea, green",\n8, bob, Café ,\n'),
@@ -37,8 +38,7 @@ def test_commas_in_a_table_of_semicolons(tmp_path, hint, encoding):
     ("name", "data", "words"),
     [
         ("a.csv", CSV.encode("cp1252"), "UTF-8"),
-        ("a.csv", b"Orders\nid;item\n1;tea\n", "line 2 does not fit"),
-        ("a.csv", b"Orders,,\n" + CSV.encode(), "line 2 does not fit"),
+        ("a.csv", b"item,price\nName,EUR\ntea,2\n", "line 2 looks like a second header row"),
         ("a.csv", b"id,item\n1,Tea, green\n", "line 2 does not fit"),
         ("a.csv", b'id,item\n1,"Tea\n2,Cake\n', "line 3"),
         ("a.csv", b"id,id\n1,2\n", "'id' twice"),

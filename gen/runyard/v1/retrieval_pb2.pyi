@@ -289,6 +289,7 @@ class SearchRequest(_message.Message):
     REDACT_PII_FIELD_NUMBER: _builtins.int
     MIN_SIMILARITY_FIELD_NUMBER: _builtins.int
     PREFER_SHARED_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     collection: _builtins.str
     """With neither this nor `collections`, every collection that the caller can read."""
     query: _builtins.str
@@ -310,6 +311,12 @@ class SearchRequest(_message.Message):
     def filter(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only documents whose metadata has all these values."""
 
+    @_builtins.property
+    def context(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a question that may not stand alone: texts that it follows, such as a conversation's last turns. A passage
+        gains a third of its score for each. Ragie and the reranker take one text, so they get the first and the query.
+        """
+
     def __init__(
         self,
         *,
@@ -323,10 +330,11 @@ class SearchRequest(_message.Message):
         redact_pii: _builtins.bool = ...,
         min_similarity: _builtins.float | None = ...,
         prefer_shared: _builtins.bool = ...,
+        context: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity", "_rerank", b"_rerank", "min_similarity", b"min_similarity", "rerank", b"rerank"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity", "_rerank", b"_rerank", "collection", b"collection", "collections", b"collections", "filter", b"filter", "limit", b"limit", "min_similarity", b"min_similarity", "prefer_shared", b"prefer_shared", "query", b"query", "redact_pii", b"redact_pii", "rerank", b"rerank", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity", "_rerank", b"_rerank", "collection", b"collection", "collections", b"collections", "context", b"context", "filter", b"filter", "limit", b"limit", "min_similarity", b"min_similarity", "prefer_shared", b"prefer_shared", "query", b"query", "redact_pii", b"redact_pii", "rerank", b"rerank", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_similarity: _TypeAlias = _typing.Literal["min_similarity"]  # noqa: Y015
     _WhichOneofArgType__min_similarity: _TypeAlias = _typing.Literal["_min_similarity", b"_min_similarity"]  # noqa: Y015

@@ -13,6 +13,7 @@ from runyard.cli.addresses import advertised
 from runyard.cli.agent_files import AgentFiles
 from runyard.cli.command import Session, command, new_group
 from runyard.cli.connect import one_off_mesh
+from runyard.cli.folders import Walk
 from runyard.cli.follow import Follower
 from runyard.cli.ingest import find_files, upload_all
 from runyard.cli.output import every, report
@@ -84,7 +85,7 @@ def _apart(settings: Settings, data_dir: Path) -> Settings:
 def _fill(session: Session) -> None:
     client = session.client
     note(f"Adding the example documents and agents from {EXAMPLES}")
-    upload_all(client, find_files([EXAMPLES / "documents"], [], prune=False), COLLECTION, {})
+    upload_all(client, find_files([EXAMPLES / "documents"], Walk(), prune=False), COLLECTION, {})
     client.call(client.retrieval.ShareCollection, ShareCollectionRequest(collection=COLLECTION, shared=True))
     client.call(client.agents.Apply, AgentFiles([EXAMPLES / "agents.yaml"]).request)
     for agent, question, state in RUNS:

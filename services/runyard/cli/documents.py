@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from runyard.cli.command import Exit, LimitOption, Session, UserOption, YesOption, command, new_group, pairs
+from runyard.cli.folders import Walk
 from runyard.cli.follow import source
 from runyard.cli.ingest import find_files, progress_bar, upload_all
 from runyard.cli.output import confirm, every, report, table, write_json
 from runyard.cli.terminal import complain, note, write
+from runyard.client import RunyardError
 from runyard.v1 import retrieval_pb2 as pb
 
 commands = new_group()
@@ -18,30 +20,39 @@ collections = new_group("List, share, sync and delete collections.", commands, "
 documents = new_group("List and delete a collection's documents.", commands, "documents")
 
 Collection = Annotated[str, typer.Option("--collection", "-c")]
+AllowSecrets = Annotated[bool, typer.Option("--allow-secrets", help="Index keys and passwords too.")]
 
 
 @command(commands)
 def ingest(
     session: Session,
-    paths: Annotated[list[Path], typer.Argument(help="Files, or folders with all that is in them.")],
+    paths: Annotated[list[Path], typer.Argument(help="Files and folders.")],
     collection: Collection = "default",
     prune: Annotated[bool, typer.Option("--prune", help="Drop the collection's documents that are not there.")] = False,
     exclude: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Such as '*.png'. Repeatable.")] = None,
     metadata: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For `search --filter`.")] = None,
+    no_ignore: Annotated[bool, typer.Option("--no-ignore", help="Take ignored and generated files too.")] = False,
+    allow_secrets: AllowSecrets = False,
     user: UserOption = "",
 ) -> None:
     """Add files and folders to a collection. A refused file is named, the rest go in, and the exit code is 1."""
-    files, labels = find_files(paths, exclude or [], prune), pairs("--metadata", metadata)
+    walk = Walk(exclude or [], not no_ignore, allow_secrets)
+    files, labels = find_files(paths, walk, prune), pairs("--metadata", metadata)
     session.user = user
     client = session.client
-    outcome = upload_all(client, files, collection, labels)
+    outcome = upload_all(client, files, collection, labels, allow_secrets)
+    # A file that was asked for by name is not quietly passed over.
+    for name in [name for name in outcome.left_out if files[name] in paths]:
+        outcome.refused[name] = outcome.left_out.pop(name)
+    kept = files.keys() - outcome.left_out.keys()
+    outcome.left_out |= walk.left_out
     if prune:
         stored = every(session, client.retrieval.ListDocuments, pb.ListDocumentsRequest(collection=collection))
-        outcome.pruned = [document.name for document in stored if document.name not in files]
+        outcome.pruned = [document.name for document in stored if document.name not in kept]
         for name in outcome.pruned:
             client.call(client.retrieval.DeleteDocument, pb.DeleteDocumentRequest(collection=collection, name=name))
             note(f"pruned {name}")
-    counts = ", ".join(f"{len(names)} {what}" for what, names in vars(outcome).items() if names)
+    counts = ", ".join(f"{len(names)} {what.replace('_', ' ')}" for what, names in vars(outcome).items() if names)
     report(session, vars(outcome), f"{collection}: {counts or 'nothing to do'}")
     raise typer.Exit(Exit.FAILED if outcome.refused else Exit.OK)
 
@@ -92,6 +103,8 @@ def share(
     request = pb.ShareCollectionRequest(collection=name, user=user, shared=not stop)
     reply = session.client.call(session.client.retrieval.ShareCollection, request)
     report(session, reply, f"{name} is {'private' if stop else 'shared'}")
+    for notice in reply.notices:
+        note(notice, "yellow")
 
 
 @command(collections)
@@ -100,9 +113,10 @@ def sync(
     name: str,
     source: Annotated[str, typer.Option(help="A source that an extension registered.")],
     prune: Annotated[bool, typer.Option("--prune", help="Drop what the source no longer gives.")] = False,
+    allow_secrets: AllowSecrets = False,
 ) -> None:
     """Fill a collection from a source."""
-    request = pb.SyncSourceRequest(source=source, collection=name, prune=prune)
+    request = pb.SyncSourceRequest(source=source, collection=name, prune=prune, allow_secrets=allow_secrets)
     _track(session, "Synced", session.client.retrieval.SyncSource(request))
 
 
@@ -110,8 +124,19 @@ def sync(
 def delete_collection(session: Session, name: str, user: UserOption = "", yes: YesOption = False) -> None:
     """Delete a collection with all its documents."""
     confirm(f"Delete the collection {name} with all its documents?", yes)
-    request = pb.DeleteCollectionRequest(collection=name, user=user)
-    report(session, session.client.call(session.client.retrieval.DeleteCollection, request), f"Deleted {name}")
+    client, request = session.client, pb.DeleteCollectionRequest(collection=name, user=user, force=yes)
+    try:
+        reply = client.call(client.retrieval.DeleteCollection, request)
+        for notice in reply.notices:
+            note(notice, "yellow")
+    except RunyardError as error:
+        if error.reason != "COLLECTION_IN_USE":
+            raise
+        note(error.message.rpartition(";")[0], "yellow")
+        confirm("Delete it all the same?", yes)
+        request.force = True
+        reply = client.call(client.retrieval.DeleteCollection, request)
+    report(session, reply, f"Deleted {name}")
 
 
 @command(documents, "list")
@@ -140,5 +165,7 @@ def _track(session: Session, verb: str, updates: Iterable[pb.IngestProgress]) ->
             if update.error.reason:
                 refused[update.document] = update.error.message
                 complain(update.error.message)
+            for notice in update.notices:
+                note(f"{update.document}: {notice}", "yellow")
     report(session, {"done": done, "refused": refused}, f"{verb} {done - len(refused)} of {done}")
     raise typer.Exit(Exit.FAILED if refused else Exit.OK)

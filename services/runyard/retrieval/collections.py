@@ -92,16 +92,26 @@ class Collections:
     async def readable(self, caller: Caller, user: str) -> list[Record]:
         return [*await self._database.fetch(READABLE, {"tenant": caller.tenant, "user": caller.subject(user)})]
 
-    async def resolve(self, caller: Caller, user: str, names: list[str], optional: Container[str] = ()) -> list[Record]:
-        """Each name is the user's own collection, or else a shared one. A reserved one may be missing."""
+    async def resolve(
+        self, caller: Caller, user: str, names: list[str], optional: Container[str] = (), prefer_shared: bool = False
+    ) -> list[Record]:
+        """Each name is the user's own collection or a shared one. A reserved one may be missing."""
         places = [Place.of(caller, user, name) for name in names]
         wanted = {"tenant": caller.tenant, "ids": [place.id for place in places], "names": names}
         rows = await self._database.fetch(NAMED, wanted)
-        found = {row.name: row for row in sorted(rows, key=lambda row: row.user_id == caller.subject(user))}
+        own = caller.subject(user)
+        found = {
+            row.name: row for row in sorted(rows, key=lambda row: row.shared if prefer_shared else row.user_id == own)
+        }
         for place in places:
             if place.name not in found and place.name not in optional and not place.name.startswith(RESERVED):
                 raise place.missing()
         return list(found.values())
+
+    async def serves_agents(self, place: Place) -> bool:
+        """Whether this is what an agent's definition means by its name, for its owner at least."""
+        rows = await self._database.fetch(NAMED, {"tenant": place.tenant, "ids": [place.id], "names": [place.name]})
+        return [row.id for row in rows] == [place.id] and not place.name.startswith(RESERVED)
 
     async def check(self, tenant: str, names: Sequence[str], remote: Iterable[str]) -> pb.CheckCollectionsResponse:
         """`remote` collections serve every user, as shared ones do."""

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from functools import partial
 
+from opentelemetry.metrics import Meter
 from sqlalchemy import Connection, func, select, true, tuple_
 
 from runyard.ext import Source, SourceDocument
@@ -17,17 +18,17 @@ from runyard.ext.text import clean, dump_json
 from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
 from runyard.kit.rpc.handlers import violations_of
 from runyard.kit.settings.core import MIB
-from runyard.kit.sql import Record
-from runyard.retrieval.collections import Place, document_of
-from runyard.retrieval.parser import Parser, check_format, refusal
+from runyard.kit.sql import Database, Record
+from runyard.retrieval import formats
+from runyard.retrieval.collections import RESERVED, Place, document_of
+from runyard.retrieval.parser import Parser, check_name, refusal
 from runyard.retrieval.revisions import Revisions, Superseded
 from runyard.retrieval.tables import chunks, collections, documents
 from runyard.retrieval.vectors import Vectors
 from runyard.v1.message_pb2 import Error, Hit
-from runyard.v1.retrieval_pb2 import DocumentHeader, IngestDocumentResponse, IngestProgress
+from runyard.v1.retrieval_pb2 import DocumentHeader, IngestDocumentResponse, IngestProgress, SyncSourceRequest
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +40,21 @@ async def whole(data: bytes) -> AsyncIterator[bytes]:
 
 
 class Ingest:
-    def __init__(self, node: Node, parser: Parser, revisions: Revisions, vectors: Vectors) -> None:
-        self._database, self._parser, self._revisions, self._vectors = node.database, parser, revisions, vectors
-        self._max_bytes = node.settings.limits.document_bytes
-        self._indexed = node.meter.create_counter("runyard.retrieval.chunks", description="Chunks ingested.")
+    def __init__(
+        self, database: Database, parser: Parser, revisions: Revisions, vectors: Vectors, meter: Meter, max_bytes: int
+    ) -> None:
+        self._database, self._parser, self._revisions, self._vectors = database, parser, revisions, vectors
+        self._max_bytes = max_bytes
+        self._indexed = meter.create_counter("runyard.retrieval.chunks", description="Chunks ingested.")
 
     async def upload(
         self, caller: Caller, header: DocumentHeader, data: AsyncIterable[bytes]
     ) -> IngestDocumentResponse:
         place, name = Place.of(caller, header.user, header.collection), header.name
-        check_format(name)
+        # A service keeps the text of its own collection elsewhere too, and has nobody to pass a refusal to.
+        unasked: formats.Secrets = "mask" if place.name.startswith(RESERVED) else "refuse"
+        secrets: formats.Secrets = "keep" if header.allow_secrets else unasked
+        check_name(name, secrets)
         digest, metadata_json = hashlib.sha256(), dump_json(dict(header.metadata), sort_keys=True)
         with tempfile.SpooledTemporaryFile(MIB) as content:
             async for piece in data:
@@ -61,15 +67,23 @@ class Ingest:
                 except OSError as error:
                     raise ResourceExhausted("NO_SPACE", f"{name}: it cannot be held: {error.strerror}") from None
             size, old = content.tell(), await self._revisions.current(place, name)
-            if old and (old.sha256, old.metadata_json) == (digest.hexdigest(), metadata_json):
-                return IngestDocumentResponse(document=document_of(place.name, old))
-            passages, notices = await self._parser.parse(name, content, size)
+            same = old if old and (old.sha256, old.metadata_json) == (digest.hexdigest(), metadata_json) else None
+            reading = f"{formats.EDITION} {secrets}"
+            if same and same.reading == reading:
+                return IngestDocumentResponse(document=document_of(place.name, same))
+            passages, notices = await self._parser.parse(name, content, size, secrets)
+        if same and passages == await self._passages(same):
+            await self._database.execute(
+                documents.update().where(documents.c.revision == same.revision).values(reading=reading)
+            )
+            return IngestDocumentResponse(document=document_of(place.name, same))
         facts = {
             "sha256": digest.hexdigest(),
             "size_bytes": size,
             "metadata_json": metadata_json,
             "redact_pii": header.redact_pii,
             "updated_at": time.time(),
+            "reading": reading,
         }
 
         def record(connection: Connection, replaced: Record | None) -> None:
@@ -79,20 +93,22 @@ class Ingest:
         self._indexed.add(len(passages))
         return IngestDocumentResponse(document=document_of(place.name, row), changed=True, notices=notices)
 
-    async def sync(self, caller: Caller, source: Source, place: Place, prune: bool) -> AsyncIterator[IngestProgress]:
+    async def sync(self, caller: Caller, source: Source, request: SyncSourceRequest) -> AsyncIterator[IngestProgress]:
+        place = Place.of(caller, "", request.collection)
         seen: set[str] = set()
         async for header, data in _read_source(source, place):
             seen.add(header.name)
+            header.allow_secrets = request.allow_secrets
             progress = IngestProgress(document=header.name, done=len(seen))
             try:
                 if problems := violations_of(header):
                     raise refusal(header.name, "BAD_REQUEST", "; ".join(map(": ".join, problems.items())))
-                await self.upload(caller, header, whole(data))
+                progress.notices.extend((await self.upload(caller, header, whole(data))).notices)
             except InvalidArgument as error:
                 progress.error.CopyFrom(Error(reason=error.reason, message=error.message))
             yield progress
         held = select(documents.c.name, documents.c.metadata_json).where(documents.c.collection_id == place.id)
-        for name, metadata_json in await self._database.fetch(held) if prune else ():
+        for name, metadata_json in await self._database.fetch(held) if request.prune else ():
             if name not in seen and json.loads(metadata_json).get("source") == source.name:
                 with suppress(NotFound):
                     await self._revisions.delete_document(caller, place, name)
@@ -115,9 +131,12 @@ class Ingest:
         await self._revisions.sweep()
         await self._vectors.drop_unused()
 
+    async def _passages(self, document: Record) -> list[Hit]:
+        stored = select(chunks.c.hit).where(chunks.c.revision == document.revision).order_by(chunks.c.id)
+        return [Hit.FromString(chunk.hit) for chunk in await self._database.fetch(stored)]
+
     async def _rebuild(self, row: Record) -> Error | None:
-        stored = select(chunks.c.hit).where(chunks.c.revision == row.revision).order_by(chunks.c.id)
-        passages = [Hit.FromString(chunk.hit) for chunk in await self._database.fetch(stored)]
+        passages = await self._passages(row)
         header = DocumentHeader(name=row.name, metadata=json.loads(row.metadata_json), redact_pii=row.redact_pii)
         facts = {column.name: row._mapping[column] for column in documents.c}
         place = Place(row.tenant, row.user_id, row.collection)

@@ -15,8 +15,8 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import Aborted, NotFound, Outage
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
-from runyard.kit.node import Node
-from runyard.kit.sql import Record, now, upsert
+from runyard.kit.node import Lifecycle
+from runyard.kit.sql import Database, Record, now, upsert
 from runyard.retrieval import keywords
 from runyard.retrieval.chunks import indexed_text
 from runyard.retrieval.collections import Place
@@ -77,8 +77,8 @@ def _drop_collections(connection: Connection, ids: Sequence[str]) -> None:
 
 
 class Revisions:
-    def __init__(self, node: Node, vectors: Vectors) -> None:
-        self._node, self._database, self._vectors = node, node.database, vectors
+    def __init__(self, database: Database, vectors: Vectors, lifecycle: Lifecycle) -> None:
+        self._database, self._vectors, self._lifecycle = database, vectors, lifecycle
 
     async def current(self, place: Place, name: str) -> Record | None:
         return await self._database.fetch_one(DOCUMENT, {"collection_id": place.id, "name": name})
@@ -116,7 +116,7 @@ class Revisions:
                 index = await self._stage(place, header, revision, batch, index)
             row, replaced = await self._database.transact(commit)
         except BaseException as error:
-            self._node.lifecycle.spawn(self._abandon(revision, index if isinstance(error, Superseded) else ""))
+            self._lifecycle.spawn(self._abandon(revision, index if isinstance(error, Superseded) else ""))
             raise
         if replaced:
             await self._tidy(place)
@@ -192,6 +192,7 @@ class Revisions:
         await self._database.execute(loose.update().where(loose_ones).values(expires_at=0))
         await self._database.transact(erase)
         await self._purge(loose_ones)
+        await self._vectors.wipe_removed()
 
     async def sweep(self) -> None:
         """Purges what dead writers left, and what could not be purged at the time."""

@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections.abc import Sequence
 
+from opentelemetry.metrics import Meter
 from sqlalchemy import BindParameter, bindparam, exists, false, or_, select, true
 
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
-from runyard.kit.sql import Record
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.settings import Settings
+from runyard.kit.sql import Database, Record
 from runyard.retrieval import keywords
 from runyard.retrieval.chunks import indexed_text
 from runyard.retrieval.collections import Collections
@@ -29,6 +31,7 @@ MAX_QUERY_CHARACTERS = 8000
 ATTEMPTS = 10
 # A passage that holds the query word for word gains as much as the best of either ranking.
 VERBATIM_BONUS = 0.5
+CONTEXT_WEIGHT = 1 / 3
 
 _INDEX: BindParameter[str] = bindparam("index")
 _IN_COLLECTION = documents.c.collection_id == collections.c.id
@@ -71,14 +74,17 @@ def fuse(dense: Scores, keyword: Scores) -> Scores:
 
 
 class Search:
-    def __init__(self, node: Node, catalog: Collections, vectors: Vectors, ragie: Ragie) -> None:
-        self._node, self._catalog, self._vectors, self._ragie = node, catalog, vectors, ragie
-        self._fallbacks = node.meter.create_counter(
+    def __init__(
+        self, settings: Settings, database: Database, peers: Peers, meter: Meter, vectors: Vectors, ragie: Ragie
+    ) -> None:
+        self._settings, self._database, self._peers = settings, database, peers
+        self._collections, self._vectors, self._ragie = Collections(database), vectors, ragie
+        self._fallbacks = meter.create_counter(
             "runyard.retrieval.fallbacks", description="Searches that Ragie should have served and did not."
         )
 
     async def search(self, request: SearchRequest, caller: Caller) -> SearchResponse:
-        most = self._node.settings.limits.input_bytes
+        most = self._settings.limits.input_bytes
         if len(request.query.encode()) > most:
             raise InvalidArgument("INPUT_TOO_LARGE", f"the query is larger than {most} bytes (limits.input_bytes)")
         if not (query := request.query.strip()[:MAX_QUERY_CHARACTERS]):
@@ -87,13 +93,14 @@ class Search:
         names = list(dict.fromkeys(filter(None, [request.collection, *request.collections])))
         remote = [name for name in names or self._ragie.collections if name in self._ragie.collections]
         if names:
-            local = await self._catalog.resolve(caller, request.user, names, optional=remote)
+            local = await self._collections.resolve(caller, request.user, names, remote, request.prefer_shared)
         else:
-            local = await self._catalog.readable(caller, request.user)
+            local = await self._collections.readable(caller, request.user)
         response, rankings = SearchResponse(), []
+        joined = _asking(request, "\n".join([*request.context[:1], query]), request.limit)
         for name in remote:
             try:
-                rankings.append(await self._ragie.search(name, request, caller.tenant))
+                rankings.append(await self._ragie.search(name, joined, caller.tenant))
                 local = [collection for collection in local if collection.name != name]
             except RagieFailed as error:
                 self._fallbacks.add(1)
@@ -105,18 +112,29 @@ class Search:
                 else:
                     response.notices.append(f"{missed}, so it was left out")
         if filled := [collection for collection in local if collection.filled]:
-            rankings.append(await self._search_index(request, caller, filled))
+            rankings.append(await self._search_in_context(request, caller, filled))
         # Ragie's scores cannot be compared with ours, so the rankings take turns.
         hits = [hit for _, hit in sorted((pair for hits in rankings for pair in enumerate(hits)), key=lambda p: p[0])]
-        if hits and (request.rerank if request.HasField("rerank") else self._node.settings.reranking.enabled):
-            hits = await self._rerank(query, hits[: max(request.limit, RERANKED)], caller)
+        if hits and (request.rerank if request.HasField("rerank") else self._settings.reranking.enabled):
+            hits = await self._rerank(joined.query, hits[: max(request.limit, RERANKED)], caller)
         response.hits.extend(hits[: request.limit])
         return response
+
+    async def _search_in_context(self, request: SearchRequest, caller: Caller, within: Sequence[Record]) -> list[Hit]:
+        """The query tells what is asked and its context of what, so the best passage is good by both."""
+        if not request.context:
+            return await self._search_index(request, caller, within)
+        found: dict[tuple[str, str, int, str], Hit] = {}
+        for text, weight in [(request.query, 1), *((text, CONTEXT_WEIGHT) for text in request.context)]:
+            for hit in await self._search_index(_asking(request, text, max(request.limit, CANDIDATES)), caller, within):
+                gain, hit.score = weight * hit.score, 0
+                found.setdefault((hit.collection, hit.document, hit.start, hit.text), hit).score += gain
+        return sorted(found.values(), key=lambda hit: -hit.score)
 
     async def _search_index(self, request: SearchRequest, caller: Caller, within: Sequence[Record]) -> list[Hit]:
         names = {collection.id: collection.name for collection in within}
         index, [vector] = await self._vectors.embed(caller, [request.query], redact_pii=request.redact_pii, query=True)
-        if stale := await self._node.database.fetch_one(STALE, {"ids": list(names), "index": index}):
+        if stale := await self._database.fetch_one(STALE, {"ids": list(names), "index": index}):
             raise FailedPrecondition(
                 "INDEX_STALE",
                 f"the collection {stale.name!r} was indexed with another embedding model, or its index is gone; "
@@ -129,7 +147,7 @@ class Search:
 
     async def _candidates(self, index: str, query: Query) -> tuple[Scores, Scores, Sequence[Record]]:
         """Asks again if a document changed meanwhile, or if chunks that are still being written crowd out the rest."""
-        store, database = await self._vectors.store(), self._node.database
+        store, database = await self._vectors.store(), self._database
         gone: set[str] = set()
         hidden: set[str] = set()
         for _ in range(ATTEMPTS):
@@ -148,10 +166,17 @@ class Search:
         return dense, keyword, rows
 
     async def _rerank(self, query: str, hits: list[Hit], caller: Caller) -> list[Hit]:
-        peers, request = self._node.peers, RerankRequest(query=query, texts=map(indexed_text, hits))
+        peers, request = self._peers, RerankRequest(query=query, texts=map(indexed_text, hits))
         for hit, score in zip(hits, (await peers.call(caller, peers.router.Rerank, request)).scores, strict=True):
             hit.score = score
         return sorted(hits, key=lambda hit: -hit.score)
+
+
+def _asking(request: SearchRequest, query: str, limit: int) -> SearchRequest:
+    changed = SearchRequest()
+    changed.CopyFrom(request)
+    changed.query, changed.limit = query, limit
+    return changed
 
 
 def _rank(

@@ -1,15 +1,16 @@
 """RetrievalService."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from runyard import ext
 from runyard.ext.extension import collect
 from runyard.ext.text import suggest
-from runyard.kit.errors import InvalidArgument, NotFound
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from runyard.kit.identity import Caller, serves
 from runyard.kit.node import Node, Servicers
 from runyard.retrieval.collections import Collections, Place
+from runyard.retrieval.dependents import agents_naming
 from runyard.retrieval.ingest import Ingest, whole
 from runyard.retrieval.parser import Parser
 from runyard.retrieval.ragie import Ragie
@@ -23,14 +24,18 @@ HOUSEKEEPING_SECONDS = 30
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    vectors, parser, ragie = Vectors(node), Parser(node.settings), Ragie(node.settings.ragie)
+    settings = node.settings
+    vectors, ragie = Vectors(settings, node.database, node.peers), Ragie(settings.ragie)
+    parser = Parser(settings.parsing, settings.limits.unpacked_document_bytes)
     async with AsyncExitStack() as stack:
         for part in (vectors, parser, ragie):
             stack.push_async_callback(part.close)
-        revisions = Revisions(node, vectors)
+        revisions = Revisions(node.database, vectors, node.lifecycle)
         if not node.one_off:
             node.lifecycle.every(HOUSEKEEPING_SECONDS, revisions.sweep)
             node.lifecycle.every(HOUSEKEEPING_SECONDS, parser.rest)
+            if settings.qdrant_url:
+                node.lifecycle.on_ready.append(vectors.check_server)
         yield {pb.DESCRIPTOR.services_by_name["RetrievalService"]: Retrieval(node, vectors, parser, ragie, revisions)}
 
 
@@ -38,13 +43,13 @@ class Retrieval:
     def __init__(self, node: Node, vectors: Vectors, parser: Parser, ragie: Ragie, revisions: Revisions) -> None:
         self._tracer, self._revisions = node.tracer, revisions
         self._sources: dict[str, ext.Source] = collect("source", node.extensions, lambda found: found.sources)
-        catalog = Collections(node.database)
-        self._collections, self._ragie = catalog, ragie
-        self._ingest = Ingest(node, parser, revisions, vectors)
-        self._search = Search(node, catalog, vectors, ragie)
-        self.ListCollections = catalog.list_collections
-        self.ListDocuments = catalog.list_documents
-        self.ShareCollection = catalog.share
+        self._collections, self._ragie, self._peers = Collections(node.database), ragie, node.peers
+        self._ingest = Ingest(
+            node.database, parser, revisions, vectors, node.meter, node.settings.limits.document_bytes
+        )
+        self._search = Search(node.settings, node.database, node.peers, node.meter, vectors, ragie)
+        self.ListCollections = self._collections.list_collections
+        self.ListDocuments = self._collections.list_documents
 
     async def UploadDocument(
         self, requests: AsyncIterator[pb.UploadDocumentRequest], caller: Caller
@@ -78,8 +83,33 @@ class Retrieval:
     async def DeleteCollection(
         self, request: pb.DeleteCollectionRequest, caller: Caller
     ) -> pb.DeleteCollectionResponse:
-        await self._revisions.delete_collection(caller, Place.of(caller, request.user, request.collection))
-        return pb.DeleteCollectionResponse()
+        place, notices = Place.of(caller, request.user, request.collection), []
+        if await self._collections.serves_agents(place):
+            try:
+                notices = await self._dependents(caller, place, "will fail without it")
+            except Unavailable:
+                if not request.force:
+                    raise
+        # A member's collection serves only their own runs, which is theirs to decide.
+        if notices and caller.is_admin and not request.force:
+            raise FailedPrecondition("COLLECTION_IN_USE", f"{notices[0]}; change them first, or set force")
+        await self._revisions.delete_collection(caller, place)
+        return pb.DeleteCollectionResponse(notices=notices)
+
+    async def ShareCollection(self, request: pb.ShareCollectionRequest, caller: Caller) -> pb.Collection:
+        collection, place = (
+            await self._collections.share(request, caller),
+            Place.of(caller, request.user, request.collection),
+        )
+        # Closing a collection must not wait for the orchestrator.
+        with suppress(Unavailable):
+            if not request.shared and await self._collections.serves_agents(place):
+                collection.notices.extend(await self._dependents(caller, place, "will fail for other users"))
+        return collection
+
+    async def _dependents(self, caller: Caller, place: Place, outcome: str) -> list[str]:
+        agents = place.name not in self._ragie.collections and await agents_naming(self._peers, caller, place.name)
+        return [f"agents that search {place.name!r} {outcome}: {agents}"] if agents else []
 
     async def CheckCollections(
         self, request: pb.CheckCollectionsRequest, caller: Caller
@@ -90,9 +120,7 @@ class Retrieval:
         usable = {name: source for name, source in self._sources.items() if serves(source.tenants, caller.tenant)}
         if request.source not in usable:
             raise NotFound("SOURCE_NOT_FOUND", f"no source {request.source!r}{suggest(request.source, usable)}")
-        return self._ingest.sync(
-            caller, usable[request.source], Place.of(caller, "", request.collection), request.prune
-        )
+        return self._ingest.sync(caller, usable[request.source], request)
 
     def Reindex(self, request: pb.ReindexRequest, caller: Caller) -> AsyncIterator[pb.IngestProgress]:
         return self._ingest.reindex(caller)

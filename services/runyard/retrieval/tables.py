@@ -37,6 +37,8 @@ documents = Table(
     Column("metadata_json", Text, nullable=False),
     Column("redact_pii", Boolean, nullable=False),
     Column("updated_at", Double, nullable=False),
+    # The readers' edition and the rule for secrets. Under another, the same bytes may give other text.
+    Column("reading", Text, nullable=False, server_default=""),
     Index("documents_by_index", "collection_id", "index_name"),
 )
 

@@ -7,6 +7,7 @@ import pypdfium2
 
 from runyard.retrieval.chunks import Section
 from runyard.retrieval.formats import File, Unreadable
+from runyard.retrieval.formats.pdf_page import page_text
 
 MAX_NAMED_PAGES = 50
 # PDFium marks a word that is hyphenated across lines, and leaves the line break out.
@@ -24,7 +25,7 @@ def read_pdf(file: File) -> Iterator[Section]:
         starts, heading, size, blank = _outline(document), "", 0, []
         for number, page in enumerate(document, 1):
             with closing(page):
-                text = page.get_textpage().get_text_range().translate(PLAIN)
+                text = page_text(page, file).translate(PLAIN)
             size += len(text)
             file.check_unpacked(size)
             if not text.strip():
@@ -36,7 +37,7 @@ def read_pdf(file: File) -> Iterator[Section]:
             raise Unreadable("NO_TEXT_LAYER", "it has no text layer, as with a scanned image; run OCR on it first")
     if blank:
         more = f" and {len(blank) - MAX_NAMED_PAGES} more" if len(blank) > MAX_NAMED_PAGES else ""
-        file.notices.append(f"no text on page {', '.join(blank[:MAX_NAMED_PAGES])}{more}; a scanned page needs OCR")
+        file.notice(f"no text on page {', '.join(blank[:MAX_NAMED_PAGES])}{more}; a scanned page needs OCR")
 
 
 def _outline(document: pypdfium2.PdfDocument) -> dict[int, list[str]]:

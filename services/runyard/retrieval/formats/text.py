@@ -1,4 +1,4 @@
-"""Plain text and Markdown."""
+"""Plain text, and the sections of Markdown."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ FRONT_MATTER = re.compile(r"---\n(?:#.*\n)*+[\w-]+:(?s:.*?)\n---\n")
 def decode(file: File, among: tuple[str, ...] | None = USUAL_ENCODINGS) -> str:
     encoding = chardet.detect(file.data, max_bytes=len(file.data), include_encodings=among)["encoding"] or "utf-8"
     if not (encoding.lower().startswith("utf") or file.data.isascii()):
-        file.notices.append(f"it is not Unicode, and was read as {encoding}; if letters look wrong, save it as UTF-8")
+        file.notice(f"it is not Unicode, and was read as {encoding}; if letters look wrong, save it as UTF-8")
     try:
         return read_as(file.data, encoding)
     except UnicodeError:
@@ -34,10 +34,6 @@ def decode(file: File, among: tuple[str, ...] | None = USUAL_ENCODINGS) -> str:
 
 def read_text(file: File) -> list[Section]:
     return [Section(decode(file))]
-
-
-def read_markdown(file: File) -> Iterator[Section]:
-    return sections_of(decode(file))
 
 
 def sections_of(markdown: str) -> Iterator[Section]:

@@ -32,6 +32,10 @@ class Query(NamedTuple):
 class VectorStore(ABC):
     """Holds named indexes. A write is durable once it returns. Every method raises Outage if the store is down."""
 
+    async def check(self) -> None:
+        """Raises FailedPrecondition if the store lacks something that is needed. It is cheap once it has passed."""
+        return
+
     @abstractmethod
     async def exists(self, index: str) -> bool: ...
 
@@ -47,6 +51,10 @@ class VectorStore(ABC):
 
     @abstractmethod
     async def remove(self, index: str, revisions: Sequence[str]) -> None: ...
+
+    async def wipe_removed(self, index: str) -> None:
+        """Clears removed points out of the store's files. A server does that in its own time."""
+        return
 
     @abstractmethod
     async def search(self, index: str, query: Query) -> tuple[Scores, Scores]:

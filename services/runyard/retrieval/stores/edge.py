@@ -1,5 +1,6 @@
 """Qdrant Edge, in a child process: it holds the interpreter's lock for as long as it builds a graph."""
 
+import json
 import shutil
 import uuid
 from collections.abc import Callable, Sequence
@@ -16,6 +17,9 @@ from runyard.retrieval.stores import Point, Query, Scores, VectorStore
 T = TypeVar("T")
 # Searches wait while a segment's graph is built, and each segment adds to every search.
 MAX_SEGMENT_KIB = 48_000
+COPY_BATCH = 1000
+# A file in each index that nothing has been removed from.
+UNTOUCHED = "nothing-removed"
 
 
 class EdgeStore(VectorStore):
@@ -24,7 +28,9 @@ class EdgeStore(VectorStore):
         self._child = Child()
 
     async def exists(self, index: str) -> bool:
-        return (self._folder / index).exists()
+        # While its copy takes its place, it is under one name or the other.
+        path = self._folder / index
+        return path.exists() or path.with_suffix(".old").exists() or path.exists()
 
     async def create(self, index: str, dimensions: int) -> None:
         await self._call(_create, index, dimensions)
@@ -37,6 +43,9 @@ class EdgeStore(VectorStore):
 
     async def remove(self, index: str, revisions: Sequence[str]) -> None:
         await self._call(_remove, index, revisions)
+
+    async def wipe_removed(self, index: str) -> None:
+        await self._call(_rewrite, index)
 
     async def search(self, index: str, query: Query) -> tuple[Scores, Scores]:
         return await self._call(_search, index, query)
@@ -73,6 +82,8 @@ def _hold(folder: Path) -> FileLock:
 def _shard(path: Path) -> edge.EdgeShard:
     if path not in _shards:
         _hold(path.parent)
+        if not path.exists():  # A crash came between the two renames of `_rewrite`.
+            path.with_suffix(".old").rename(path)
         _shards[path] = edge.EdgeShard.load(str(path))
     return _shards[path]
 
@@ -90,12 +101,45 @@ def _create(path: Path, dimensions: int) -> None:
     for field in ("collection", "revision", "tags"):
         shard.update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
     shard.flush()
+    (path / UNTOUCHED).touch()
+
+
+def _close(path: Path) -> None:
+    if shard := _shards.pop(path, None):
+        shard.close()
 
 
 def _drop(path: Path) -> None:
-    if shard := _shards.pop(path, None):
-        shard.close()
-    shutil.rmtree(path, ignore_errors=True)
+    _close(path)
+    for each in (path.with_suffix(".new"), path.with_suffix(".old"), path):
+        shutil.rmtree(each, ignore_errors=True)
+
+
+def _rewrite(path: Path) -> None:
+    """Edge only marks a point as deleted, in its segments and in its log. A copy of the living ones has no trace."""
+    shard, new, old = _shard(path), path.with_suffix(".new"), path.with_suffix(".old")
+    _close(new)
+    for leftover in filter(Path.exists, (new, old)):
+        shutil.rmtree(leftover)
+    if (path / UNTOUCHED).exists():
+        return
+    _create(new, _dimensions(path))
+    offset = None
+    while True:
+        records, offset = shard.scroll(edge.ScrollRequest(offset, COPY_BATCH, with_payload=True, with_vector=True))
+        points = [edge.Point(record.id, record.vector or {}, record.payload) for record in records]
+        _update(new, edge.UpdateOperation.upsert_points(points))
+        if offset is None:
+            break
+    _close(new)
+    _close(path)
+    path.rename(old)
+    new.rename(path)
+    shutil.rmtree(old)
+
+
+def _dimensions(path: Path) -> int:
+    return int(json.loads((path / "edge_config.json").read_bytes())["vectors"]["dense"]["size"])
 
 
 def _update(path: Path, operation: edge.UpdateOperation) -> None:
@@ -119,6 +163,7 @@ def _among(field: str, values: Sequence[str]) -> Any:
 
 
 def _remove(path: Path, revisions: Sequence[str]) -> None:
+    (path / UNTOUCHED).unlink(missing_ok=True)
     _update(path, edge.UpdateOperation.delete_points_by_filter(edge.Filter([_among("revision", revisions)])))
 
 

@@ -1,5 +1,6 @@
 """A Qdrant server."""
 
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 
 from runyard.kit.errors import FailedPrecondition, Outage
 from runyard.retrieval.stores import Point, Query, Scores, VectorStore
+
+# The first that can count a term's rarity within some of the points.
+OLDEST_VERSION = (1, 19)
 
 
 @contextmanager
@@ -31,12 +35,22 @@ def _among(field: str, values: Sequence[str]) -> models.Condition:
 
 class QdrantStore(VectorStore):
     def __init__(self, client: AsyncQdrantClient) -> None:
-        self._client = client
+        self._client, self._checked = client, False
 
     @classmethod
     def at(cls, url: str, api_key: str | None) -> "QdrantStore":
         # With no port, the client would add 6333 to a URL that names none.
         return cls(AsyncQdrantClient(url, port=None, api_key=api_key, timeout=30, check_compatibility=False))
+
+    async def check(self) -> None:
+        if self._checked:
+            return
+        with _translated():
+            version = (await self._client.info()).version
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+            needed = ".".join(map(str, OLDEST_VERSION))
+            raise FailedPrecondition("QDRANT_TOO_OLD", f"qdrant_url is Qdrant {version}; {needed} or later is needed")
+        self._checked = True
 
     async def exists(self, index: str) -> bool:
         with _translated():

@@ -25,7 +25,13 @@ def knowledge_tools(peers: Peers) -> list[Tool]:
     @tool(effect="read", tenants=["*"])
     async def document_search(call: Call, query: Words, limit: Limit = 5) -> ToolOutput:
         """Searches the user's documents and gives the best passages, each with the name of its document."""
-        request = SearchRequest(query=query, limit=limit, collections=call.collections, redact_pii=call.redact_pii)
+        request = SearchRequest(
+            query=query,
+            limit=limit,
+            collections=call.collections,
+            prefer_shared=call.prefer_shared,
+            redact_pii=call.redact_pii,
+        )
         found = await peers.call(call.caller, peers.retrieval.Search, request)
         passages = [_passage(hit) for hit in found.hits] or ["No passage was found."]
         return ToolOutput("\n\n".join([*found.notices, *passages]), found.hits)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runyard.ext.text import parse_json
+from runyard.kit.csv_tables import SAMPLE_ROWS, find_header, trimmed
 from runyard.kit.text_files import csv_rows, read_as
 
 UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -49,18 +50,27 @@ def _table(text: str) -> list[dict[str, Any]]:
         raise ValueError(f"line {reader.line_num}: {error}") from None
     if not rows:
         raise ValueError("the file is empty")
-    (header_line, header), *body = rows
-    names = [name for name in header if name]
+    header = find_header([trimmed(cells) for _, cells in rows[:SAMPLE_ROWS]])
+    (header_line, last), body = rows[header.end - 1], rows[header.end :]
+    if header.doubtful:
+        raise ValueError(
+            f"line {body[0][0]} looks like a second header row, with words above numbers; keep one row of column "
+            "names, or if it is a record, move it further down"
+        )
+    # Groups above names that are complete in themselves add nothing to a lookup.
+    complete = len(set(filter(None, last))) == len(header.names)
+    columns = last if complete else header.names
+    names = [name for name in columns if name]
     if len(set(names)) < len(names):
         raise ValueError(f"line {header_line}: the header has the column {max(names, key=names.count)!r} twice")
     records = []
     for line, cells in body:
-        record = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        record = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
         if len(record) < len(names) or sum(map(bool, record.values())) < sum(map(bool, cells)):
             raise ValueError(
-                f"line {line} does not fit the {len(names)} named columns of line {header_line}; the header must "
-                "come first, and values that hold the separator need quotes"
+                f"line {line} does not fit the {len(names)} named columns of line {header_line}; a record has a "
+                "value for each, and values that hold the separator need quotes"
             )
-        if cells != header:
+        if cells != last:
             records.append(record)
     return records

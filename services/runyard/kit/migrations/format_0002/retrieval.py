@@ -1,5 +1,8 @@
-"""The retrieval service's tables."""
+"""How each document was read."""
+
+import sqlalchemy as sa
+from alembic import op
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("documents", sa.Column("reading", sa.Text(), nullable=False, server_default=""))
