@@ -12,7 +12,7 @@ from bench.cost.load import INSTRUCTIONS, WORKLOADS, prompt
 from bench.cost.rig import runyard
 from runyard.kit.tables import audit_log
 from runyard.memory.tables import conversations, turns
-from runyard.orchestrator.engine.tables import approvals, run_log, runs
+from runyard.orchestrator.engine.tables import run_log, runs, waits
 from tests.support.mesh import eventually
 from tests.support.runs import apply, create, until, watch
 
@@ -22,7 +22,7 @@ REFUND_RUN = prompt(calls=1, tool="refund")
 NAMING_COLUMNS = {
     runs: ("id", "conversation_id"),
     run_log: ("run_id",),
-    approvals: ("id", "run_id"),
+    waits: ("id", "run_id"),
     conversations: ("key", "id"),
     turns: ("conversation", "run_id"),
     audit_log: ("id",),

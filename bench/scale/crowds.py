@@ -12,7 +12,7 @@ import grpc
 from bench.cost.load import CHUNKS, CONCURRENCY, PACE_SECONDS, TOKEN, checked_run, prompt
 from bench.cost.rig import cpu_ms, rss_mib
 from bench.scale.common import TOOLS_RUN, multiply_rows, waiting_run
-from runyard.orchestrator.engine.tables import approvals, run_log, runs
+from runyard.orchestrator.engine.tables import run_log, runs, waits
 from runyard.v1 import run_pb2
 from tests.support.runs import create, decide, finished, state
 
@@ -161,7 +161,7 @@ async def waiting(lab):
         cpu_before, rss_before, tasks_before = await _at_rest(lab, mesh)
         made = await asyncio.gather(*map(leave_waiting, mesh.users))
         await multiply_rows(
-            mesh, times, {run_log: f"run_id IN ({unfinished})", approvals: "TRUE", runs: "ended_at IS NULL"}
+            mesh, times, {run_log: f"run_id IN ({unfinished})", waits: "TRUE", runs: "ended_at IS NULL"}
         )
         cpu, rss, tasks = await _at_rest(lab, mesh)
         run, approval = made[0][0]

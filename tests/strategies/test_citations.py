@@ -3,7 +3,7 @@ import re
 import pytest
 
 from runyard.ext.citations import cited, with_sources_named
-from runyard.orchestrator.steps.citing import numbered
+from runyard.orchestrator.steps.citing import Citations, numbered
 from runyard.v1.memory_pb2 import ListMemoriesRequest
 from runyard.v1.message_pb2 import Hit
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest, WatchRunRequest
@@ -31,7 +31,7 @@ def references(text):
 )
 def test_a_result_is_cut_at_its_sources(result, quotes, shown):
     sources = [Hit(document=f"{index}.md", text=text) for index, text in enumerate(quotes)]
-    found = references(numbered(ToolFinished(result=result, sources=sources), []))
+    found = references(numbered(ToolFinished(result=result, sources=sources), Citations()))
     assert [(label, text) for label, _, text in found] == shown
 
 
@@ -42,7 +42,7 @@ def test_only_real_marks_are_replaced():
 
 def test_passages_with_no_span_get_their_own_numbers():
     sources = [Hit(collection="ragie", document="a.pdf", text=text) for text in ("one", "two")]
-    found = references(numbered(ToolFinished(result="one\n\ntwo", sources=sources), []))
+    found = references(numbered(ToolFinished(result="one\n\ntwo", sources=sources), Citations()))
     assert [label for label, _, _ in found] == ["1", "2"]
 
 

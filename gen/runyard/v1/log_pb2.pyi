@@ -11,6 +11,7 @@ from runyard.v1 import access_pb2 as _access_pb2
 from runyard.v1 import agent_pb2 as _agent_pb2
 from runyard.v1 import message_pb2 as _message_pb2
 from runyard.v1 import run_pb2 as _run_pb2
+from runyard.v1 import tool_pb2 as _tool_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -139,6 +140,9 @@ class LogEntry(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     FINAL_FIELD_NUMBER: _builtins.int
     ENDS_CALL_FIELD_NUMBER: _builtins.int
+    STALLED_SECONDS_FIELD_NUMBER: _builtins.int
+    MET_FIELD_NUMBER: _builtins.int
+    NEXT_ATTEMPT_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The key prefix of the agent that took the step. Empty for the root."""
     asked: _builtins.str
@@ -147,6 +151,10 @@ class LogEntry(_message.Message):
     """With a failed model attempt: no other attempt follows."""
     ends_call: _builtins.bool
     """In a model step: the Generate call is over, and all that it spent is recorded."""
+    stalled_seconds: _builtins.float
+    """Since the entry before: time in which the database could not be written."""
+    next_attempt: _builtins.int
+    """With a card for a write that an earlier step left unknown: the number of the next attempt under that step's key."""
     @_builtins.property
     def event(self) -> _run_pb2.RunEvent: ...
     @_builtins.property
@@ -156,6 +164,10 @@ class LogEntry(_message.Message):
     @_builtins.property
     def call(self) -> _message_pb2.ToolCall:
         """In a tool step: the call as the model made it."""
+
+    @_builtins.property
+    def met(self) -> _tool_pb2.NeedMet:
+        """In a tool step: what the call lacks, as a wait opens for it, and with the answer as the next attempt starts."""
 
     def __init__(
         self,
@@ -167,10 +179,13 @@ class LogEntry(_message.Message):
         call: _message_pb2.ToolCall | None = ...,
         final: _builtins.bool = ...,
         ends_call: _builtins.bool = ...,
+        stalled_seconds: _builtins.float = ...,
+        met: _tool_pb2.NeedMet | None = ...,
+        next_attempt: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "met", b"met"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "messages", b"messages", "scope", b"scope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "scope", b"scope", "stalled_seconds", b"stalled_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -254,7 +254,9 @@ class ToolResult(_message.Message):
     result: _builtins.str
     is_error: _builtins.bool
     numbered: _builtins.str
-    """If it has sources: the result with each under its citation number, which a run's model is shown instead."""
+    """What a run's model is shown instead, if that differs: the result with each source under its citation number,
+    and with what a person changed or noted as they approved the call.
+    """
     def __init__(
         self,
         *,

@@ -367,7 +367,7 @@ class GetRunStatsRequest(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
-        """The default is the last 30 days."""
+        """Counts from the start of this time's UTC day. The default is the last 30 days."""
 
     def __init__(
         self,
@@ -389,7 +389,7 @@ class GetRunStatsResponse(_message.Message):
     STATS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def stats(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunStats]:
-        """Finished runs by UTC day and agent: the caller's own, or the tenant's for an admin."""
+        """Finished runs by agent and by the UTC day of their end: the caller's own, or the tenant's for an admin."""
 
     def __init__(
         self,
@@ -415,6 +415,7 @@ class RunStats(_message.Message):
     CANCELLED_FIELD_NUMBER: _builtins.int
     ACTIVE_SECONDS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
+    UNPRICED_FIELD_NUMBER: _builtins.int
     day: _builtins.str
     agent: _builtins.str
     succeeded: _builtins.int
@@ -422,6 +423,8 @@ class RunStats(_message.Message):
     cancelled: _builtins.int
     active_seconds: _builtins.float
     cost_usd: _builtins.float
+    unpriced: _builtins.bool
+    """Some of these runs used a model with no price, so `cost_usd` is too low."""
     def __init__(
         self,
         *,
@@ -432,10 +435,11 @@ class RunStats(_message.Message):
         cancelled: _builtins.int = ...,
         active_seconds: _builtins.float = ...,
         cost_usd: _builtins.float = ...,
+        unpriced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent", b"agent", "cancelled", b"cancelled", "cost_usd", b"cost_usd", "day", b"day", "failed", b"failed", "succeeded", b"succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent", b"agent", "cancelled", b"cancelled", "cost_usd", b"cost_usd", "day", b"day", "failed", b"failed", "succeeded", b"succeeded", "unpriced", b"unpriced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

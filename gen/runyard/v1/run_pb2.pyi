@@ -62,10 +62,12 @@ class _WaitEndEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitEnd.Value
     WAIT_END_ANSWERED: _WaitEnd.ValueType  # 1
     WAIT_END_EXPIRED: _WaitEnd.ValueType  # 2
     WAIT_END_WITHDRAWN: _WaitEnd.ValueType  # 3
-    """What it showed has changed, or its step can no longer go on."""
+    """What it showed or relied on has changed."""
     WAIT_END_STEERED: _WaitEnd.ValueType  # 4
     """A message to the run came first."""
     WAIT_END_RUN_ENDED: _WaitEnd.ValueType  # 5
+    WAIT_END_ABANDONED: _WaitEnd.ValueType  # 6
+    """A branch beside its own failed."""
 
 class WaitEnd(_WaitEnd, metaclass=_WaitEndEnumTypeWrapper): ...
 
@@ -73,10 +75,12 @@ WAIT_END_UNSPECIFIED: WaitEnd.ValueType  # 0
 WAIT_END_ANSWERED: WaitEnd.ValueType  # 1
 WAIT_END_EXPIRED: WaitEnd.ValueType  # 2
 WAIT_END_WITHDRAWN: WaitEnd.ValueType  # 3
-"""What it showed has changed, or its step can no longer go on."""
+"""What it showed or relied on has changed."""
 WAIT_END_STEERED: WaitEnd.ValueType  # 4
 """A message to the run came first."""
 WAIT_END_RUN_ENDED: WaitEnd.ValueType  # 5
+WAIT_END_ABANDONED: WaitEnd.ValueType  # 6
+"""A branch beside its own failed."""
 Global___WaitEnd: _TypeAlias = WaitEnd  # noqa: Y015
 
 class _ApprovalKind:
@@ -630,21 +634,27 @@ class ModelStarted(_message.Message):
 
     ALLOWANCE_FIELD_NUMBER: _builtins.int
     ASIDE_FIELD_NUMBER: _builtins.int
+    AT_STAKE_FIELD_NUMBER: _builtins.int
     aside: _builtins.bool
     """The step works toward the answer and is not part of it, so its text is not streamed."""
     @_builtins.property
     def allowance(self) -> _router_pb2.Allowance:
         """Reserved under a token or cost limit."""
 
+    @_builtins.property
+    def at_stake(self) -> _message_pb2.Usage:
+        """Under such a limit: what the call is charged if its end is never seen. `model_spending` raises it."""
+
     def __init__(
         self,
         *,
         allowance: _router_pb2.Allowance | None = ...,
         aside: _builtins.bool = ...,
+        at_stake: _message_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "at_stake", b"at_stake"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "aside", b"aside"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "aside", b"aside", "at_stake", b"at_stake"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -652,21 +662,21 @@ Global___ModelStarted: _TypeAlias = ModelStarted  # noqa: Y015
 
 @_typing.final
 class ModelSpending(_message.Message):
-    """Under a token or cost limit: what the open call is charged if its end is never seen. It stays ahead of the call."""
+    """The open call has come near to what was at stake, so that has been raised."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    USAGE_FIELD_NUMBER: _builtins.int
+    AT_STAKE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def usage(self) -> _message_pb2.Usage: ...
+    def at_stake(self) -> _message_pb2.Usage: ...
     def __init__(
         self,
         *,
-        usage: _message_pb2.Usage | None = ...,
+        at_stake: _message_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at_stake", b"at_stake"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_stake", b"at_stake"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -717,12 +727,15 @@ class ToolStarted(_message.Message):
     CALL_ID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     arguments_json: _builtins.str
     call_id: _builtins.str
     """The idempotency key."""
     attempt: _builtins.int
     effect: _message_pb2.Effect.ValueType
+    address: _builtins.str
+    """Where it goes, unless it is a read that needs no approval."""
     def __init__(
         self,
         *,
@@ -731,10 +744,11 @@ class ToolStarted(_message.Message):
         call_id: _builtins.str = ...,
         attempt: _builtins.int = ...,
         effect: _message_pb2.Effect.ValueType = ...,
+        address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "effect", b"effect", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "arguments_json", b"arguments_json", "attempt", b"attempt", "call_id", b"call_id", "effect", b"effect", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1199,6 +1213,7 @@ class Wait(_message.Message):
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: _message_pb2.WaitKind.ValueType
     name: _builtins.str
@@ -1220,6 +1235,8 @@ class Wait(_message.Message):
     answered_by: _builtins.str
     note: _builtins.str
     """Why Runyard closed it."""
+    tool_call_id: _builtins.str
+    """The id of the model's call that waits, if one does."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """Unset if it waits for ever."""
@@ -1253,10 +1270,11 @@ class Wait(_message.Message):
         answered_by: _builtins.str = ...,
         note: _builtins.str = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        tool_call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["approval", b"approval", "create_time", b"create_time", "end_time", b"end_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer_json", b"answer_json", "answered_by", b"answered_by", "approval", b"approval", "arguments_json", b"arguments_json", "create_time", b"create_time", "end", b"end", "end_time", b"end_time", "expire_time", b"expire_time", "id", b"id", "is_error", b"is_error", "kind", b"kind", "name", b"name", "note", b"note", "prompt", b"prompt", "run_id", b"run_id", "schema_json", b"schema_json", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer_json", b"answer_json", "answered_by", b"answered_by", "approval", b"approval", "arguments_json", b"arguments_json", "create_time", b"create_time", "end", b"end", "end_time", b"end_time", "expire_time", b"expire_time", "id", b"id", "is_error", b"is_error", "kind", b"kind", "name", b"name", "note", b"note", "prompt", b"prompt", "run_id", b"run_id", "schema_json", b"schema_json", "tool_call_id", b"tool_call_id", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1310,6 +1328,7 @@ class Approval(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     EDITED_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    STEERED_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     run_id: _builtins.str
     tool: _builtins.str
@@ -1342,6 +1361,10 @@ class Approval(_message.Message):
     def expire_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def decide_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def steered_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who had sent messages to the run. Like whoever started it, they cannot be its reviewer."""
+
     def __init__(
         self,
         *,
@@ -1365,10 +1388,11 @@ class Approval(_message.Message):
         address: _builtins.str = ...,
         edited_arguments_json: _builtins.str = ...,
         input_schema_json: _builtins.str = ...,
+        steered_by: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "tool", b"tool", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "steered_by", b"steered_by", "tool", b"tool", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

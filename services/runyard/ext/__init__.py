@@ -3,7 +3,7 @@
 from runyard.ext.extension import Extension, ExtensionError, collect, installed
 from runyard.ext.providers import Endpoint, Fault, ModelCall, ModelClient, Provider, ProviderError
 from runyard.ext.sources import Source, SourceDocument
-from runyard.ext.strategies import MemberFailed, Reply, RunContext, RunFailed, Strategy, strategy
+from runyard.ext.strategies import MemberFailed, Problems, Reply, RunContext, RunFailed, Strategy, strategy
 from runyard.ext.tools import OutcomeUnknown, Tool, ToolContext, ToolError, ToolOutput, tool
 from runyard.v1.agent_pb2 import Agent, Schedule, Trigger, Webhook
 
@@ -17,6 +17,7 @@ __all__ = [
     "ModelCall",
     "ModelClient",
     "OutcomeUnknown",
+    "Problems",
     "Provider",
     "ProviderError",
     "Reply",

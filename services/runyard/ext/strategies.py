@@ -4,15 +4,18 @@ To resume a run, its strategy is called again from the top, and steps that the l
 strategy must choose its keys and its next step only from its agent, its input and earlier steps' results.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from datetime import datetime
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.message_pb2 import Hit, Message, Reference, ToolCall, ToolDefinition, ToolResult
-from runyard.v1.run_pb2 import Approval, Artifact, Plan, Progress
+from runyard.v1.message_pb2 import Hit, Message, Reference, ToolCall, ToolDefinition, ToolResult, Write
+from runyard.v1.run_pb2 import Approval, Artifact, Plan, Progress, Wait
 
 T = TypeVar("T")
+# What is wrong with a definition: pairs of a field's path and a message.
+Problems: TypeAlias = Iterable[tuple[str, str]]
 
 
 class RunFailed(Exception):
@@ -24,7 +27,7 @@ class RunFailed(Exception):
 
 
 class MemberFailed(RunFailed):
-    """A member failed. Uncaught, it fails the agent that called it."""
+    """A member failed, after the writes that the message lists. Uncaught, it fails the agent that called it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class RunContext(Protocol):
     @property
     def max_steps(self) -> int:
         """How many model calls this agent may make. One more fails it with STEP_LIMIT."""
+
+    @property
+    def steps_left(self) -> int:
+        """With none left, a write that the model asked for is not made, since the model could not hear of it."""
 
     @property
     def members(self) -> Mapping[str, Agent]:
@@ -79,7 +86,10 @@ class RunContext(Protocol):
         """
 
     async def tools(self, key: str, calls: Sequence[ToolCall], *, reason: str = "") -> list[ToolResult]:
-        """Makes the calls side by side, as steps `KEY/tool/0` and on. `reason` is shown to whoever must approve."""
+        """Makes the calls side by side, as steps `KEY/tool/0` and on. `reason` is shown to whoever must approve.
+
+        Of identical writes that a model asked for, only the first is sent.
+        """
 
     async def retrieve(self, key: str, query: str, collections: Sequence[str] = ()) -> list[Reference]:
         """Searches these collections, or else the agent's."""
@@ -87,8 +97,23 @@ class RunContext(Protocol):
     async def member(self, key: str, name: str, input: str) -> str:
         """Runs a member with `key` as the prefix of its steps, and returns its output. May raise MemberFailed."""
 
+    def writes(self, key: str) -> Sequence[Write]:
+        """What the finished member or tool step of this key has changed, or may have."""
+
+    async def steering(self, key: str) -> list[Message]:
+        """The user's new messages, for the next model call. Until they are taken, no further call starts."""
+
     async def ask(self, key: str, question: str) -> Approval:
         """Waits for a person's decision. A rejection ends the run."""
+
+    async def ask_user(self, key: str, prompt: str, options: Sequence[str] = ()) -> Wait:
+        """Waits for the user's answer, which is a JSON string in `answer_json` if `end` says that there is one."""
+
+    async def sleep(self, key: str, until: float | datetime) -> Wait:
+        """Waits for so many seconds, or until a time that has a zone."""
+
+    async def wait_for_event(self, key: str, name: str, timeout_seconds: float | None = None) -> Wait:
+        """Waits for a `SendEvent` of this name, whose data is in `answer_json`."""
 
     async def remember(self, key: str, text: str) -> None:
         """Saves a fact in the user's long-term memory."""
@@ -97,15 +122,33 @@ class RunContext(Protocol):
         """Shows watchers an event, once however often the run resumes."""
 
     async def gather(self, *branches: Coroutine[Any, Any, T]) -> list[T]:
-        """Runs branches side by side. All of them end before the first one's failure is raised."""
+        """Runs branches side by side. If one fails, those that wait are given up, and the rest end first."""
+
+
+Function: TypeAlias = Callable[[RunContext], Awaitable[str]]
+Check: TypeAlias = Callable[[Agent], Problems]
 
 
 @dataclass(frozen=True)
 class Strategy:
     name: str
-    run: Callable[[RunContext], Awaitable[str]]
+    run: Function
+    # Finds what is wrong with an agent that uses it, before that agent is published.
+    problems: Check | None = None
+    # It calls `steering` before each of its model calls, so its runs take `SteerRun`.
+    steerable: bool = False
 
 
-def strategy(function: Callable[[RunContext], Awaitable[str]]) -> Strategy:
+@overload
+def strategy(function: Function) -> Strategy: ...
+@overload
+def strategy(*, problems: Check | None = None, steerable: bool = False) -> Callable[[Function], Strategy]: ...
+def strategy(
+    function: Function | None = None, *, problems: Check | None = None, steerable: bool = False
+) -> Strategy | Callable[[Function], Strategy]:
     """Makes a strategy named after the function, which returns the agent's output."""
-    return Strategy(function.__name__, function)
+
+    def make(function: Function) -> Strategy:
+        return Strategy(function.__name__, function, problems, steerable)
+
+    return make(function) if function else make

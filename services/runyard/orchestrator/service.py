@@ -8,29 +8,40 @@ from runyard.kit.node import Node, Servicers
 from runyard.orchestrator.admin import AdminServicer
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.offerings import Offerings
-from runyard.orchestrator.agents.servicer import AgentServicer
+from runyard.orchestrator.engine.execution import Engine
+from runyard.orchestrator.engine.leases import Leases
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.runs import conversation
-from runyard.orchestrator.runs.execution import Execution
+from runyard.orchestrator.runs.answers import Answers
+from runyard.orchestrator.runs.approvals import RECHECK_SECONDS, Approvals
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.metrics import Metrics
+from runyard.orchestrator.runs.performance import Performer
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
 from runyard.orchestrator.runs.servicer import OrchestratorServicer
 from runyard.orchestrator.runs.watching import Hub
-from runyard.orchestrator.runs.webhooks import Courier
+from runyard.orchestrator.runs.webhooks import Announcer, Courier
+from runyard.orchestrator.steps.turns import deliver_owed_turns
+from runyard.orchestrator.steps.waits import KINDS, WAITING_TOOLS
+from runyard.orchestrator.triggers.servicer import AgentServicer
 from runyard.v1 import admin_pb2, agents_pb2, orchestrator_pb2
 
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    settings, lifecycle = node.settings, node.lifecycle
-    offerings, hub, metrics, queries = Offerings(node.peers), Hub(node), Metrics(node), RunQueries(node.database)
-    catalog = Catalog(node, offerings)
-    scheduler = Scheduler(node, partial(Execution, node, hub, catalog.strategies, metrics))
-    intake = Intake(node, Pinner(catalog, offerings, settings.limits), scheduler, queries)
-    removal = Removal(node, scheduler)
+    settings, lifecycle, database, peers = node.settings, node.lifecycle, node.database, node.peers
+    offerings, hub = Offerings(peers, WAITING_TOOLS), Hub(database, node.bus, lifecycle)
+    catalog, queries = Catalog(node, offerings), RunQueries(database)
+    announcer, metrics = Announcer(settings.webhooks), Metrics(node.meter, database)
+    leases = Leases(database, node.instance, settings.lease_seconds)
+    engine = Engine(database, leases, lifecycle, node.tracer, KINDS, announcer.opened)
+    performer = Performer(engine, peers, settings.limits, catalog.strategies, hub, announcer, metrics)
+    scheduler = Scheduler(node, leases, performer.begin)
+    pinner = Pinner(catalog, offerings, settings.limits)
+    intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries)
+    answers = Answers(database, peers, settings.limits, scheduler)
+    approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler)
 
     async def drain() -> None:
         await scheduler.hand_over()
@@ -39,17 +50,18 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     lifecycle.on_drain.append(drain)
     async with AsyncExitStack() as stack:
         if not node.one_off:
-            metrics.observe(scheduler.held)
-            lifecycle.every(5, partial(conversation.deliver_owed_turns, node))
+            metrics.observe(scheduler.held, lifecycle)
+            lifecycle.every(5, partial(deliver_owed_turns, database, peers))
+            lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)
             if days := settings.retention_days:
                 lifecycle.every(min(600, days * 86400), partial(removal.prune, days))
             if settings.webhooks:
-                courier = Courier(node)
+                courier = Courier(database, lifecycle, settings.webhooks)
                 stack.push_async_callback(courier.http.aclose)
                 lifecycle.every(0.5, courier.send_due)
         yield {
             orchestrator_pb2.DESCRIPTOR.services_by_name["OrchestratorService"]: OrchestratorServicer(
-                node.database, intake, queries, hub, scheduler, removal
+                database, intake, queries, hub, scheduler, removal, answers, approvals
             ),
             agents_pb2.DESCRIPTOR.services_by_name["AgentService"]: AgentServicer(node, catalog, intake),
             admin_pb2.DESCRIPTOR.services_by_name["AdminService"]: AdminServicer(node, removal.erase_user),

@@ -1,7 +1,7 @@
 """Settings that every service shares."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 
@@ -71,9 +71,14 @@ class Limits(Section):
     tool_seconds: PositiveFloat = 60
     """A tool call's time, unless the tool sets its own."""
     approval_seconds: PositiveFloat = 7 * 86400
-    """The wait for an approval before a call, which is then skipped. An unknown outcome waits for ever."""
+    """The wait for an approval before a call, which is then skipped, and for any other answer or event that names no
+    time of its own. An unknown outcome waits for ever."""
+    wait_seconds: PositiveFloat = 366 * 86400
+    """The longest that a model or a strategy may sleep, or wait for an event."""
+    unheard_messages: PositiveInt = 100
+    """Events that a run holds before it waits for them, and likewise messages that its agent has yet to be given."""
     input_bytes: PositiveInt = MIB
-    """A run's input, or a search query."""
+    """A run's input, a message, event or answer to it, or a search query."""
     attachment_bytes: PositiveInt = 20 * MIB
     """All of a run's attachments."""
     json_depth: PositiveInt = Field(default=64, le=200)
@@ -102,13 +107,16 @@ def _signing_secret(secret: SecretStr) -> SecretStr:
     return secret
 
 
+Event = Literal["approval.pending", "wait.pending", "run.finished"]
+
+
 class Webhook(Section):
     url: str = Field(pattern="^https?://")
     """Where to POST."""
     secret: Annotated[SecretStr, AfterValidator(_signing_secret)]
     """Signs each delivery by the Standard Webhooks scheme."""
-    events: list[Literal["approval.pending", "run.finished"]] = ["approval.pending", "run.finished"]
-    """What to announce."""
+    events: list[Event] = list(get_args(Event))
+    """What to announce. `wait.pending` is for any wait but an approval or a timer."""
     tenants: list[str] = ["default"]
     """Whose runs to announce. `*` means all."""
 

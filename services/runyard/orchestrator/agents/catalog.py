@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import select
 
+from runyard.ext import Problems
 from runyard.ext.extension import collect
+from runyard.ext.problems import under
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
-from runyard.orchestrator.agents.checks import Problems, own_problems, refuse, under
+from runyard.orchestrator.agents.checks import own_problems, refuse
 from runyard.orchestrator.agents.offerings import Offerings
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.agents.team import BUILT_IN, Team, copy_of, name_of

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
+from runyard.ext import Problems
 from runyard.ext.extension import Extension
 from runyard.kit.errors import FailedPrecondition, StartupError, Unavailable
 from runyard.kit.identity import ROOT
 from runyard.kit.rpc.handlers import violations_of
 from runyard.kit.sql import Database
 from runyard.orchestrator.agents.catalog import Catalog
-from runyard.orchestrator.agents.checks import Problems, own_problems
+from runyard.orchestrator.agents.checks import own_problems
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.agents.team import BUILT_IN, Team
 from runyard.v1.agent_pb2 import Agent, Trigger

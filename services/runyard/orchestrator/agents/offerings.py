@@ -1,6 +1,6 @@
 """What the tool service and the router offer, remembered briefly to spare each run two calls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cachetools import TTLCache
 
@@ -15,8 +15,9 @@ REMEMBER_SECONDS = 5
 
 
 class Offerings:
-    def __init__(self, peers: Peers) -> None:
-        self._peers = peers
+    def __init__(self, peers: Peers, own_tools: Mapping[str, ToolDefinition]) -> None:
+        """The orchestrator's `own_tools` serve where they are named, unless the operator has one of that name."""
+        self._peers, self._own_tools = peers, own_tools
         self._tools: TTLCache[tuple[str, ...], Sequence[ToolDefinition]] = TTLCache(1024, REMEMBER_SECONDS)
         self._models: TTLCache[tuple[str, ...], Sequence[ModelStatus]] = TTLCache(1024, REMEMBER_SECONDS)
 
@@ -24,12 +25,18 @@ class Offerings:
         """These tools, or all that serve the caller's tenant. An unknown one is InvalidArgument."""
         key = (caller.tenant, *names)
         if (tools := self._tools.get(key)) is None:
-            try:
-                reply = await self._peers.call(caller, self._peers.tool.ListTools, ListToolsRequest(names=names))
-            except NotFound as error:
-                raise InvalidArgument(error.reason, error.message) from None
-            tools = self._tools[key] = reply.tools
+            tools = self._tools[key] = await self._look_up(caller, list(names))
         return tools
+
+    async def _look_up(self, caller: Caller, names: list[str]) -> Sequence[ToolDefinition]:
+        try:
+            return (await self._peers.call(caller, self._peers.tool.ListTools, ListToolsRequest(names=names))).tools
+        except NotFound as error:
+            if not self._own_tools.keys() & names:
+                raise InvalidArgument(error.reason, error.message) from None
+        if len(names) == 1:
+            return [self._own_tools[names[0]]]
+        return [tool for name in names for tool in await self.tools(caller, [name])]
 
     async def models(self, caller: Caller, names: Sequence[str]) -> Sequence[ModelStatus]:
         """The models behind these names, in order. An unknown one is InvalidArgument."""

@@ -13,7 +13,8 @@ from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
-from runyard.orchestrator.agents.checks import refuse, repeats, under
+from runyard.ext.problems import repeats, under
+from runyard.orchestrator.agents.checks import refuse
 from runyard.orchestrator.agents.collections import check_collections
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of

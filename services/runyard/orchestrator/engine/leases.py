@@ -5,9 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Double, Select, Update, bindparam, case, exists, or_, select, update
 
-from runyard.kit.node import Node
-from runyard.kit.sql import Record, now
-from runyard.orchestrator.engine.tables import runs
+from runyard.kit.sql import Database, Record, no_unnoticed_restore, now
+from runyard.orchestrator.engine.tables import RUN_FORMAT, runs
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
 
 EPOCH_LEAP = 10_000
@@ -21,7 +20,8 @@ UNFINISHED_BEFORE = select(EARLIER.c.id).where(
     EARLIER.c.ended_at.is_(None),
 )
 # A cancelled run need not wait for its turn in the conversation.
-CLAIMABLE = (runs.c.due_at <= now()) & or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
+_HAS_ITS_TURN = or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
+CLAIMABLE = (runs.c.due_at <= now()) & (runs.c.format <= RUN_FORMAT) & _HAS_ITS_TURN
 LEASE_END = now() + bindparam("lease", type_=Double())
 # As an expression, or SQLite would prefer an index of the tenant's whole history to that of due runs.
 _TENANT = (runs.c.tenant + "").label("tenant")
@@ -37,9 +37,9 @@ def _unlocked(chosen: Select[Any]) -> ColumnElement[bool]:
 
 def _claim(which: ColumnElement[bool]) -> Update:
     chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
-    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END}
+    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END, "concluding": False}
     taken = update(runs).values(**lease, state=RUN_STATE_RUNNING, orphaned=runs.c.state == RUN_STATE_RUNNING)
-    return taken.where(_unlocked(chosen)).returning(runs)
+    return taken.where(_unlocked(chosen), no_unnoticed_restore()).returning(runs)
 
 
 _CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(bindparam("of_tenant") == _TENANT)
@@ -48,7 +48,18 @@ _DUE = select(_TENANT).where(runs.c.due_at <= now()).distinct().subquery()
 _TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(_DUE.c.tenant == _TENANT, CLAIMABLE)))
 _HELD = select(runs.c.id).where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
 _RENEW = update(runs).where(_unlocked(_HELD)).values(due_at=LEASE_END).returning(runs.c.id, runs.c.signals)
-_RELEASE = update(runs).where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"))
+_STILL_OURS = _THIS_RUN & (runs.c.epoch == bindparam("held_epoch"))
+_SIGNALS = select(runs.c.signals, runs.c.messages, runs.c.cancelled_by).where(_STILL_OURS, no_unnoticed_restore())
+_RELEASE = update(runs).where(_STILL_OURS)
+_CONCLUDE = _RELEASE.values(concluding=True).returning(runs.c.signals)
+_RETIRE = _RELEASE.where(runs.c.ended_at.is_(None))
+_CONVERSATION = ("tenant", "user_id", "conversation_id")
+FIRST_UNFINISHED = (
+    select(runs.c.id, runs.c.state)
+    .where(*(column == bindparam(column.name) for column in runs.c[_CONVERSATION]), runs.c.ended_at.is_(None))
+    .order_by(runs.c.turn)
+    .limit(1)
+)
 _UNSIGNALLED = runs.c.signals == bindparam("seen")
 _PARK = _RELEASE.values(
     owner=None,
@@ -72,9 +83,9 @@ _SIGNAL = (
 
 
 class Leases:
-    def __init__(self, node: Node) -> None:
-        self._database = node.database
-        self.terms = {"me": node.instance, "lease": node.settings.lease_seconds}
+    def __init__(self, database: Database, instance: str, seconds: float) -> None:
+        self._database, self.instance, self.seconds = database, instance, seconds
+        self.terms = {"me": instance, "lease": seconds}
 
     async def claim(self, run_id: str) -> Sequence[Record]:
         return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
@@ -91,8 +102,17 @@ class Leases:
         rows = await self._database.execute(_RENEW, {**self.terms, "held": list(run_ids)})
         return {row.id: row.signals for row in rows}
 
+    async def signals_of(self, run: Record) -> Record | None:
+        """Nothing, if the run is no longer ours."""
+        return await self._database.fetch_one(_SIGNALS, claim_on(run))
+
+    async def conclude(self, run: Record) -> int | None:
+        """Stops the run from taking messages, and gives its count of signals."""
+        rows = await self._database.execute(_CONCLUDE, claim_on(run))
+        return rows[0].signals if rows else None
+
     async def hand_over(self, run: Record) -> None:
-        await self._database.execute(_HAND_OVER, {"run": run.id, "held_epoch": run.epoch})
+        await self._database.execute(_HAND_OVER, claim_on(run))
 
     async def expire_all(self) -> None:
         """For a lone process as it starts: no owner can be alive."""
@@ -101,18 +121,32 @@ class Leases:
         )
 
 
+def claim_on(run: Record) -> dict[str, Any]:
+    return {"run": run.id, "held_epoch": run.epoch}
+
+
+def conversation_of(run: Record) -> dict[str, str]:
+    return {name: getattr(run, name) for name in _CONVERSATION}
+
+
+def next_in_conversation(connection: Connection, run: Record) -> str | None:
+    first = connection.execute(FIRST_UNFINISHED, conversation_of(run)).first()
+    return first.id if first else None
+
+
 def park(connection: Connection, run: Record, signals_seen: int, expiry: float | None, **columns: Any) -> bool:
     """Gives up the lease. If a signal came that the owner has not seen, the run is ready again, and this is true."""
-    parameters = {"run": run.id, "held_epoch": run.epoch, "seen": signals_seen, "expiry": expiry, **columns}
+    parameters = {**claim_on(run), "seen": signals_seen, "expiry": expiry, **columns}
     return bool(connection.scalar(_PARK, parameters) == RUN_STATE_QUEUED)
 
 
-def retire(connection: Connection, run: Record, **columns: Any) -> None:
-    connection.execute(_RELEASE, {"run": run.id, "held_epoch": run.epoch, "owner": None, "due_at": None, **columns})
+def retire(connection: Connection, run: Record, **columns: Any) -> bool:
+    """False if an earlier try at this commit, whose reply was lost, has already ended the run."""
+    return bool(connection.execute(_RETIRE, {**claim_on(run), "owner": None, "due_at": None, **columns}).rowcount)
 
 
 def signal(connection: Connection, run_id: str, **columns: Any) -> bool:
-    """Tells a run that it has a decision or a cancellation to read. False if it has finished."""
+    """Tells a run that it has an answer, a message or a cancellation to read. False if it has finished."""
     return connection.scalar(_SIGNAL, {"run": run_id, **columns}) is not None
 
 

@@ -7,18 +7,23 @@ prefix of what the strategy has seen, so a step's result and the next step's sta
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NoReturn, TypeAlias
 
 from sqlalchemy import Connection, Integer, LargeBinary, bindparam, select
 
-from runyard.kit.messages import add_usage
+from runyard.kit import payloads
 from runyard.kit.retry import patiently
-from runyard.kit.sql import Database, Record, upsert
+from runyard.kit.sql import Database, Record, no_unnoticed_restore, upsert
+from runyard.orchestrator.engine.leases import claim_on
+from runyard.orchestrator.engine.stalls import Stalls
 from runyard.orchestrator.engine.tables import run_log, runs
+from runyard.orchestrator.engine.waits import owner_of
 from runyard.v1.log_pb2 import LogBatch, LogEntry, RunSpec
-from runyard.v1.message_pb2 import Usage
 from runyard.v1.run_pb2 import RunEvent
+
+# Work that commits with an entry, under the owner's epoch. It must be safe to repeat.
+Rider: TypeAlias = Callable[[Connection], object]
 
 logger = logging.getLogger(__name__)
 
@@ -29,26 +34,27 @@ MAX_SEQUENCE = 2**31 - 1
 
 # The row lock makes a claim wait for an append in progress, so a new owner reads all that will ever be there.
 _UNDER_EPOCH = (
-    select(runs.c.id, bindparam("last", type_=Integer()), bindparam("batch", type_=LargeBinary()))
-    .where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"))
+    select(runs.c.id, bindparam("last", type_=Integer()), bindparam("data", type_=LargeBinary()))
+    .where(runs.c.id == bindparam("run"), runs.c.epoch == bindparam("held_epoch"), no_unnoticed_restore())
     .with_for_update(key_share=True)
 )
-_INSERT = upsert(run_log).from_select(["run_id", "sequence", "data"], _UNDER_EPOCH)
-# A conflict can only be this owner's own append, whose reply was lost.
+_INSERT = upsert(run_log).from_select(["run_id", "sequence", "batch"], _UNDER_EPOCH)
+# A conflict can only be this owner's own append, whose reply was lost. The count of signals comes back with each
+# append, so an owner learns of a cancellation or a message before its next call, even while Redis is down.
 _APPEND = _INSERT.on_conflict_do_update(
-    index_elements=["run_id", "sequence"], set_={"data": _INSERT.excluded.data}
-).returning(run_log.c.sequence)
-_OF_RUN = select(run_log.c.sequence, run_log.c.data).where(run_log.c.run_id == bindparam("run"))
+    index_elements=["run_id", "sequence"], set_={"batch": _INSERT.excluded.batch}
+).returning(select(runs.c.signals).where(runs.c.id == bindparam("run")).scalar_subquery())
+_OF_RUN = select(run_log.c.sequence, run_log.c.batch).where(run_log.c.run_id == bindparam("run"))
 _READ = _OF_RUN.where(run_log.c.sequence > bindparam("after")).order_by(run_log.c.sequence).limit(READ_BATCHES)
 _READ_SPEC = _OF_RUN.where(run_log.c.sequence == 0)
 _READ_LAST = _OF_RUN.order_by(run_log.c.sequence.desc()).limit(1)
 
 
-async def read_log(database: Database, run_id: str, after: int = 0) -> AsyncIterator[LogEntry]:
+async def read_log(database: Database, run: Record, after: int = 0) -> AsyncIterator[LogEntry]:
     while True:
-        rows = await database.fetch(_READ, {"run": run_id, "after": min(after, MAX_SEQUENCE)})
-        for row in rows:
-            for entry in LogBatch.FromString(row.data).entries:
+        rows = await database.fetch(_READ, {"run": run.id, "after": min(after, MAX_SEQUENCE)})
+        for batch in await payloads.unpack(database, owner_of(run), LogBatch, [row.batch for row in rows]):
+            for entry in batch.entries:
                 if entry.event.sequence > after:
                     yield entry
         if len(rows) < READ_BATCHES:
@@ -56,13 +62,16 @@ async def read_log(database: Database, run_id: str, after: int = 0) -> AsyncIter
         after = rows[-1].sequence
 
 
-async def read_spec(database: Database, run_id: str) -> RunSpec:
-    return RunSpec.FromString(b"".join(row.data for row in await database.fetch(_READ_SPEC, {"run": run_id})))
+async def read_spec(database: Database, run: Record) -> RunSpec:
+    row = await database.fetch_one(_READ_SPEC, {"run": run.id})
+    [spec] = await payloads.unpack(database, owner_of(run), RunSpec, [row.batch if row else b""])
+    return spec
 
 
-async def read_last_event(database: Database, run_id: str) -> RunEvent | None:
-    row = await database.fetch_one(_READ_LAST, {"run": run_id})
-    return LogBatch.FromString(row.data).entries[-1].event if row else None
+async def read_last_event(database: Database, run: Record) -> RunEvent | None:
+    rows = await database.fetch(_READ_LAST, {"run": run.id})
+    batches = await payloads.unpack(database, owner_of(run), LogBatch, [row.batch for row in rows])
+    return batches[0].entries[-1].event if batches else None
 
 
 async def until_cancelled() -> NoReturn:
@@ -75,48 +84,40 @@ class RunLog:
         self,
         database: Database,
         run: Record,
-        on_stored: Callable[[Sequence[RunEvent]], None],
+        stalls: Stalls,
+        on_stored: Callable[[Sequence[RunEvent], int], None],
         on_lost: Callable[[], object],
     ) -> None:
-        self._database = database
-        self._run = run
-        self._on_stored = on_stored
-        self._on_lost = on_lost
+        self._database, self._run, self._stalls = database, run, stalls
+        self._on_stored, self._on_lost = on_stored, on_lost
         self.entries: list[LogEntry] = []
-        self.steps: dict[str, list[LogEntry]] = {}
-        self.usage = Usage()
         self.stored = 0
-        self._riders: list[Callable[[Connection], object]] = []
+        self._tries = 0
+        self._riders: list[Rider] = []
         self._writer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
-    async def load(self) -> None:
+    @property
+    def failing(self) -> bool:
+        return self._tries > 1
+
+    async def load(self) -> Sequence[LogEntry]:
         """Call it only after the claim: until then the last owner may still append."""
 
         async def read_the_rest() -> None:
-            async for entry in read_log(self._database, self._run.id, len(self.entries)):
-                self._index(entry)
+            async for entry in read_log(self._database, self._run, len(self.entries)):
+                self.entries.append(entry)
 
         await patiently(read_the_rest)
         self.stored = len(self.entries)
+        return self.entries
 
-    def events(self, kind: str) -> Iterator[Any]:
-        return (getattr(entry.event, kind) for entry in self.entries if entry.event.WhichOneof("kind") == kind)
-
-    def _index(self, entry: LogEntry) -> None:
-        event = entry.event
-        self.entries.append(entry)
-        if event.step:
-            self.steps.setdefault(event.step, []).append(entry)
-        if (kind := event.WhichOneof("kind")) in ("model_finished", "model_failed"):
-            add_usage(self.usage, getattr(event, kind).usage)
-
-    def append(self, entry: LogEntry, rider: Callable[[Connection], object] | None = None) -> None:
-        """A `rider` commits with the entry, under the epoch. It must be safe to repeat."""
+    def append(self, entry: LogEntry, rider: Rider | None = None) -> None:
         entry.event.run_id, entry.event.sequence = self._run.id, len(self.entries) + 1
         entry.event.time.seconds, entry.event.time.nanos = divmod(time.time_ns(), 10**9)
-        self._index(entry)
+        entry.stalled_seconds = self._stalls.take()
+        self.entries.append(entry)
         if rider:
             self._riders.append(rider)
         if self._timer is None:
@@ -139,36 +140,38 @@ class RunLog:
 
     async def _write(self) -> None:
         batch, riders, self._riders = self.entries[self.stored :], self._riders, []
-        data = LogBatch(entries=batch).SerializeToString()
-        parameters = {"run": self._run.id, "held_epoch": self._run.epoch, "last": len(self.entries), "batch": data}
+        packed = payloads.pack(LogBatch(entries=batch))
+        parameters = {**claim_on(self._run), "last": len(self.entries), "data": packed.data}
 
-        def with_riders(connection: Connection) -> bool:
-            if connection.scalar(_APPEND, parameters) is None:
-                return False
-            for rider in riders:
-                rider(connection)
-            return True
+        def with_riders(connection: Connection) -> Sequence[Record]:
+            if accepted := connection.execute(_APPEND, parameters).all():
+                payloads.keep(connection, owner_of(self._run), self._run.id, packed)
+                for rider in riders:
+                    rider(connection)
+            return accepted
 
-        async def attempt() -> object:
-            return await (
-                self._database.transact(with_riders) if riders else self._database.execute(_APPEND, parameters)
-            )
+        async def attempt() -> Sequence[Record]:
+            self._tries += 1
+            if riders or packed.payloads:
+                return await self._database.transact(with_riders)
+            return await self._database.execute(_APPEND, parameters)
 
         try:
             accepted = await patiently(attempt)
         except Exception:
             logger.exception("an append failed; the run resumes when its lease ends")
-            accepted = False
-        self._writer = None
+            accepted = ()
+        self._writer, self._tries = None, 0
         if accepted:
             self.stored += len(batch)
-            self._on_stored([entry.event for entry in batch])
+            self._stalls.written()
+            self._on_stored([entry.event for entry in batch], accepted[0][0])
             self._start_writing()
         else:
             self._closed = True
             self._on_lost()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self.entries, self._riders = True, [], []
         if self._writer:
             self._writer.cancel()

@@ -18,26 +18,30 @@ SIGNALS_TOPIC = "signals"
 # With a backlog, a sweep waits this long for more room to come free.
 BACKLOG_PAUSE_SECONDS = 0.05
 HAND_OVER_SECONDS = 3
+# Short enough that a timer fires within a second of its time.
+SWEEP_SECONDS = 0.8
 
 
 class Work(Protocol):
     """One claim on one run."""
 
-    run: Record
+    row: Record
     task: asyncio.Task[str | None]
     """Gives the id of a run that its end made ready."""
 
     def notify(self, signals: int | None = None) -> None: ...
 
+    def renewed(self, signals: int | None) -> None: ...
+
     def leave(self) -> None: ...
 
 
 class Scheduler:
-    def __init__(self, node: Node, begin: Callable[[Record, RunSpec | None], Work]) -> None:
-        self._node = node
+    def __init__(self, node: Node, leases: Leases, begin: Callable[[Record, RunSpec | None], Work]) -> None:
+        self._node, self.one_off = node, node.one_off
         self._begin = begin
         self._limits = node.settings.limits
-        self.leases = Leases(node)
+        self.leases = leases
         self.held: dict[str, Work] = {}
         self._load: Counter[str] = Counter()
         self._pace = Pace(self.held.__len__, self._use_room)
@@ -103,13 +107,13 @@ class Scheduler:
         work.task.add_done_callback(lambda _: self._done(work))
 
     def _done(self, work: Work) -> None:
-        self._unload(work.run.tenant, 1)
-        if self.held.get(work.run.id) is work:
-            del self.held[work.run.id]
+        self._unload(work.row.tenant, 1)
+        if self.held.get(work.row.id) is work:
+            del self.held[work.row.id]
         if self._backlog:
             self._sweep_now.set()
         if not work.task.cancelled() and not work.task.exception() and (ready := work.task.result()):
-            self._node.lifecycle.spawn(self.offer(ready, work.run.tenant))
+            self._node.lifecycle.spawn(self.offer(ready, work.row.tenant))
 
     def _use_room(self) -> None:
         if self._room() > 0 and any(self._under_cap(tenant) > 0 for tenant in self._backlog):
@@ -156,8 +160,7 @@ class Scheduler:
         if held := dict(self.held):
             signals = await self.leases.renew(held)
             for run_id, work in held.items():
-                # A run that is no longer ours reads its row, and finds that out.
-                work.notify(signals.get(run_id))
+                work.renewed(signals.get(run_id))
 
     async def _take_from_queue(self) -> None:
         """An entry says only that there is work. The sweep picks the run, so tenants' caps and fairness hold."""
@@ -165,9 +168,9 @@ class Scheduler:
         self._sweep_now.set()
 
     async def _sweep(self) -> None:
-        """Claims what is due: ready runs, ended leases and expired approvals."""
+        """Claims what is due: ready runs, ended leases and expired waits."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._node.settings.lease_seconds / 6):
+            async with asyncio.timeout(min(self._node.settings.lease_seconds / 6, SWEEP_SECONDS)):
                 await self._sweep_now.wait()
         self._sweep_now.clear()
         lease = self._node.settings.lease_seconds
@@ -214,7 +217,7 @@ class Scheduler:
             await asyncio.wait([work.task], timeout=1)
             work.task.cancel()
             await asyncio.wait([work.task])
-            await self._release(work.run)
+            await self._release(work.row)
 
         await asyncio.gather(*map(give_up, list(self.held.values())))
 

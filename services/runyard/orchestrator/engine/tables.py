@@ -1,8 +1,13 @@
-"""The orchestrator's tables for runs."""
+"""The engine's tables: runs, their log, their waits and what is sent to them."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, false
 
 from runyard.kit.sql import metadata
+from runyard.v1.run_pb2 import Run
+
+# Of a run's spec and log. No process claims a run of a later format, so neighbouring releases can share a database.
+RUN_FORMAT = 1
+BRIEF_LENGTH = 500
 
 runs = Table(
     "runs",
@@ -22,19 +27,21 @@ runs = Table(
     Column("abridged", Boolean, nullable=False),
     Column("owner", Text),
     Column("epoch", Integer, nullable=False),
-    # When the run may next be claimed: since when it is ready, when its lease ends, or when an approval expires.
+    # When the run may next be claimed: since when it is ready, when its lease ends, or when a wait expires.
     Column("due_at", Double),
     # The last claim took the run from an owner that had gone silent.
     Column("orphaned", Boolean, nullable=False),
-    # Raised by every decision and cancellation.
+    Column("format", Integer, nullable=False, server_default="1"),
+    # Raised by every answer, message and cancellation.
     Column("signals", Integer, nullable=False),
+    # How many rows it has in run_messages.
+    Column("messages", Integer, nullable=False, server_default="0"),
+    # Its owner is finishing it, and has read its messages for the last time.
+    Column("concluding", Boolean, nullable=False, server_default=false()),
     Column("cancelled_by", Text),
     # Set when a backup is restored. The run may have gone further than this database knows.
     Column("restored_at", Double),
     Column("ended_at", Double),
-    Column("end_day", Text),
-    Column("active_seconds", Double),
-    Column("cost_usd", Double),
     Index("runs_by_tenant", "tenant", "id"),
     Index("runs_by_user", "tenant", "user_id", "id"),
     Index("runs_by_agent", "tenant", "agent", "id"),
@@ -50,56 +57,62 @@ Index(
     postgresql_where=_unfinished,
 )
 
-# Row 0 is the RunSpec. Each other row is a LogBatch, under the sequence of its last event.
+# Row 0 is the RunSpec. Each other row is a LogBatch, under the sequence of its last event. All refer to payloads.
 run_log = Table(
     "run_log",
     metadata,
     Column("run_id", Text, primary_key=True),
     Column("sequence", Integer, primary_key=True, autoincrement=False),
-    Column("data", LargeBinary, nullable=False),
+    Column("batch", LargeBinary, nullable=False),
 )
 
-approvals = Table(
-    "approvals",
+waits = Table(
+    "waits",
     metadata,
     Column("id", Text, primary_key=True),
     Column("run_id", Text, nullable=False, index=True),
     Column("tenant", Text, nullable=False),
     Column("user_id", Text, nullable=False),
     Column("started_by", Text, nullable=False),
-    Column("card", LargeBinary, nullable=False),
+    Column("kind", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    # The Wait as it opened.
+    Column("opened", LargeBinary, nullable=False),
     Column("expires_at", Double),
-    Column("decision", Integer),
-    Column("note", Text),
-    Column("decided_by", Text),
-    Column("decided_at", Double),
+    # What it takes for granted, while it is open.
+    Column("premise", Text),
+    # A WaitEnd, once it has closed. `answer` is then a Wait with the fields that the closing added.
+    Column("ending", Integer),
+    Column("answer", LargeBinary),
+    Column("ended_at", Double),
     Column("request_id", Text),
-    Index("approvals_by_tenant", "tenant", "id"),
-    Index("approvals_by_user", "tenant", "user_id", "id"),
+    Index("waits_by_tenant", "tenant", "kind", "id"),
+    Index("waits_by_user", "tenant", "user_id", "kind", "id"),
 )
-_pending = approvals.c.decision.is_(None)
-Index("approvals_pending", *approvals.c["tenant", "decision", "id"], sqlite_where=_pending, postgresql_where=_pending)
+_open, _premised = waits.c.ending.is_(None), waits.c.premise.is_not(None)
+Index("waits_open", *waits.c["tenant", "kind", "ending", "id"], sqlite_where=_open, postgresql_where=_open)
+Index("waits_premised", *waits.c["premise", "tenant"], sqlite_where=_premised, postgresql_where=_premised)
 
-# Turns of runs that ended while the memory service was down.
-pending_turns = Table(
-    "pending_turns",
-    metadata,
-    Column("run_id", Text, primary_key=True),
-    Column("tenant", Text, nullable=False),
-    Column("user_id", Text, nullable=False),
-    Column("conversation_id", Text, nullable=False),
-    Column("turn", Integer, nullable=False),
-    Column("request", LargeBinary, nullable=False),
-)
-
-webhook_deliveries = Table(
-    "webhook_deliveries",
+# What callers send to a run unasked. A row outlives its use, so that a repeat of its request is known.
+run_messages = Table(
+    "run_messages",
     metadata,
     Column("id", Text, primary_key=True),
     Column("run_id", Text, nullable=False),
-    # A hash of the webhook's URL, which may hold a secret.
-    Column("receiver", Text, nullable=False),
-    Column("body", LargeBinary, nullable=False),
-    Column("attempts", Integer, nullable=False),
-    Column("due_at", Double, nullable=False, index=True),
+    Column("number", Integer, nullable=False),
+    # The kind of wait that it answers, with `data` as that wait's `answer`. With none, `data` is a RunSteered.
+    Column("answers", Integer),
+    Column("name", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Column("taken", Boolean, nullable=False),
+    Index("run_messages_by_run", "run_id", "taken"),
 )
+
+
+def brief_columns(run: Run) -> dict[str, bytes | bool]:
+    """A run small enough to keep in its row, which every lease renewal rewrites."""
+    brief = Run()
+    brief.CopyFrom(run)
+    brief.input, brief.output = run.input[:BRIEF_LENGTH], run.output[:BRIEF_LENGTH]
+    del brief.citations[:]
+    return {"brief": brief.SerializeToString(), "abridged": brief != run}

@@ -1,116 +1,128 @@
-"""Approvals as rows: listing them, deciding them and closing them."""
+"""Approvals as callers meet them: listing, deciding with or without an edit, and withdrawing those that are stale."""
 
-import time
-from collections.abc import Sequence
+import json
+from functools import partial
 
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import Connection, select
 
-from runyard.kit.audit import audit
-from runyard.kit.errors import FailedPrecondition, NotFound, PermissionDenied
+from runyard.ext.writes import canonical
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.messages import timestamp
-from runyard.kit.sql import Database, Record, column_text
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
-from runyard.orchestrator.engine import leases
-from runyard.orchestrator.engine.tables import approvals, runs
-from runyard.v1.access_pb2 import ROLE_UNSPECIFIED
-from runyard.v1.message_pb2 import APPROVER_REVIEWER
-from runyard.v1.orchestrator_pb2 import DecideApprovalRequest, ListApprovalsRequest, ListApprovalsResponse
-from runyard.v1.run_pb2 import DECISION_SKIP, Approval, Decision
+from runyard.orchestrator.engine import leases, waits
+from runyard.orchestrator.engine.log import read_spec
+from runyard.orchestrator.engine.scheduler import Scheduler
+from runyard.orchestrator.engine.tables import runs
+from runyard.orchestrator.engine.tables import waits as wait_rows
+from runyard.orchestrator.runs.answers import Answers
+from runyard.orchestrator.steps.waits.approval import Premise, card_of
+from runyard.v1 import orchestrator_pb2 as api
+from runyard.v1 import run_pb2 as pb
+from runyard.v1.access_pb2 import ROLE_ADMIN
+from runyard.v1.message_pb2 import APPROVER_REVIEWER, WAIT_KIND_APPROVAL
+from runyard.v1.router_pb2 import ListModelsRequest
+from runyard.v1.tool_pb2 import ListToolsRequest, PrepareCallRequest
 
-PENDING = approvals.c.decision.is_(None)
+RECHECK_SECONDS = 10
 
-
-def _approval(row: Record) -> Approval:
-    card = Approval.FromString(row.card)
-    card.MergeFrom(
-        Approval(decision=row.decision, note=row.note, decided_by=row.decided_by, decide_time=timestamp(row.decided_at))
-    )
-    return card
-
-
-def _visible_to(caller: Caller) -> ColumnElement[bool]:
-    of_tenant = approvals.c.tenant == caller.tenant
-    return of_tenant if caller.reviews else of_tenant & (approvals.c.user_id == caller.user)
+_row = wait_rows.c
+_PREMISES = select(_row.premise, _row.tenant).where(_row.premise.is_not(None)).distinct()
 
 
-async def list_approvals(database: Database, request: ListApprovalsRequest, caller: Caller) -> ListApprovalsResponse:
-    query = select(approvals).where(_visible_to(caller))
-    if request.run_id:
-        query = query.where(approvals.c.run_id == request.run_id)
-    if request.pending_only:
-        query = query.where(PENDING)
-    rows, token = await fetch_page(database, query, [approvals.c.id], request, descending=True)
-    return ListApprovalsResponse(approvals=map(_approval, rows), next_page_token=token)
-
-
-def _check_approver(row: Record, caller: Caller) -> None:
-    if Approval.FromString(row.card).approver != APPROVER_REVIEWER:
+def _check_approver(row: Record, card: pb.Approval, caller: Caller) -> None:
+    if card.approver != APPROVER_REVIEWER:
         return
     if not caller.reviews:
         raise PermissionDenied("REVIEWER_NEEDED", "this call needs a reviewer's decision")
     # An admin who acts for a user is still the same person.
-    if {caller.user, caller.actor} & {row.user_id, row.started_by}:
-        raise PermissionDenied("REVIEWER_NEEDED", "this call needs a reviewer other than whoever started the run")
+    if {caller.user, caller.actor} & {row.user_id, row.started_by, *card.steered_by}:
+        problem = "this call needs a reviewer other than whoever started or steered the run"
+        raise PermissionDenied("REVIEWER_NEEDED", problem)
 
 
-async def decide(database: Database, request: DecideApprovalRequest, caller: Caller) -> Approval:
-    this = approvals.c.id == request.id
+def _bad_edit(problem: str) -> InvalidArgument:
+    return InvalidArgument("BAD_ARGUMENTS", problem, fields={"arguments_json": problem})
 
-    def work(connection: Connection) -> Approval:
-        row = connection.execute(select(approvals).where(this, _visible_to(caller))).first()
-        if row is None:
+
+class Approvals:
+    def __init__(self, database: Database, peers: Peers, answers: Answers, scheduler: Scheduler) -> None:
+        self._database, self._peers, self._answers, self._scheduler = database, peers, answers, scheduler
+
+    async def list(self, caller: Caller, request: api.ListApprovalsRequest) -> api.ListApprovalsResponse:
+        query = select(wait_rows).where(_row.tenant == caller.tenant, _row.kind == WAIT_KIND_APPROVAL)
+        if not caller.reviews:
+            query = query.where(_row.user_id == caller.user)
+        if request.run_id:
+            query = query.where(_row.run_id == request.run_id)
+        if request.pending_only:
+            query = query.where(waits.OPEN)
+        rows, token = await fetch_page(self._database, query, [_row.id], request, descending=True)
+        cards = map(card_of, await waits.read(self._database, rows))
+        return api.ListApprovalsResponse(approvals=cards, next_page_token=token)
+
+    async def decide(self, caller: Caller, request: api.DecideApprovalRequest) -> pb.Approval:
+        found = await self._answers.find(caller, request.id)
+        if found is None or found[0].kind != WAIT_KIND_APPROVAL:
             raise NotFound("APPROVAL_NOT_FOUND", f"no approval {request.id!r}")
-        _check_approver(row, caller)
-        # With the run locked, its decisions and its cancellation come one at a time.
-        run = select(runs.c.cancelled_by).where(runs.c.id == row.run_id).with_for_update(key_share=True)
-        cancelled = connection.scalar(run) is not None
-        row = connection.execute(select(approvals).where(this).with_for_update()).one()
-        if row.decision is not None:
-            repeated = (row.request_id, row.decided_by, row.decision) == (
-                request.request_id,
-                caller.user,
-                request.decision,
-            )
-            if request.request_id and repeated:
-                return _approval(row)
-            by = f"by {row.decided_by}" if row.decided_by else f"({row.note})"
-            raise FailedPrecondition(
-                "ALREADY_DECIDED", f"this approval is already decided: {Decision.Name(row.decision)} {by}"
-            )
-        if cancelled:
-            raise FailedPrecondition("RUN_CANCELLED", "the run has been cancelled")
-        if row.expires_at is not None and row.expires_at <= time.time():
+        row, wait = found
+        _check_approver(row, wait.approval, caller)
+        decided = pb.Approval(decision=request.decision, note=request.note, decided_by=caller.user)
+        if request.arguments_json and (not wait.end or request.request_id == row.request_id):
+            decided.edited_arguments_json = await self._edit(row, wait.approval, request)
+        details = {"tool": wait.name, "decision": pb.Decision.Name(request.decision)}
+        details |= {"arguments": "edited"} if decided.edited_arguments_json else {}
+        answer = pb.Wait(approval=decided)
+        wait, ours = await self._answers.close(caller, row, answer, request.request_id, "decide", **details)
+        card = card_of(wait)
+        if not wait.end:
             raise FailedPrecondition("APPROVAL_EXPIRED", "this approval has expired, so its call is skipped")
-        values = {"decision": request.decision, "note": column_text(request.note), "request_id": request.request_id}
-        values |= {"decided_by": caller.user, "decided_at": time.time()}
-        approval = _approval(
-            connection.execute(update(approvals).where(this).values(values).returning(approvals)).one()
-        )
-        leases.signal(connection, row.run_id)
-        decision = Decision.Name(request.decision)
-        audit(connection, caller, "approval.decide", row.id, run=row.run_id, tool=approval.tool, decision=decision)
-        return approval
+        if not ours:
+            how = f"{pb.Decision.Name(card.decision)} " + (
+                f"by {card.decided_by}" if card.decided_by else f"({card.note})"
+            )
+            raise FailedPrecondition("ALREADY_DECIDED", f"this approval is already decided: {how}")
+        return card
 
-    return await database.transact(work)
+    async def _edit(self, row: Record, card: pb.Approval, request: api.DecideApprovalRequest) -> str:
+        """The arguments as they would go out, checked and bound for the run's owner. Empty if they are the card's."""
+        if request.decision != pb.DECISION_APPROVE:
+            raise _bad_edit("arguments go only with DECISION_APPROVE")
+        if not card.tool or card.kind != pb.APPROVAL_KIND_BEFORE_CALL:
+            raise _bad_edit("only a call that has never gone out can be edited")
+        [run] = await self._database.fetch(select(runs).where(runs.c.id == row.run_id))
+        spec = await read_spec(self._database, run)
+        preparing = PrepareCallRequest(tool=card.tool, arguments_json=request.arguments_json, vars=spec.request.vars)
+        owner = Caller(run.tenant, run.user_id, spec.role, spec.actor)
+        prepared = await self._peers.call(owner, self._peers.tool.PrepareCall, preparing)
+        if prepared.error:
+            raise _bad_edit(prepared.error)
+        return "" if canonical(prepared.arguments_json) == canonical(card.arguments_json) else prepared.arguments_json
+
+    async def withdraw_stale(self) -> None:
+        """A step checks again before it sends. This is so that nobody is shown a card that has lost its meaning."""
+        for text, tenant in await self._database.fetch(_PREMISES):
+            if change := await self._change_in(Premise(*json.loads(text)), tenant):
+                stale = select(_row.id, _row.run_id).where(_row.premise == text, _row.tenant == tenant)
+                for row in await self._database.fetch(stale):
+                    await self._database.transact(partial(_withdraw, row, f"It was withdrawn: {change}."))
+                    await self._scheduler.wake(row.run_id, tenant)
+
+    async def _change_in(self, premise: Premise, tenant: str) -> str:
+        runyard, peers = Caller(tenant, "runyard", ROLE_ADMIN, "runyard"), self._peers
+        try:
+            if premise.models:
+                await peers.call(runyard, peers.router.ListModels, ListModelsRequest(models=premise.models))
+            listed = await peers.call(runyard, peers.tool.ListTools, ListToolsRequest(names=[premise.tool]))
+        except (NotFound, InvalidArgument) as error:
+            return error.message
+        except Unavailable:
+            return ""
+        moved = premise.address not in ("", listed.tools[0].address)
+        return f"{premise.tool} now has another address" if moved else ""
 
 
-async def decided(database: Database, ids: Sequence[str]) -> list[Approval]:
-    query = select(approvals).where(approvals.c.id.in_(ids), ~PENDING).order_by(approvals.c.decided_at)
-    return [_approval(row) for row in await database.fetch(query)]
-
-
-async def close_pending(database: Database, run: Record, *, only_expired: bool) -> None:
-    """Skips a run's approvals that nobody decided in time, or all of them as the run ends."""
-    note = "The approval expired before anyone decided." if only_expired else "The run ended before anyone decided."
-    closing = update(approvals).where(approvals.c.run_id == run.id, PENDING)
-    if only_expired:
-        closing = closing.where(approvals.c.expires_at <= time.time())
-
-    def work(connection: Connection) -> None:
-        closed = closing.values(decision=DECISION_SKIP, note=note, decided_at=time.time()).returning(approvals.c.id)
-        for approval_id in connection.scalars(closed).all():
-            runyard = Caller(run.tenant, "runyard", ROLE_UNSPECIFIED, "runyard")
-            audit(connection, runyard, "approval.expire" if only_expired else "approval.close", approval_id, run=run.id)
-
-    await database.transact(work)
+def _withdraw(row: Record, note: str, connection: Connection) -> None:
+    leases.signal(connection, row.run_id)
+    waits.drop(connection, [row.id], pb.WAIT_END_WITHDRAWN, note)

@@ -7,25 +7,32 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from runyard.kit import payloads
+from runyard.kit.bus import Bus
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
-from runyard.kit.node import Node
-from runyard.kit.sql import Record, column_text, upsert
+from runyard.kit.node import Lifecycle
+from runyard.kit.settings.core import Limits
+from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.orchestrator.engine.leases import LEASE_END
 from runyard.orchestrator.engine.log import read_log, read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.engine.tables import run_log, runs
+from runyard.orchestrator.engine.tables import BRIEF_LENGTH, RUN_FORMAT, brief_columns, run_log, runs
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
-from runyard.orchestrator.runs.summary import BRIEF_LENGTH, brief_columns
 from runyard.orchestrator.steps.replay import recording_of
 from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, CreateRunRequest, Run
 
-_INSERT = upsert(runs).values(due_at=LEASE_END, orphaned=False, signals=0).on_conflict_do_nothing().returning(runs)
+_INSERT = (
+    upsert(runs)
+    .values(due_at=LEASE_END, orphaned=False, signals=0, format=RUN_FORMAT)
+    .on_conflict_do_nothing()
+    .returning(runs)
+)
 _INSERT_SPEC = run_log.insert()
 _BY_REQUEST = select(runs).where(runs.c.request_key == bindparam("request_key"))
 _IN_CONVERSATION = [column == bindparam(column.name) for column in runs.c["tenant", "user_id", "conversation_id"]]
@@ -41,13 +48,31 @@ _PLACE_IN_LINE = select(
 
 
 class Intake:
-    def __init__(self, node: Node, pinner: Pinner, scheduler: Scheduler, queries: RunQueries) -> None:
-        self._node, self._pinner, self._scheduler, self._queries = node, pinner, scheduler, queries
+    def __init__(
+        self,
+        database: Database,
+        bus: Bus,
+        lifecycle: Lifecycle,
+        limits: Limits,
+        pinner: Pinner,
+        scheduler: Scheduler,
+        queries: RunQueries,
+    ) -> None:
+        self._database, self._bus, self._lifecycle, self._limits = database, bus, lifecycle, limits
+        self._pinner, self._scheduler, self._queries = pinner, scheduler, queries
 
     async def accept(
-        self, caller: Caller, request: CreateRunRequest, replayed: RunSpec | None = None, of: str = ""
+        self,
+        caller: Caller,
+        request: CreateRunRequest,
+        replayed: RunSpec | None = None,
+        of: str = "",
+        restored: bool = False,
     ) -> Run:
-        """Once this returns, the run will finish. The same request id gives the same run."""
+        """Once this returns, the run will finish. The same request id gives the same run.
+
+        A run that a `restored` database may already have made once, and forgotten, asks before each write.
+        """
         keys: dict[str, str | None] = {"request_key": None, "request_hash": None}
         if request.request_id:
             digest = hashlib.sha256(of.encode() + request.SerializeToString(deterministic=True)).hexdigest()
@@ -60,8 +85,8 @@ class Intake:
             spec = await self._pinner.pin(caller, request, replayed.agents if replayed else {})
         except RunyardError:
             # What was accepted once stays accepted, whatever has changed since.
-            if request.request_id and (row := await self._node.database.fetch_one(_BY_REQUEST, keys)):
-                return await self._repeat(row, keys)
+            if request.request_id and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
+                return await self._repeat(caller, row, keys)
             raise
         if replayed:
             spec.recording.extend(replayed.recording)
@@ -78,25 +103,25 @@ class Intake:
             replay_of=of,
         )
         # The caller may leave at any moment, but a run that is stored as ours must be started.
-        return await self._node.lifecycle.shielded(self._store(caller, run, spec, keys))
+        return await self._lifecycle.shielded(self._store(caller, run, spec, keys, restored))
 
     async def _check_rate(self, caller: Caller) -> None:
-        limit = self._node.settings.limits.runs_per_second_per_user
-        if wait := await self._node.bus.take(derived_id("runs", caller.tenant, caller.user), limit, 1):
+        limit = self._limits.runs_per_second_per_user
+        if wait := await self._bus.take(derived_id("runs", caller.tenant, caller.user), limit, 1):
             message = f"more than {limit} new runs a second (limits.runs_per_second_per_user); retry in {wait:.3f} s"
             raise ResourceExhausted("RATE_LIMITED", message, retry_after=max(wait, 0.001))
 
-    async def _store(self, caller: Caller, run: Run, spec: RunSpec, keys: dict[str, str | None]) -> Run:
-        scheduler, data = self._scheduler, spec.SerializeToString()
+    async def _store(self, caller: Caller, run: Run, spec: RunSpec, keys: dict[str, str | None], restored: bool) -> Run:
+        scheduler, packed = self._scheduler, payloads.pack(spec)
         values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
         values |= {"conversation_id": run.conversation_id, "preview": column_text(run.input[:BRIEF_LENGTH]).lower()}
-        values |= keys | brief_columns(run)
+        values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
         queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "lease": 0}
         claimed = {
             "state": RUN_STATE_RUNNING,
-            "owner": self._node.instance,
+            "owner": scheduler.leases.instance,
             "epoch": 1,
-            "lease": self._node.settings.lease_seconds,
+            "lease": scheduler.leases.seconds,
         }
 
         def insert(connection: Connection) -> tuple[Record, str | None]:
@@ -106,19 +131,20 @@ class Intake:
                 )
                 place = (claimed if room and not behind else queued) | {"turn": (last_turn or 0) + 1}
                 if row := connection.execute(_INSERT, values | place).first():
-                    if behind and self._node.one_off:
+                    if behind and scheduler.one_off:
                         message = f"run {behind} in this conversation is unfinished; watch, decide or cancel it first"
                         raise FailedPrecondition("CONVERSATION_BUSY", message)
-                    connection.execute(_INSERT_SPEC, {"run_id": run.id, "sequence": 0, "data": data})
+                    connection.execute(_INSERT_SPEC, {"run_id": run.id, "sequence": 0, "batch": packed.data})
+                    payloads.keep(connection, (caller.tenant, caller.user), run.id, packed)
                     return row, behind
                 # Either the request id is taken, or another run has just taken this turn.
                 if row := connection.execute(_BY_REQUEST, keys).first():
                     return row, None
 
         with scheduler.reserve(caller.tenant) as room:
-            row, behind = await self._node.database.transact(insert)
+            row, behind = await self._database.transact(insert)
         if row.id != run.id:
-            return await self._repeat(row, keys)
+            return await self._repeat(caller, row, keys)
         scheduler.adopt(run.id)
         if row.state == RUN_STATE_RUNNING:
             scheduler.work_on(row, spec)
@@ -127,22 +153,22 @@ class Intake:
         run.state, run.waiting_behind = row.state, behind or ""
         return run
 
-    async def _repeat(self, row: Record, keys: dict[str, str | None]) -> Run:
+    async def _repeat(self, caller: Caller, row: Record, keys: dict[str, str | None]) -> Run:
         if row.request_hash != keys["request_hash"]:
             raise AlreadyExists(
                 "REQUEST_ID_REUSED", f"this request_id already started {row.id}, with a different request"
             )
         self._scheduler.adopt(row.id)
-        return await self._queries.whole(row)
+        return await self._queries.whole(caller, row)
 
     async def replay(self, caller: Caller, request: ReplayRunRequest) -> Run:
-        database, row = self._node.database, await self._queries.find(caller, request.id)
-        first = await read_spec(database, row.id)
+        database, row = self._database, await self._queries.find(caller, request.id)
+        first = await read_spec(database, row)
         again = first.request
         again.agent = request.agent or again.agent
         again.conversation_id, again.request_id = "", request.request_id
         again.options.hold_writes = not request.live_tools
-        entries = [entry async for entry in read_log(database, row.id)]
+        entries = [entry async for entry in read_log(database, row)]
         recording = RunSpec(
             recording=recording_of(entries, with_tools=not request.live_tools),
             agents={} if request.agent else first.agents,
@@ -150,6 +176,10 @@ class Intake:
         # It belongs to the first run's owner, whose history, documents and memories it reads.
         return await self.accept(replace(caller, user=row.user_id), again, recording, row.id)
 
+    async def check_steerable(self, row: Record) -> None:
+        spec = await read_spec(self._database, row)
+        self._pinner.check_steerable(spec.agents[spec.root])
+
     async def is_unfinished(self, run_id: str) -> bool:
         unfinished = select(runs.c.id).where(runs.c.id == run_id, runs.c.ended_at.is_(None))
-        return await self._node.database.fetch_one(unfinished) is not None
+        return await self._database.fetch_one(unfinished) is not None

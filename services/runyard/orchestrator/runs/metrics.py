@@ -2,26 +2,28 @@
 
 from collections.abc import Sized
 
-from opentelemetry.metrics import Observation
+from opentelemetry.metrics import Meter, Observation
 from sqlalchemy import func, select
 
-from runyard.kit.node import Node
-from runyard.kit.sql import now
+from runyard.kit.node import Lifecycle
+from runyard.kit.sql import Database, now
 from runyard.orchestrator.engine.leases import CLAIMABLE
-from runyard.orchestrator.engine.tables import approvals, runs
+from runyard.orchestrator.engine.tables import runs, waits
+from runyard.orchestrator.engine.waits import OPEN
+from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL
 from runyard.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_FAILED, RUN_STATE_SUCCEEDED, Run
 
 REFRESH_SECONDS = 15
 DURATION_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 STATES = {RUN_STATE_SUCCEEDED: "succeeded", RUN_STATE_FAILED: "failed", RUN_STATE_CANCELLED: "cancelled"}
 
-_PENDING = select(func.count()).where(approvals.c.decision.is_(None)).scalar_subquery()
+_PENDING = select(func.count()).where(OPEN, waits.c.kind == WAIT_KIND_APPROVAL).scalar_subquery()
 _BACKLOG = select(func.count(), func.coalesce(now() - func.min(runs.c.due_at), 0), _PENDING).where(CLAIMABLE)
 
 
 class Metrics:
-    def __init__(self, node: Node) -> None:
-        self._node, meter = node, node.meter
+    def __init__(self, meter: Meter, database: Database) -> None:
+        self._meter, self._database = meter, database
         self.takeovers = meter.create_counter("runyard.takeovers", description="Runs taken from a silent owner")
         self._finished = meter.create_counter("runyard.runs.finished", description="Finished runs")
         self._duration = meter.create_histogram(
@@ -41,17 +43,15 @@ class Metrics:
             self._finished.add(0, {"state": state})
 
     def _gauge(self, index: int, name: str, unit: str, description: str) -> None:
-        self._node.meter.create_observable_gauge(
-            name, [lambda _: [Observation(self._backlog[index])]], unit, description
-        )
+        self._meter.create_observable_gauge(name, [lambda _: [Observation(self._backlog[index])]], unit, description)
 
-    def observe(self, held: Sized) -> None:
+    def observe(self, held: Sized, lifecycle: Lifecycle) -> None:
         callback = [lambda _: [Observation(len(held))]]
-        self._node.meter.create_observable_gauge("runyard.runs.active", callback, "", "Runs that this replica holds")
-        self._node.lifecycle.every(REFRESH_SECONDS, self._refresh)
+        self._meter.create_observable_gauge("runyard.runs.active", callback, "", "Runs that this replica holds")
+        lifecycle.every(REFRESH_SECONDS, self._refresh)
 
     async def _refresh(self) -> None:
-        self._backlog = [float(value) for value in (await self._node.database.fetch(_BACKLOG))[0]]
+        self._backlog = [float(value) for value in (await self._database.fetch(_BACKLOG))[0]]
 
     def finished(self, run: Run) -> None:
         self._finished.add(1, {"state": STATES[run.state]})

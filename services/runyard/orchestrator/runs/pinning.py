@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from google.protobuf.duration_pb2 import Duration
 
-from runyard.ext.schemas import describe
-from runyard.kit.errors import InvalidArgument, PermissionDenied
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
 from runyard.kit.settings import core
 from runyard.kit.telemetry import traceparent
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.offerings import Offerings
-from runyard.orchestrator.strategies.output import text_problems
+from runyard.orchestrator.steps.member import check_input
+from runyard.orchestrator.steps.waits import WAITING_TOOLS, caller_tool
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_SERVICE
 from runyard.v1.agent_pb2 import Agent, Limits
 from runyard.v1.log_pb2 import RunSpec
@@ -20,6 +20,8 @@ from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.run_pb2 import CreateRunRequest, RunOptions
 
 MAX_TIMEOUT_SECONDS = 365 * 86400
+# Runyard or a built-in strategy may offer these beside an agent's own tools.
+RESERVED_TOOL_NAMES = (*WAITING_TOOLS, "read_result", "make_plan", "note_finding")
 
 
 def _invalid(reason: str, field: str, message: str) -> InvalidArgument:
@@ -28,14 +30,6 @@ def _invalid(reason: str, field: str, message: str) -> InvalidArgument:
 
 def _not_allowed(field: str, message: str) -> PermissionDenied:
     return PermissionDenied("OPTION_NOT_ALLOWED", message, fields={field: message})
-
-
-def check_input(agent: Agent, text: str, limits: core.Limits) -> None:
-    if agent.input_schema_json and (problems := text_problems(agent.input_schema_json, text, limits.json_depth)):
-        fields = {f"input{path[1:]}": problem for path, problem in problems.items()}
-        raise InvalidArgument(
-            "BAD_INPUT", f"the input fails {agent.name}'s input_schema: {describe(problems)}", fields=fields
-        )
 
 
 def _check_request(request: CreateRunRequest, caller: Caller, limits: core.Limits) -> None:
@@ -81,6 +75,20 @@ def _limits(agent: Agent, asked: Limits, caller: Caller, defaults: core.Limits) 
     return limits
 
 
+def _pin_caller_tools(spec: RunSpec, agents: Mapping[str, Agent]) -> None:
+    if spec.request.caller_tools and (root := agents[spec.root]).input_schema_json:
+        raise _invalid("BAD_REQUEST", "caller_tools", f"{root.name} has an input_schema, so it takes no caller_tools")
+    taken = {*(tool.name for tool in spec.tools), *(agent.name for agent in agents.values()), *RESERVED_TOOL_NAMES}
+    for index, tool in enumerate(spec.request.caller_tools):
+        if tool.name in taken:
+            raise _invalid("BAD_REQUEST", f"caller_tools[{index}].name", f"the name {tool.name!r} is taken")
+        taken.add(tool.name)
+        try:
+            spec.tools.append(caller_tool.definition_of(tool))
+        except ValueError as error:
+            raise _invalid("BAD_REQUEST", f"caller_tools[{index}].input_schema_json", str(error)) from None
+
+
 class Pinner:
     def __init__(self, catalog: Catalog, offerings: Offerings, defaults: core.Limits) -> None:
         self._catalog, self._offerings, self._defaults = catalog, offerings, defaults
@@ -92,12 +100,13 @@ class Pinner:
         root, agents = await self._catalog.pin(
             caller, request.agent, {key: agent.version for key, agent in used.items()}
         )
-        check_input(agents[root], request.input, self._defaults)
+        check_input(agents[root], request.input, self._defaults.json_depth)
         limits = _limits(agents[root], options.limits, caller, self._defaults)
         spec = RunSpec(
             request=request, root=root, limits=limits, role=caller.role, actor=caller.actor, traceparent=traceparent()
         )
         await self._pin_tools(caller, spec, agents)
+        _pin_caller_tools(spec, agents)
         await self._pin_models(caller, options, list(agents.values()), priced=limits.HasField("max_cost_usd"))
         for reference, agent in agents.items():
             steps = agent.limits.max_steps or self._defaults.max_steps
@@ -113,6 +122,13 @@ class Pinner:
             del agent.examples[:]
             spec.agents[reference].CopyFrom(agent)
         return spec
+
+    def check_steerable(self, agent: Agent) -> None:
+        strategy = self._catalog.strategies.get(agent.strategy)
+        if agent.input_schema_json:
+            raise FailedPrecondition("NOT_STEERABLE", f"{agent.name} has an input_schema, so it takes no messages")
+        if not (strategy and strategy.steerable):
+            raise FailedPrecondition("NOT_STEERABLE", f"the strategy {agent.strategy!r} has no loop to take a message")
 
     async def _pin_tools(self, caller: Caller, spec: RunSpec, agents: dict[str, Agent]) -> None:
         options = spec.request.options

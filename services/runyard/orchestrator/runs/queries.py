@@ -6,15 +6,19 @@ from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
-from runyard.orchestrator.engine.leases import EARLIER, UNFINISHED_BEFORE
+from runyard.orchestrator.engine import waits
+from runyard.orchestrator.engine.leases import EARLIER, FIRST_UNFINISHED, UNFINISHED_BEFORE, conversation_of
 from runyard.orchestrator.engine.log import read_last_event, read_log, read_spec
 from runyard.orchestrator.engine.tables import runs
+from runyard.orchestrator.engine.tables import waits as wait_rows
+from runyard.orchestrator.steps.waits import KINDS
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 
 _PREVIOUS = UNFINISHED_BEFORE.order_by(EARLIER.c.turn.desc()).limit(1)
 _RUNS = select(runs, case((runs.c.state == pb.RUN_STATE_QUEUED, _PREVIOUS.scalar_subquery())).label("behind"))
 _BY_ID = _RUNS.where(runs.c.id == bindparam("run"), runs.c.tenant == bindparam("of_tenant"))
+_OPEN_WAITS = select(wait_rows).where(wait_rows.c.run_id == bindparam("run"), waits.OPEN)
 
 
 def _brief(row: Record) -> pb.Run:
@@ -39,13 +43,27 @@ class RunQueries:
             raise NotFound("RUN_NOT_FOUND", f"no run {run_id!r}")
         return row
 
-    async def whole(self, row: Record) -> pb.Run:
+    async def whole(self, caller: Caller, row: Record) -> pb.Run:
         run = _brief(row)
+        if row.ended_at is None:
+            rows = await self._database.fetch(_OPEN_WAITS, {"run": row.id})
+            theirs = [each for each in rows if KINDS[each.kind].may_answer(each, caller)]
+            found = await waits.read(self._database, theirs)
+            run.waits.extend(sorted(found, key=lambda wait: wait.create_time.ToNanoseconds()))
         if row.abridged and row.ended_at is None:
-            run.input = (await read_spec(self._database, row.id)).request.input
-        elif row.abridged and (last := await read_last_event(self._database, row.id)):
+            run.input = (await read_spec(self._database, row)).request.input
+        elif row.abridged and (last := await read_last_event(self._database, row)):
             return last.run_finished.run
         return run
+
+    async def needs_somebody(self, row: Record) -> bool:
+        """Whether the run, or the one that its conversation is held up by, has parked for somebody's answer."""
+        first = await self._database.fetch_one(FIRST_UNFINISHED, conversation_of(row))
+        if first is None or first.state != pb.RUN_STATE_WAITING:
+            return False
+        return any(
+            KINDS[each.kind].needs_somebody for each in await self._database.fetch(_OPEN_WAITS, {"run": first.id})
+        )
 
     async def list(self, caller: Caller, request: api.ListRunsRequest) -> api.ListRunsResponse:
         # Two users may pick the same conversation id, so one alone means the caller's.
@@ -63,12 +81,12 @@ class RunQueries:
         return api.ListRunsResponse(runs=map(_brief, rows), next_page_token=token)
 
     async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
-        run = await self.whole(await self.find(caller, run_id))
-        return api.ExportRunResponse(run=run, events=[entry.event async for entry in read_log(self._database, run_id)])
+        row = await self.find(caller, run_id)
+        run = await self.whole(caller, row)
+        return api.ExportRunResponse(run=run, events=[entry.event async for entry in read_log(self._database, row)])
 
     async def artifact(self, caller: Caller, request: api.GetArtifactRequest) -> pb.Artifact:
-        await self.find(caller, request.run_id)
-        log = read_log(self._database, request.run_id)
+        log = read_log(self._database, await self.find(caller, request.run_id))
         versions = [entry.event.artifact async for entry in log if entry.event.artifact.name == request.name]
         if not versions:
             raise NotFound("ARTIFACT_NOT_FOUND", f"the run has no artifact {request.name!r}")

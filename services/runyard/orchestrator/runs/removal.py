@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, func, select
 
+from runyard.kit import payloads
 from runyard.kit.audit import audit
 from runyard.kit.identity import Caller
 from runyard.kit.ids import first_id
-from runyard.kit.node import Node
-from runyard.kit.sql import Record
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.engine.tables import approvals, pending_turns, run_log, runs, webhook_deliveries
-from runyard.orchestrator.triggers.definitions import erase_user_triggers
+from runyard.orchestrator.engine.tables import run_log, run_messages, runs, waits
+from runyard.orchestrator.runs.tables import webhook_deliveries
+from runyard.orchestrator.steps.tables import doubts, pending_turns
 from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.tool_pb2 import PruneCallsRequest
 
@@ -25,8 +27,8 @@ def _runyard(tenant: str) -> Caller:
 
 
 class Removal:
-    def __init__(self, node: Node, scheduler: Scheduler) -> None:
-        self._node, self._database, self._scheduler = node, node.database, scheduler
+    def __init__(self, database: Database, peers: Peers, scheduler: Scheduler) -> None:
+        self._database, self._peers, self._scheduler = database, peers, scheduler
 
     async def cancel(self, caller: Caller, run: Record) -> None:
         def work(connection: Connection) -> None:
@@ -39,9 +41,10 @@ class Removal:
 
     async def _delete(self, tenant: str, ids: Sequence[str], action: str) -> None:
         def work(connection: Connection) -> None:
-            for table in (run_log, approvals, pending_turns, webhook_deliveries):
+            for table in (run_log, waits, run_messages, doubts, pending_turns, webhook_deliveries):
                 connection.execute(delete(table).where(table.c.run_id.in_(ids)))
             connection.execute(delete(runs).where(runs.c.id.in_(ids)))
+            payloads.release(connection, ids)
             audit(connection, _runyard(tenant), action, ids[0], runs=len(ids))
 
         await self._database.transact(work)
@@ -53,13 +56,12 @@ class Removal:
         old = old.where(runs.c.id.not_in(select(pending_turns.c.run_id))).order_by(runs.c.id).limit(BATCH)
         while rows := await self._database.fetch(old):
             for tenant in {row.tenant for row in rows}:
-                ids, peers = [row.id for row in rows if row.tenant == tenant], self._node.peers
+                ids, peers = [row.id for row in rows if row.tenant == tenant], self._peers
                 await peers.call(_runyard(tenant), peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
                 await self._delete(tenant, ids, "run.prune")
 
     async def erase_user(self, tenant: str, user: str) -> bool:
         """False while some of the user's runs are still ending."""
-        await erase_user_triggers(self._database, tenant, user)
         theirs = (runs.c.tenant == tenant) & (runs.c.user_id == user)
         for run in await self._database.fetch(select(runs).where(theirs, runs.c.ended_at.is_(None))):
             await self.cancel(_runyard(tenant), run)

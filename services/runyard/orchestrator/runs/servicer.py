@@ -7,7 +7,9 @@ from contextlib import aclosing, suppress
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.runs import approvals, statistics
+from runyard.orchestrator.runs import statistics
+from runyard.orchestrator.runs.answers import Answers
+from runyard.orchestrator.runs.approvals import Approvals
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
@@ -16,14 +18,24 @@ from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 
 CANCEL_WAIT_SECONDS = 2
+QUEUE_POLL_SECONDS = 0.5
 
 
 class OrchestratorServicer:
     def __init__(
-        self, database: Database, intake: Intake, queries: RunQueries, hub: Hub, scheduler: Scheduler, removal: Removal
+        self,
+        database: Database,
+        intake: Intake,
+        queries: RunQueries,
+        hub: Hub,
+        scheduler: Scheduler,
+        removal: Removal,
+        answers: Answers,
+        approvals: Approvals,
     ) -> None:
         self._database, self._intake, self._queries = database, intake, queries
         self._hub, self._scheduler, self._removal = hub, scheduler, removal
+        self._answers, self._approvals = answers, approvals
 
     async def CreateRun(self, request: pb.CreateRunRequest, caller: Caller) -> pb.Run:
         return await self._intake.accept(caller, request)
@@ -42,19 +54,40 @@ class OrchestratorServicer:
                 yield event
 
     async def GetRun(self, request: api.GetRunRequest, caller: Caller) -> pb.Run:
-        return await self._queries.whole(await self._queries.find(caller, request.id))
+        return await self._queries.whole(caller, await self._queries.find(caller, request.id))
 
-    async def WaitRun(self, request: api.WaitRunRequest, caller: Caller) -> None:
-        raise NotImplementedError
+    async def WaitRun(self, request: api.WaitRunRequest, caller: Caller) -> pb.Run:
+        await self._queries.find(caller, request.id)
+        self._scheduler.adopt(request.id)
+        while True:
+            # The position comes first, so that nothing can happen unseen between the look and the watch.
+            position = await self._hub.position(request.id)
+            row = await self._queries.find(caller, request.id)
+            at_rest = row.state == pb.RUN_STATE_WAITING or row.behind
+            if row.ended_at is not None or (at_rest and await self._queries.needs_somebody(row)):
+                return await self._queries.whole(caller, row)
+            with suppress(TimeoutError):
+                # The run ahead may come to wait without any event in this one's log.
+                async with (
+                    asyncio.timeout(QUEUE_POLL_SECONDS if row.behind else None),
+                    aclosing(self._hub.watch(row.id, position)) as events,
+                ):
+                    async for event in events:
+                        if event.HasField("run_waiting"):
+                            break
 
-    async def SteerRun(self, request: api.SteerRunRequest, caller: Caller) -> None:
-        raise NotImplementedError
+    async def SteerRun(self, request: api.SteerRunRequest, caller: Caller) -> pb.Run:
+        row = await self._queries.find(caller, request.id)
+        await self._intake.check_steerable(row)
+        await self._answers.steer(caller, row, request)
+        return await self.GetRun(api.GetRunRequest(id=row.id), caller)
 
-    async def AnswerWait(self, request: api.AnswerWaitRequest, caller: Caller) -> None:
-        raise NotImplementedError
+    async def AnswerWait(self, request: api.AnswerWaitRequest, caller: Caller) -> pb.Wait:
+        return await self._answers.answer(caller, request)
 
-    async def SendEvent(self, request: api.SendEventRequest, caller: Caller) -> None:
-        raise NotImplementedError
+    async def SendEvent(self, request: api.SendEventRequest, caller: Caller) -> api.SendEventResponse:
+        await self._answers.send_event(caller, await self._queries.find(caller, request.run_id), request)
+        return api.SendEventResponse()
 
     async def ListRuns(self, request: api.ListRunsRequest, caller: Caller) -> api.ListRunsResponse:
         return await self._queries.list(caller, request)
@@ -68,7 +101,7 @@ class OrchestratorServicer:
                 while row.ended_at is None:
                     await asyncio.sleep(0.05)
                     row = await self._queries.find(caller, request.id)
-        return await self._queries.whole(row)
+        return await self._queries.whole(caller, row)
 
     async def ReplayRun(self, request: api.ReplayRunRequest, caller: Caller) -> pb.Run:
         return await self._intake.replay(caller, request)
@@ -85,9 +118,7 @@ class OrchestratorServicer:
     async def ListApprovals(self, request: api.ListApprovalsRequest, caller: Caller) -> api.ListApprovalsResponse:
         if request.run_id:
             await self._queries.find(caller, request.run_id, for_review=True)
-        return await approvals.list_approvals(self._database, request, caller)
+        return await self._approvals.list(caller, request)
 
     async def DecideApproval(self, request: api.DecideApprovalRequest, caller: Caller) -> pb.Approval:
-        approval = await approvals.decide(self._database, request, caller)
-        await self._scheduler.wake(approval.run_id, caller.tenant)
-        return approval
+        return await self._approvals.decide(caller, request)

@@ -1,6 +1,6 @@
 """What outlasts a run."""
 
-from sqlalchemy import Column, Double, Index, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from runyard.kit.sql import metadata
 
@@ -22,4 +22,16 @@ run_totals = Table(
     # The runs whose cost is partly unknown, because a model had no price.
     Column("unpriced", Integer, nullable=False),
     Index("run_totals_by_day", "tenant", "day"),
+)
+
+webhook_deliveries = Table(
+    "webhook_deliveries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    # A hash of the webhook's URL, which may hold a secret.
+    Column("receiver", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double, nullable=False, index=True),
 )

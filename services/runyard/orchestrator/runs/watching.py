@@ -12,9 +12,11 @@ from contextlib import contextmanager
 
 from sqlalchemy import bindparam, func, select
 
+from runyard.kit.bus import Bus
 from runyard.kit.errors import Outage
-from runyard.kit.node import Node
+from runyard.kit.node import Lifecycle
 from runyard.kit.retry import patiently
+from runyard.kit.sql import Database
 from runyard.orchestrator.engine.log import read_log
 from runyard.orchestrator.engine.tables import run_log, runs
 from runyard.v1.log_pb2 import LogBatch, LogEntry
@@ -28,7 +30,7 @@ SHARE_SECONDS = 4.0
 MAX_INBOX = 256
 
 _LAST = select(func.max(run_log.c.sequence)).where(run_log.c.run_id == runs.c.id).scalar_subquery()
-_PROGRESS = select(runs.c.id, runs.c.state, runs.c.ended_at, _LAST.label("sequence")).where(
+_PROGRESS = select(*runs.c["id", "tenant", "user_id", "state", "ended_at"], _LAST.label("sequence")).where(
     runs.c.id.in_(bindparam("ids", expanding=True))
 )
 
@@ -110,18 +112,19 @@ class _Watcher:
 
 
 class Hub:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self.bus = node.bus
+    def __init__(self, database: Database, bus: Bus, lifecycle: Lifecycle) -> None:
+        self._database, self.bus = database, bus
+        # Only on PostgreSQL can another process hold a run.
+        self._alone = not database.postgres
         self._feeds: dict[str, Feed] = {}
         self._watchers: dict[str, set[_Watcher]] = {}
         self._closed = False
-        if not node.alone:
-            node.lifecycle.on_ready.append(lambda: self.bus.listen(ASK_TOPIC, self._asked))
-            node.lifecycle.every(POLL_SECONDS, self._poll)
+        if not self._alone:
+            lifecycle.on_ready.append(lambda: self.bus.listen(ASK_TOPIC, self._asked))
+            lifecycle.every(POLL_SECONDS, self._poll)
 
     def open_feed(self, run_id: str, resumed: bool) -> Feed:
-        feed = self._feeds[run_id] = Feed(self, run_id, shared=resumed and not self._node.alone)
+        feed = self._feeds[run_id] = Feed(self, run_id, shared=resumed and not self._alone)
         return feed
 
     def close_feed(self, run_id: str, feed: Feed) -> None:
@@ -144,7 +147,7 @@ class Hub:
 
         if feed := self._feeds.get(run_id):
             feed.repeat_text()
-        elif not self._node.alone and run_id in self._watchers:
+        elif not self._alone and run_id in self._watchers:
             await self.bus.listen(f"run:{run_id}", received)
             if running:
                 self.bus.publish(ASK_TOPIC, run_id.encode())
@@ -153,7 +156,7 @@ class Hub:
         """Covers lost messages and changes of owner, for all watched runs together."""
         elsewhere = list(self._watchers.keys() - self._feeds.keys())
         for start in range(0, len(elsewhere), POLL_BATCH):
-            for run in await self._node.database.fetch(_PROGRESS, {"ids": elsewhere[start : start + POLL_BATCH]}):
+            for run in await self._database.fetch(_PROGRESS, {"ids": elsewhere[start : start + POLL_BATCH]}):
                 # A finished run's watchers go to the log even if their cursor is past its end.
                 self.deliver(run.id, run.sequence if run.ended_at is None else 2**63, ())
                 await self._ask_owner(run.id, run.state == RUN_STATE_RUNNING)
@@ -177,9 +180,9 @@ class Hub:
             behind, watcher.lacks_text = feed is None or feed.sequence != cursor, True
             while True:
                 if behind:
-                    progress = await patiently(lambda: self._node.database.fetch_one(_PROGRESS, {"ids": [run_id]}))
+                    progress = await patiently(lambda: self._database.fetch_one(_PROGRESS, {"ids": [run_id]}))
                     if progress and progress.sequence > watcher.cursor:
-                        async for entry in read_log(self._node.database, run_id, watcher.cursor):
+                        async for entry in read_log(self._database, progress, watcher.cursor):
                             for event in watcher.accept(entry.event, 0):
                                 yield event
                                 if event.HasField("run_finished"):
@@ -200,6 +203,11 @@ class Hub:
                 else:
                     watcher.arrived.clear()
                     await self._wait(run_id, watcher)
+
+    async def position(self, run_id: str) -> int:
+        """The sequence of the run's last stored event."""
+        progress = await self._database.fetch_one(_PROGRESS, {"ids": [run_id]})
+        return int(progress.sequence) if progress else 0
 
     async def _wait(self, run_id: str, watcher: _Watcher) -> None:
         if watcher.lacks_text:

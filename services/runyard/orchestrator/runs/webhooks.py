@@ -1,8 +1,12 @@
-"""Announces pending approvals and finished runs. A delivery is stored with its event, and retried until it lands."""
+"""Announces waits that need somebody, and finished runs.
+
+A delivery is stored with its event, and retried until it lands.
+"""
 
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from google.protobuf.json_format import MessageToDict
@@ -11,13 +15,13 @@ from sqlalchemy import Connection, delete, select, update
 from runyard.ext.text import dump_json
 from runyard.kit.identity import serves
 from runyard.kit.ids import derived_id
-from runyard.kit.node import Node
-from runyard.kit.settings import Settings
-from runyard.kit.settings.core import Webhook
+from runyard.kit.node import Lifecycle
+from runyard.kit.settings.core import Event, Webhook
 from runyard.kit.signatures import sign_webhook
-from runyard.kit.sql import Record, now, upsert
-from runyard.orchestrator.engine.tables import webhook_deliveries as deliveries
-from runyard.v1.run_pb2 import Approval, Run
+from runyard.kit.sql import Database, Record, now, upsert
+from runyard.orchestrator.runs.tables import webhook_deliveries as deliveries
+from runyard.orchestrator.steps.waits import KINDS
+from runyard.v1.run_pb2 import Approval, Run, Wait
 
 log = logging.getLogger(__name__)
 
@@ -32,30 +36,36 @@ def _receiver(webhook: Webhook) -> str:
     return derived_id("hook", webhook.url)
 
 
-def announce(connection: Connection, settings: Settings, run: Record, event: str, subject: Approval | Run) -> None:
-    for webhook in settings.webhooks:
-        if event in webhook.events and serves(webhook.tenants, run.tenant):
-            data = {
-                "tenant": run.tenant,
-                event.partition(".")[0]: MessageToDict(subject, preserving_proto_field_name=True),
-            }
-            body = dump_json({"type": event, "timestamp": datetime.now(UTC).isoformat(), "data": data}).encode()
-            values = {
-                "id": derived_id("msg", subject.id, webhook.url),
-                "run_id": run.id,
-                "receiver": _receiver(webhook),
-            }
-            connection.execute(
-                upsert(deliveries).values(**values, body=body, attempts=0, due_at=now()).on_conflict_do_nothing()
-            )
+class Announcer:
+    def __init__(self, webhooks: Sequence[Webhook]) -> None:
+        self._webhooks = webhooks
+
+    def opened(self, connection: Connection, run: Record, wait: Wait) -> None:
+        if wait.HasField("approval"):
+            self._announce(connection, run, "approval.pending", wait.approval)
+        elif KINDS[wait.kind].needs_somebody:
+            self._announce(connection, run, "wait.pending", wait)
+
+    def finished(self, connection: Connection, row: Record, run: Run) -> None:
+        self._announce(connection, row, "run.finished", run)
+
+    def _announce(self, connection: Connection, run: Record, event: Event, subject: Approval | Wait | Run) -> None:
+        for webhook in self._webhooks:
+            if event in webhook.events and serves(webhook.tenants, run.tenant):
+                fields = MessageToDict(subject, preserving_proto_field_name=True)
+                data = {"tenant": run.tenant, "user": run.user_id, event.partition(".")[0]: fields}
+                body = dump_json({"type": event, "timestamp": datetime.now(UTC).isoformat(), "data": data}).encode()
+                delivery = upsert(deliveries).values(id=derived_id("msg", subject.id, webhook.url), run_id=run.id)
+                delivery = delivery.values(receiver=_receiver(webhook), body=body, attempts=0, due_at=now())
+                connection.execute(delivery.on_conflict_do_nothing())
 
 
 class Courier:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, database: Database, lifecycle: Lifecycle, webhooks: Sequence[Webhook]) -> None:
         import httpx2
 
-        self._node = node
-        self._webhooks = {_receiver(webhook): webhook for webhook in node.settings.webhooks}
+        self._database, self._lifecycle = database, lifecycle
+        self._webhooks = {_receiver(webhook): webhook for webhook in webhooks}
         self.http = httpx2.AsyncClient(timeout=None)
         self._failures = (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError)
         self._sending: set[asyncio.Task[None]] = set()
@@ -66,14 +76,13 @@ class Courier:
             busy = sum(task.get_name() == receiver for task in self._sending)
             due = select(deliveries.c.id).where(deliveries.c.receiver == receiver, deliveries.c.due_at <= now())
             ids = [
-                row.id
-                for row in await self._node.database.fetch(due.order_by(deliveries.c.due_at).limit(AT_ONCE - busy))
+                row.id for row in await self._database.fetch(due.order_by(deliveries.c.due_at).limit(AT_ONCE - busy))
             ]
             # Pushing the time on is the claim: a replica that dies leaves the delivery due again.
             claim = update(deliveries).where(deliveries.c.id.in_(ids), deliveries.c.due_at <= now())
             claim = claim.values(due_at=now() + TIMEOUT_SECONDS + 2, attempts=deliveries.c.attempts + 1)
-            for delivery in await self._node.database.execute(claim.returning(deliveries)) if ids else ():
-                task = self._node.lifecycle.spawn(self._deliver(webhook, delivery))
+            for delivery in await self._database.execute(claim.returning(deliveries)) if ids else ():
+                task = self._lifecycle.spawn(self._deliver(webhook, delivery))
                 task.set_name(receiver)
                 self._sending.add(task)
                 task.add_done_callback(self._sending.discard)
@@ -84,11 +93,11 @@ class Courier:
         if problem and delivery.attempts < MAX_ATTEMPTS:
             log.warning("a webhook delivery failed and will be retried: %s", problem, extra={"run": delivery.run_id})
             wait = min(2 ** (delivery.attempts - 1), LONGEST_WAIT_SECONDS)
-            await self._node.database.execute(update(deliveries).where(this).values(due_at=now() + wait))
+            await self._database.execute(update(deliveries).where(this).values(due_at=now() + wait))
             return
         if problem:
             log.error("a webhook delivery failed for the last time: %s", problem, extra={"run": delivery.run_id})
-        await self._node.database.execute(delete(deliveries).where(this))
+        await self._database.execute(delete(deliveries).where(this))
 
     async def _post(self, webhook: Webhook, delivery: Record) -> str | None:
         sent_at = str(int(time.time()))

@@ -1,1 +1,1 @@
-"""What a strategy can ask of a run. Each kind of step returns its recorded result, or works and records one."""
+"""The kinds of step. Each says how it is recorded, and what a takeover and the run's end do with an open one."""

@@ -8,10 +8,6 @@ from runyard.v1.agent_pb2 import Limits
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Allowance
 
-# A crash costs a call its whole allowance. So where there is room, some of the budget is kept for another try.
-SHARE_FOR_ONE_CALL = 0.8
-ROOMY_OUTPUT_TOKENS = 4096
-
 
 def tokens_of(usage: Usage) -> int:
     return usage.input_tokens + usage.output_tokens
@@ -50,12 +46,6 @@ class Budget:
             tokens=tokens_of(need) if self._tokens else None, cost_usd=need.cost_usd if self._cost else None
         )
 
-    def _keep_some_back(self, allowance: Allowance, free: Allowance, need: Usage) -> None:
-        if self._tokens and free.tokens * 4 >= tokens_of(need):
-            allowance.tokens = min(allowance.tokens, int(free.tokens * SHARE_FOR_ONE_CALL))
-        if self._cost and free.cost_usd * 4 >= need.cost_usd:
-            allowance.cost_usd = min(allowance.cost_usd, free.cost_usd * SHARE_FOR_ONE_CALL)
-
     @asynccontextmanager
     async def reserve(self, need: Usage | None) -> AsyncIterator[tuple[Allowance, bool]]:
         """Holds a call's worst case. If that does not fit, or with None, it waits to hold all that is left.
@@ -70,9 +60,7 @@ class Budget:
                 self._released.clear()
                 await self._released.wait()
             free = self._free()
-            allowance = self._free() if fitting is None else fitting
-            if need and need.output_tokens >= ROOMY_OUTPUT_TOKENS and not self._held:
-                self._keep_some_back(allowance, free, need)
+            allowance = free if fitting is None else fitting
             self._held.append(allowance)
         try:
             yield allowance, allowance == free

@@ -3,17 +3,17 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from runyard.ext import Reply, RunFailed
-from runyard.orchestrator.runs import conversation
+from runyard.ext.writes import told
 from runyard.orchestrator.steps import replay
-from runyard.orchestrator.steps.citing import references_to
-from runyard.orchestrator.steps.state import LiveRun, Step
-from runyard.orchestrator.steps.tool import named_collections
+from runyard.orchestrator.steps.attempts import named_collections
+from runyard.orchestrator.steps.base import Means, RunStep
+from runyard.orchestrator.steps.turns import deliver_earlier_turns
 from runyard.v1 import memory_pb2 as memory
 from runyard.v1.agent_pb2 import ContextOptions
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import SPEAKER_USER, Message, Part, Reference
 from runyard.v1.retrieval_pb2 import SearchRequest, SearchResponse
-from runyard.v1.run_pb2 import ContextAssembled
+from runyard.v1.run_pb2 import ContextAssembled, RunEvent
 
 MAX_QUERY_LENGTH = 2000
 SUMMARISE = (
@@ -23,40 +23,60 @@ SUMMARISE = (
 Summarise = Callable[[str, str, Message], Awaitable[Reply]]
 
 
-class Assembly:
-    """Its log entry holds the earlier turns, and then one message with all that was retrieved."""
+class ContextStep(RunStep):
+    _entry: LogEntry | None = None
 
-    def __init__(self, run: LiveRun, step: Step) -> None:
-        self._run, self._step = run, step
+    @property
+    def finished(self) -> bool:
+        return self._entry is not None
+
+    def apply(self, entry: LogEntry) -> None:
+        self._entry = entry
+        self.means.totals.citations.add(entry.event.context_assembled.sources)
+
+    async def messages(
+        self, options: ContextOptions, query: str, summarise: Summarise | None = None
+    ) -> Sequence[Message]:
+        """The earlier turns, and then one message with all that was retrieved."""
+        if self._entry is None:
+            # An agent that starts after others have written must know of it.
+            tell_of_writes = self.place.asked == "context"
+            self.record(await _Assembly(self.means).gather(options, query, summarise, tell_of_writes))
+        assert self._entry
+        return self._entry.messages
+
+
+class _Assembly:
+    def __init__(self, means: Means) -> None:
+        self._means = means
         self._history: Sequence[Message] = ()
         self._summary = ""
         self._memories: Sequence[memory.Memory] = ()
         self._found = SearchResponse()
         self._notices: list[str] = []
 
-    async def gather(self, options: ContextOptions, query: str, summarise: Summarise | None = None) -> LogEntry:
+    async def gather(
+        self, options: ContextOptions, query: str, summarise: Summarise | None, tell_of_writes: bool
+    ) -> LogEntry:
         """Only the agent that holds the conversation has a way to `summarise`, and gets history."""
-        if recorded := self._step.recorded("context_assembled"):
-            return recorded[0]
-        run, query = self._run, query[:MAX_QUERY_LENGTH].strip()
+        means, query = self._means, query[:MAX_QUERY_LENGTH].strip()
         lookups = []
-        if summarise and run.spec.recording:
-            self._history, self._summary = replay.recorded_history(run)
-        elif summarise and run.spec.request.conversation_id and options.history_window:
+        if summarise and means.spec.recording:
+            self._history, self._summary = replay.recorded_history(means)
+        elif summarise and means.spec.request.conversation_id and options.history_window:
             lookups.append(self._load_history(options.history_window, summarise))
         if options.use_memory and query:
             lookups.append(self._recall(query))
         if options.collections and query:
             lookups.append(self._search(query, options.collections))
-        await run.gather(*lookups)
-        return self._record()
+        await means.run.branches.gather(*lookups)
+        return self._entry(tell_of_writes)
 
     async def _load_history(self, window: int, summarise: Summarise) -> None:
-        run, peer = self._run, self._run.node.peers.memory
-        if run.row.turn > 1:
-            await conversation.deliver_earlier_turns(run.node, run.row)
-        request = memory.LoadHistoryRequest(conversation_id=run.row.conversation_id, window=window)
-        loaded = await run.call(peer.LoadHistory, request)
+        means, peer, row = self._means, self._means.peers.memory, self._means.run.row
+        await deliver_earlier_turns(means.database, means.peers, row)
+        request = memory.LoadHistoryRequest(conversation_id=row.conversation_id, window=window)
+        loaded = await means.call(peer.LoadHistory, request)
         self._history, self._summary = loaded.messages, loaded.summary
         if not loaded.unsummarised:
             return
@@ -72,26 +92,31 @@ class Assembly:
             saving = memory.SaveSummaryRequest(
                 conversation_id=request.conversation_id, summary=self._summary, through=through
             )
-            await run.call(peer.SaveSummary, saving)
+            await means.call(peer.SaveSummary, saving)
 
     async def _recall(self, query: str) -> None:
-        request = memory.SearchMemoriesRequest(query=query, redact_pii=self._run.options.redact_pii)
-        self._memories = (await self._run.call(self._run.node.peers.memory.SearchMemories, request)).memories
+        request = memory.SearchMemoriesRequest(query=query, redact_pii=self._means.options.redact_pii)
+        self._memories = (await self._means.call(self._means.peers.memory.SearchMemories, request)).memories
 
     async def _search(self, query: str, collections: Sequence[str]) -> None:
-        run = self._run
+        means = self._means
         request = SearchRequest(
-            query=query, collections=named_collections(collections), redact_pii=run.options.redact_pii
+            query=query,
+            collections=named_collections(collections),
+            redact_pii=means.options.redact_pii,
+            prefer_shared=not means.options.context.collections,
         )
-        self._found = await run.call(run.node.peers.retrieval.Search, request)
+        self._found = await means.call(means.peers.retrieval.Search, request)
 
-    def _record(self) -> LogEntry:
+    def _entry(self, tell_of_writes: bool) -> LogEntry:
         hits = self._found.hits
         references = [Reference(label="summary", text=self._summary)] if self._summary else []
         for each in self._memories:
             saved = f"saved {each.create_time.ToDatetime():%Y-%m-%d %H:%M} UTC"
             references.append(Reference(label="memory", source=saved, text=each.text))
-        references += references_to(hits, self._run.log.entries)
+        if tell_of_writes and (writes := told(self._means.totals.writes.values())):
+            references.append(Reference(label="writes", source="earlier in this run", text=writes))
+        references += self._means.totals.citations.add(hits)
         retrieved = Message(speaker=SPEAKER_USER, parts=[Part(reference=reference) for reference in references])
         assembled = ContextAssembled(
             history_messages=len(self._history),
@@ -99,4 +124,4 @@ class Assembly:
             sources=hits,
             notices=[*self._notices, *self._found.notices],
         )
-        return self._step.append({"messages": [*self._history, retrieved]}, context_assembled=assembled)
+        return LogEntry(event=RunEvent(context_assembled=assembled), messages=[*self._history, retrieved])

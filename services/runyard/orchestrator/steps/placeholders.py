@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 
 from runyard.kit.errors import NotFound
 from runyard.kit.messages import PLACEHOLDER_PATTERN
-from runyard.orchestrator.steps.state import LiveRun
+from runyard.orchestrator.steps.base import Means
 from runyard.v1.memory_pb2 import GetConversationRequest
 from runyard.v1.message_pb2 import Message
 from runyard.v1.router_pb2 import RestoreArgumentsRequest
@@ -16,25 +16,27 @@ PLACEHOLDER = re.compile(PLACEHOLDER_PATTERN)
 SURE_PLACEHOLDER = re.compile(rf"\[{PLACEHOLDER_PATTERN}]")
 
 
-async def restored(run: LiveRun, arguments: str) -> str:
-    async with aclosing(_seen(run)) as batches:
+async def restored(means: Means, arguments: str) -> str:
+    async with aclosing(_seen(means)) as batches:
         while PLACEHOLDER.search(arguments) and (batch := await anext(batches, None)) is not None:
             if texts := list(filter(None, batch)):
                 request = RestoreArgumentsRequest(arguments_json=arguments, texts=texts)
-                arguments = (await run.call(run.node.peers.router.RestoreArguments, request)).arguments_json
+                arguments = (await means.call(means.peers.router.RestoreArguments, request)).arguments_json
     return arguments
 
 
-async def _seen(run: LiveRun) -> AsyncGenerator[list[str], None]:
+async def _seen(means: Means) -> AsyncGenerator[list[str], None]:
     """What the run's models may have read, a message's worth at a time, and last what a summary stands for."""
-    spec = run.spec
+    spec = means.spec
     yield [spec.request.input, *(agent.instructions for agent in spec.agents.values())]
-    for entry in list(run.log.entries):
-        yield [entry.event.tool_finished.result, entry.event.approval_decided.approval.note, *_texts(entry.messages)]
+    for entry in list(means.run.log.entries):
+        event = entry.event
+        said = [event.wait.approval.note, event.wait.approval.edited_arguments_json, event.run_steered.input]
+        yield [event.tool_finished.result, event.wait.answer_json, *said, *_texts(entry.messages)]
     request = GetConversationRequest(id=spec.request.conversation_id)
     with suppress(NotFound):
         while request.id:
-            page = await run.call(run.node.peers.memory.GetConversation, request)
+            page = await means.call(means.peers.memory.GetConversation, request)
             yield _texts(message for turn in page.turns for message in turn.messages)
             if not page.next_page_token:
                 return

@@ -1,56 +1,81 @@
 """The run context that a strategy gets. A member is the same thing under a longer key prefix."""
 
+import asyncio
 import logging
 from collections.abc import Coroutine, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from runyard.ext import MemberFailed, Reply, RunFailed, Strategy
-from runyard.ext.citations import place_of, with_sources_named
-from runyard.ext.text import clean
+from runyard.ext import Reply, RunFailed, Strategy
+from runyard.ext.output import perform
+from runyard.ext.text import clean, dump_json
+from runyard.ext.writes import canonical
 from runyard.kit.errors import RunyardError
-from runyard.kit.ids import derived_id
-from runyard.orchestrator.runs.pinning import check_input
-from runyard.orchestrator.runs.summary import citations_of
+from runyard.kit.telemetry import Tracer
+from runyard.orchestrator.engine.fold import Place
 from runyard.orchestrator.steps import replay
-from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
-from runyard.orchestrator.steps.context import Assembly
+from runyard.orchestrator.steps.base import Means, RunStep
+from runyard.orchestrator.steps.batch import make_calls
+from runyard.orchestrator.steps.context import ContextStep
+from runyard.orchestrator.steps.member import MemberStep
 from runyard.orchestrator.steps.model import ModelStep
-from runyard.orchestrator.steps.state import LiveRun, Step
+from runyard.orchestrator.steps.notes import NoteStep
 from runyard.orchestrator.steps.tool import ToolStep
-from runyard.orchestrator.strategies import perform
+from runyard.orchestrator.steps.wait import SteeringStep, WaitStep
+from runyard.orchestrator.steps.waits import approval, event, question, timer
+from runyard.orchestrator.steps.waits.kind import Kind
 from runyard.v1 import message_pb2 as common
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import Agent, ContextOptions
-from runyard.v1.memory_pb2 import SaveMemoryRequest
-from runyard.v1.message_pb2 import Hit, Message, Part, Reference, ToolCall, ToolDefinition, ToolResult
+from runyard.v1.message_pb2 import Hit, Message, Part, Reference, ToolCall, ToolDefinition, ToolResult, Write
 from runyard.v1.router_pb2 import GenerateRequest
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-MAX_MEMORY_LENGTH = 16_000
+S = TypeVar("S", bound=RunStep)
+# By the first word of what was asked.
+STEP_KINDS: Mapping[str, type[RunStep]] = {
+    "context": ContextStep,
+    "retrieve": ContextStep,
+    "model": ModelStep,
+    "tool": ToolStep,
+    "member": MemberStep,
+    "ask": WaitStep,
+    "wait": WaitStep,
+    "steering": SteeringStep,
+    "remember": NoteStep,
+    "emit": NoteStep,
+}
 
 
 class Scope:
     """Implements `runyard.ext.RunContext`."""
 
     def __init__(
-        self, run: LiveRun, strategies: Mapping[str, Strategy], agent: Agent, input: str, prefix: str = ""
+        self,
+        means: Means,
+        strategies: Mapping[str, Strategy],
+        tracer: Tracer,
+        agent: Agent,
+        input: str,
+        prefix: str = "",
     ) -> None:
-        self._run, self._strategies, self._prefix = run, strategies, prefix
-        self.agent, self.input = agent, input
-        self.max_steps = agent.limits.max_steps
-        self._model_steps = 0
+        self._means, self._run, self._strategies, self._tracer = means, means.run, strategies, tracer
+        self.agent, self.input, self._prefix = agent, input, prefix
+        self.max_steps = self.steps_left = agent.limits.max_steps
         self._history: Sequence[Message] = ()
         self._opening: Message | None = None
+        self._assembling = asyncio.Lock()
+        self._models_calls: set[tuple[str, str]] = set()
 
     async def perform(self) -> str:
         """Runs the agent. Whatever goes wrong comes out as RunFailed."""
-        agent = self.agent
+        agent, row = self.agent, self._run.row
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": agent.name}
-        attributes |= {"gen_ai.conversation.id": self._run.row.conversation_id, "runyard.run.id": self._run.row.id}
-        with self._run.node.tracer.span(f"invoke_agent {agent.name}", attributes):
+        attributes |= {"gen_ai.conversation.id": row.conversation_id, "runyard.run.id": row.id}
+        with self._tracer.span(f"invoke_agent {agent.name}", attributes):
             if agent.strategy not in self._strategies:
                 raise RunFailed("UNKNOWN_STRATEGY", f"the strategy {agent.strategy!r} is no longer installed")
             try:
@@ -61,37 +86,45 @@ class Scope:
                 raise RunFailed(error.reason, error.message) from error
             except Exception as error:
                 log.exception("strategy %s failed", agent.strategy)
-                message = (
-                    f"the strategy {agent.strategy!r} raised {type(error).__name__}; the server's log has the cause"
-                )
-                raise RunFailed("STRATEGY_ERROR", message) from error
+                raised = f"the strategy {agent.strategy!r} raised {type(error).__name__}"
+                raise RunFailed("STRATEGY_ERROR", f"{raised}; the server's log has the cause") from error
 
     @cached_property
     def members(self) -> Mapping[str, Agent]:
-        agents = (self._run.spec.agents[name] for name in (*self.agent.members, self.agent.coordinator) if name)
+        agents = (self._means.spec.agents[name] for name in (*self.agent.members, self.agent.coordinator) if name)
         return {agent.name: agent for agent in agents}
 
     @cached_property
+    def _tools(self) -> Mapping[str, ToolDefinition]:
+        pinned = {tool.name: tool for tool in self._means.spec.tools}
+        callers = () if self._prefix else self._means.spec.request.caller_tools
+        return {name: pinned[name] for name in (*self.agent.tools, *(tool.name for tool in callers))}
+
+    @property
     def tool_definitions(self) -> Sequence[ToolDefinition]:
-        pinned = {tool.name: tool for tool in self._run.spec.tools}
-        return [pinned[name] for name in self.agent.tools]
+        return list(self._tools.values())
 
     @property
     def citations(self) -> Sequence[Hit]:
-        return list(citations_of(self._run.log.entries).values())
+        return self._means.totals.citations.hits
 
-    async def _step(self, key: str, asked: str) -> Step:
-        return await self._run.open_step(self._prefix + key, self._prefix, self.agent.name, asked)
+    def writes(self, key: str) -> Sequence[Write]:
+        return self._means.totals.writes_under(self._prefix + key)
+
+    async def _step(self, kind: type[S], key: str, asked: str, agent: str = "") -> S:
+        place = Place(self._prefix + key, self._prefix, agent or self.agent.name, asked)
+        recorded = await self._run.open(place)
+        return recorded if isinstance(recorded, kind) else kind(self._means, place)
 
     async def context(self) -> list[Message]:
-        if self._opening is None:
-            options, step = self.agent.context, await self._step(replay.CONTEXT_KEY, "context")
-            summarise = None if self._prefix else self._summarise
-            entry = await Assembly(self._run, step).gather(options, options.query or self.input, summarise)
-            *self._history, retrieved = entry.messages
-            attachments = [Part(attachment=attachment) for attachment in self._run.spec.request.attachments]
-            text = [Part(text=self.input)] if self.input else []
-            self._opening = Message(speaker=common.SPEAKER_USER, parts=[*retrieved.parts, *attachments, *text])
+        async with self._assembling:
+            if self._opening is None:
+                options, step = self.agent.context, await self._step(ContextStep, replay.CONTEXT_KEY, "context")
+                summarise = None if self._prefix else self._summarise
+                *self._history, retrieved = await step.messages(options, options.query or self.input, summarise)
+                attachments = [Part(attachment=attachment) for attachment in self._means.spec.request.attachments]
+                text = [Part(text=self.input)] if self.input else []
+                self._opening = Message(speaker=common.SPEAKER_USER, parts=[*retrieved.parts, *attachments, *text])
         return [*self._history, self._opening]
 
     def _request(self, instructions: str, messages: Sequence[Message]) -> GenerateRequest:
@@ -102,12 +135,13 @@ class Scope:
             messages=messages,
             settings=agent.model_settings,
             agent=agent.name,
-            redact_pii=self._run.options.redact_pii,
+            redact_pii=self._means.options.redact_pii,
         )
 
     async def _summarise(self, key: str, instructions: str, prompt: Message) -> Reply:
-        step = await self._step(key, "model")
-        return await ModelStep(self._run, step, self._request(instructions, [prompt]), aside=True).reply()
+        if not (step := await self._step(ModelStep, key, "model")).finished:
+            await step.generate(self._request(instructions, [prompt]), aside=True)
+        return step.reply()
 
     async def model(
         self,
@@ -119,85 +153,103 @@ class Scope:
         output_schema_json: str = "",
         aside: bool = False,
     ) -> Reply:
-        if self._model_steps >= self.max_steps:
+        if not self.steps_left:
             raise RunFailed("STEP_LIMIT", f"{self.agent.name} used its {self.max_steps} model steps (max_steps)")
-        self._model_steps += 1
-        request = self._request("\n\n".join(filter(None, [self.agent.instructions, instructions])), messages)
-        for message in request.messages:
-            for part in message.parts if message.speaker == common.SPEAKER_TOOL else ():
-                if shown := part.tool_result.numbered:
-                    part.tool_result.result, part.tool_result.numbered = shown, ""
-        request.tools.extend(tools)
-        request.output_schema_json = output_schema_json
-        if self._history and messages and messages[0] is self._history[0]:
-            request.history_length = len(self._history)
-        return await ModelStep(self._run, await self._step(key, "model"), request, aside).reply()
+        self.steps_left -= 1
+        if not (step := await self._step(ModelStep, key, "model")).finished:
+            if self._prefix and self._run.fold.unheard:
+                raise RunFailed("STEERED", "it was stopped, because the user sent a new message")
+            request = self._request("\n\n".join(filter(None, [self.agent.instructions, instructions])), messages)
+            for message in request.messages:
+                for part in message.parts if message.speaker == common.SPEAKER_TOOL else ():
+                    if shown := part.tool_result.numbered:
+                        part.tool_result.result, part.tool_result.numbered = shown, ""
+            request.tools.extend(tools)
+            request.output_schema_json = output_schema_json
+            if self._history and messages and messages[0] is self._history[0]:
+                request.history_length = len(self._history)
+            await step.generate(request, aside)
+        reply = step.reply()
+        self._models_calls.update((call.id, call.tool) for call in reply.tool_calls)
+        return reply
 
     async def tools(self, key: str, calls: Sequence[ToolCall], *, reason: str = "") -> list[ToolResult]:
-        run, limit = self._run, self._run.spec.limits.max_tool_calls
-        steps = [await self._step(f"{key}/tool/{index}", f"tool {call.tool}") for index, call in enumerate(calls)]
-        if run.count("tool", steps) > limit:
-            await run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
-        pending = [ToolStep(run, step, self.agent, call, reason) for step, call in zip(steps, calls, strict=True)]
-        if run.options.serial_tools:
-            return [await step.result(self.tool_definitions) for step in pending]
-        return await run.gather(*(step.result(self.tool_definitions) for step in pending))
+        counted, limit = self._means.totals.tool_steps, self._means.spec.limits.max_tool_calls
+        steps = [await self._tool_step(f"{key}/tool/{index}", call) for index, call in enumerate(calls)]
+        counted.update(step.place.key for step in steps)
+        if len(counted) > limit:
+            await self._run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
+        asked = (step for step in steps if (step.call.id, step.call.tool) in self._models_calls)
+        tools = {step: tool for step in asked if (tool := self._tools.get(step.call.tool))}
+        writes = {step: tool for step, tool in tools.items() if tool.effect != common.EFFECT_READ}
+        await make_calls(
+            self._means, steps, lambda step: step.make(self._tools, self.agent, reason), writes, self.steps_left
+        )
+        return [step.result() for step in steps]
+
+    async def _tool_step(self, key: str, call: ToolCall) -> ToolStep:
+        step = await self._step(ToolStep, key, f"tool {call.tool}")
+        if step.call.tool and canonical(step.call.arguments_json) != canonical(call.arguments_json):
+            message = f"step {step.place.key!r} was recorded with other arguments for {call.tool} than it now has"
+            await self._run.fail("STEP_MISMATCH", message)
+        step.call = call
+        return step
 
     async def retrieve(self, key: str, query: str, collections: Sequence[str] = ()) -> list[Reference]:
         options = ContextOptions(collections=collections or self.agent.context.collections or ["*"])
-        entry = await Assembly(self._run, await self._step(key, "retrieve")).gather(options, clean(query))
-        return [part.reference for part in entry.messages[-1].parts]
+        messages = await (await self._step(ContextStep, key, "retrieve")).messages(options, clean(query))
+        return [part.reference for part in messages[-1].parts]
 
     async def member(self, key: str, name: str, input: str) -> str:
         if name not in self.members:
             raise RunFailed("UNKNOWN_MEMBER", f"{self.agent.name} has no member {name!r}")
-        agent, input = self.members[name], clean(input)
-        step = await self._run.open_step(self._prefix + key, self._prefix, name, f"member {name}")
-        limit = self._run.node.settings.limits.member_calls
-        if self._run.count("member", [step]) > limit:
-            await self._run.fail(
-                "MEMBER_LIMIT", f"the run would call members more than {limit} times (limits.member_calls)"
-            )
-        if recorded := step.recorded("member_finished"):
-            finished = recorded[0].event.member_finished
-        else:
-            if not step.recorded("member_started"):
-                step.append(member_started=pb.MemberStarted(input=input))
-            try:
-                check_input(agent, input, self._run.node.settings.limits)
-                scope = Scope(self._run, self._strategies, agent, input, f"{step.key}/")
-                finished = pb.MemberFinished(output=await scope.perform())
-            except (RunFailed, RunyardError) as failure:
-                finished = pb.MemberFinished(error=common.Error(reason=failure.reason, message=clean(failure.message)))
-            step.append(member_finished=finished)
-        if finished.HasField("error"):
-            raise MemberFailed(finished.error.reason, f"{name} failed: {finished.error.message}")
-        return finished.output
+        step, agent, input = await self._step(MemberStep, key, f"member {name}", name), self.members[name], clean(input)
+        counted, limit = self._means.totals.member_steps, self._means.limits.member_calls
+        counted.add(step.place.key)
+        if len(counted) > limit:
+            message = f"the run would call members more than {limit} times (limits.member_calls)"
+            await self._run.fail("MEMBER_LIMIT", message)
+        scope = Scope(self._means, self._strategies, self._tracer, agent, input, f"{step.place.key}/")
+        return await step.output(agent, input, scope.perform)
+
+    async def steering(self, key: str) -> list[Message]:
+        return [] if self._prefix else (await self._step(SteeringStep, f"{key}/@steering", "steering")).hear()
 
     async def ask(self, key: str, question: str) -> pb.Approval:
-        run, step = self._run, await self._step(key, "ask")
-        if run.options.hold_writes:
-            answer = replay.recorded_answer(run, step.key)
-            if answer.decision == pb.DECISION_REJECT:
-                await run.fail("REJECTED", "the recorded run was rejected at this question")
-            return answer
         card = pb.Approval(kind=pb.APPROVAL_KIND_BEFORE_CALL, reason=clean(question), approver=common.APPROVER_OWNER)
-        return await decision_on(run, step, (cards_of(step) or [request_approval(run, step, card)])[0])
+        wait = approval.wait_for(card, self._run.row, self.agent.name, self._means.limits)
+        return (await (await self._step(WaitStep, key, "ask")).closing(wait)).approval
+
+    async def ask_user(self, key: str, prompt: str, options: Sequence[str] = ()) -> pb.Wait:
+        return await self._wait(key, question.KIND, question=prompt, options=list(options))
+
+    async def sleep(self, key: str, until: float | datetime) -> pb.Wait:
+        when = {"until": until.isoformat()} if isinstance(until, datetime) else {"seconds": until}
+        return await self._wait(key, timer.KIND, **when)
+
+    async def wait_for_event(self, key: str, name: str, timeout_seconds: float | None = None) -> pb.Wait:
+        return await self._wait(key, event.KIND, name=name, timeout_seconds=timeout_seconds)
+
+    async def _wait(self, key: str, kind: Kind, **arguments: object) -> pb.Wait:
+        """The wait that the kind's tool would open, with no tool call around it."""
+        assert kind.tool
+        step, limits = await self._step(WaitStep, key, f"wait {kind.tool.name}"), self._means.limits
+        given = dump_json({name: value for name, value in arguments.items() if value is not None})
+        try:
+            if (prepared := kind.prepare(kind.tool, given, limits)).error:
+                raise ValueError(prepared.error)
+            wait = kind.wait_for_call(kind.tool, prepared.arguments_json, limits)
+        except ValueError as error:
+            raise RunFailed("BAD_WAIT", f"step {key!r}: {error}") from None
+        return await step.closing(wait)
 
     async def remember(self, key: str, text: str) -> None:
-        run, step = self._run, await self._step(key, "remember")
-        if text and not run.options.hold_writes and not step.recorded("progress"):
-            text = with_sources_named(clean(text), list(map(place_of, self.citations)))
-            request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=run.options.redact_pii)
-            request.request_id = derived_id("step", run.row.id, step.key)
-            await run.call(run.node.peers.memory.SaveMemory, request)
-            step.append(progress=pb.Progress(text="Saved to memory."))
+        await (await self._step(NoteStep, key, "remember")).remember(text)
 
     def emit(self, key: str, event: pb.Plan | pb.Progress | pb.Artifact) -> None:
-        kind = event.DESCRIPTOR.name.lower()
-        step = Step(self._run.log, f"{self._prefix}{key}/@{kind}", self._prefix, self.agent.name, "emit")
-        if not step.recorded(kind):
-            step.append(None, None, **{kind: event})
+        place = Place(f"{self._prefix}{key}/@{event.DESCRIPTOR.name.lower()}", self._prefix, self.agent.name, "emit")
+        if place.key not in self._run.fold.steps:
+            NoteStep(self._means, place).emit(event)
 
     async def gather(self, *branches: Coroutine[Any, Any, T]) -> list[T]:
-        return await self._run.gather(*branches)
+        return await self._run.branches.gather(*branches)

@@ -1,211 +1,209 @@
-"""A tool call: its approval, its attempts, and what becomes of one whose outcome is unknown."""
+"""A tool call. Each turn of its loop reads where the log has left it, and records one entry more:
 
-import time
-from collections.abc import Sequence
-from itertools import count
+(nothing yet)       -> a card, if a person must decide | an attempt | a wait, for a tool that is one | the outcome
+a card, decided     -> an attempt | a new card, if what it showed has changed | the outcome
+an attempt          -> the outcome | a card, if the outcome is unknown | a wait, if the call lacks something
+another wait, ended -> the next attempt | the outcome
+"""
+
+from collections.abc import Mapping
 
 from runyard.ext.text import suggest
-from runyard.kit.errors import Outage, RunyardError
-from runyard.kit.ids import derived_id
-from runyard.kit.messages import seconds_of
-from runyard.kit.retry import pause
-from runyard.orchestrator.steps import replay
-from runyard.orchestrator.steps.asking import cards_of, decision_on, request_approval
-from runyard.orchestrator.steps.citing import numbered
+from runyard.kit.errors import InvalidArgument
+from runyard.orchestrator.steps import doubts, replay
+from runyard.orchestrator.steps.attempts import RESTORED, Attempts
+from runyard.orchestrator.steps.call import RecordedCall, not_run, unknown
 from runyard.orchestrator.steps.placeholders import SURE_PLACEHOLDER, restored
 from runyard.orchestrator.steps.policy import needs_approval
-from runyard.orchestrator.steps.state import LiveRun, Step
+from runyard.orchestrator.steps.waits import KINDS, approval, question
 from runyard.v1 import message_pb2 as common
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.message_pb2 import ToolCall, ToolDefinition, ToolResult
-from runyard.v1.tool_pb2 import CallToolRequest, CallToolResponse, PrepareCallRequest, SettleCallRequest
+from runyard.v1.message_pb2 import ToolDefinition
+from runyard.v1.router_pb2 import ListModelsRequest
+from runyard.v1.tool_pb2 import Need, NeedMet, PrepareCallRequest, PrepareCallResponse
 
-# How long an ending run waits for a tool service that is down before it calls an outcome unknown.
-SETTLE_OUTAGE_SECONDS = 15
-MAX_CITATION_LENGTH = 2000
-RESTORED = "This run was restored from a backup, and may have made this call after the backup was taken."
+MAX_NEEDS = 20
+STEERED = "The call did not run, because the user sent a new message first."
+EARLIER_CALL = "The same call went out earlier in this conversation, and nobody knows whether it took effect."
 RERUN_RISK = (
     "If you run it again, it goes out under the same idempotency key. The first attempt may have landed, or may still "
     "land, so only a receiver that honours that key will not do it twice."
 )
 
 
-class ToolStep:
-    def __init__(self, run: LiveRun, step: Step, agent: Agent, call: ToolCall, reason: str) -> None:
-        self._run, self._step, self._agent, self._call, self._reason = run, step, agent, call, reason
-        step.call = call
-        self._call_id = derived_id("call", run.row.id, step.key)
+class ToolStep(RecordedCall):
+    async def make(self, offered: Mapping[str, ToolDefinition], agent: Agent, reason: str) -> None:
+        """`reason` is shown to whoever must approve."""
+        while not self.finished:
+            if tool := offered.get(self.call.tool):
+                await _Move(self, tool, agent, reason).take()
+            else:
+                self.finish(not_run(f"this agent has no tool {self.call.tool!r}{suggest(self.call.tool, offered)}"))
 
-    async def result(self, offered: Sequence[ToolDefinition]) -> ToolResult:
-        call, recorded = self._call, self._step.recorded("tool_finished")
-        if recorded:
-            finished = recorded[0].event.tool_finished
-        else:
-            finished = await self._perform(offered)
-            finished.tool, finished.tool_call_id = call.tool, call.id
-            self._step.append(tool_finished=finished)
-        result = ToolResult(call_id=call.id, tool=call.tool, result=finished.result, is_error=finished.is_error)
-        if finished.sources:
-            result.numbered = numbered(finished, self._run.log.entries)
-        return result
-
-    async def _perform(self, offered: Sequence[ToolDefinition]) -> pb.ToolFinished:
-        run, call = self._run, self._call
-        tool = next((tool for tool in offered if tool.name == call.tool), None)
-        if tool is None:
-            nearest = suggest(call.tool, (tool.name for tool in offered))
-            return pb.ToolFinished(result=f"this agent has no tool {call.tool!r}{nearest}", is_error=True)
-        if started := self._step.recorded("tool_started"):
-            return await self._attempt(tool, started[0].event.tool_started.arguments_json)
-        if cards := cards_of(self._step):
-            return await self._attempt_if_approved(tool, cards[0])
-        if answer := replay.recorded_result(run, call):
-            return answer
-        arguments = call.arguments_json
-        if run.options.redact_pii and (unknown := SURE_PLACEHOLDER.search(arguments := await restored(run, arguments))):
-            message = f"The call did not run: {unknown[0]} stands for personal data that this run does not have."
-            return pb.ToolFinished(result=message, is_error=True)
+    async def prepare(self, tool: ToolDefinition) -> PrepareCallResponse:
+        """The arguments as they would go out now, and where to. Nothing is sent."""
+        means, arguments = self.means, self.arguments or self.call.arguments_json
+        if means.options.redact_pii and not self.arguments:
+            arguments = await restored(means, arguments)
+            if stray := SURE_PLACEHOLDER.search(arguments):
+                error = f"The call did not run: {stray[0]} stands for personal data that this run does not have."
+                return PrepareCallResponse(error=error)
+        if tool.waits:
+            return KINDS[tool.waits].prepare(tool, arguments, means.limits)
         if tool.approval == common.APPROVER_NONE and tool.effect == common.EFFECT_READ:
-            return await self._attempt(tool, arguments)
+            return PrepareCallResponse(arguments_json=arguments)
+        request = PrepareCallRequest(tool=tool.name, arguments_json=arguments, vars=means.spec.request.vars)
+        return await means.call(means.peers.tool.PrepareCall, request)
 
-        request = PrepareCallRequest(tool=tool.name, arguments_json=arguments, vars=run.spec.request.vars)
-        prepared = await run.call(run.node.peers.tool.PrepareCall, request)
-        if prepared.error:
-            return pb.ToolFinished(result=prepared.error, is_error=True)
-        must_ask = needs_approval(run, tool, prepared.arguments_json)
-        if run.options.hold_writes and (must_ask or tool.effect != common.EFFECT_READ):
-            return replay.held_back(call)
-        if not must_ask:
-            return await self._attempt(tool, prepared.arguments_json)
-        return await self._attempt_if_approved(
-            tool, self._ask(tool, prepared.arguments_json, pb.APPROVAL_KIND_BEFORE_CALL)
-        )
-
-    def _ask(
-        self, tool: ToolDefinition, arguments: str, kind: pb.ApprovalKind.ValueType, detail: str = ""
-    ) -> pb.Approval:
-        card = pb.Approval(tool=tool.name, arguments_json=arguments, kind=kind, reason=self._reason, detail=detail)
-        card.approver, card.idempotency_key = max(tool.approval, common.APPROVER_OWNER), self._call_id
-        return request_approval(self._run, self._step, card)
-
-    async def _attempt_if_approved(self, tool: ToolDefinition, card: pb.Approval) -> pb.ToolFinished:
-        approval = await decision_on(self._run, self._step, card)
-        if approval.decision == pb.DECISION_APPROVE:
-            return await self._attempt(tool, card.arguments_json)
-        return _not_run(approval)
-
-    async def _attempt(self, tool: ToolDefinition, arguments: str) -> pb.ToolFinished:
-        """Attempt 0, and then one more for each time that a person says to run it again."""
-        run, step = self._run, self._step
-        unknown = [card for card in cards_of(step) if card.kind == pb.APPROVAL_KIND_UNKNOWN_OUTCOME]
-        attempt = 0
-        while True:
-            if attempt == len(unknown):
-                response = await self._send(tool, arguments, attempt)
-                if not response.outcome_unknown:
-                    return _finished(response)
-                detail = f"{response.result}\n\n{RERUN_RISK}"
-                unknown.append(self._ask(tool, arguments, pb.APPROVAL_KIND_UNKNOWN_OUTCOME, detail))
-            approval = await decision_on(run, step, unknown[attempt])
-            if approval.decision != pb.DECISION_APPROVE:
-                return _not_run(approval)
-            attempt += 1
-
-    async def _send(self, tool: ToolDefinition, arguments: str, attempt: int) -> CallToolResponse:
-        """Safe to repeat: the tool service's ledger starts each attempt at most once."""
-        run = self._run
-        sent = {"tool": tool.name, "arguments_json": arguments, "call_id": self._call_id}
-        if attempt == len(self._step.recorded("tool_started")):
-            self._step.append(tool_started=pb.ToolStarted(**sent, attempt=attempt, effect=tool.effect))
-        request = CallToolRequest(
-            **sent,
-            attempt=attempt,
-            effect=tool.effect,
-            approval=tool.approval,
-            approval_when=tool.approval_when,
-            approved=bool(self._step.recorded("approval_decided")),
-            run_id=run.row.id,
-            vars=run.spec.request.vars,
-            collections=named_collections(self._agent.context.collections),
-            redact_pii=run.options.redact_pii,
-        )
-        try:
-            if tool.effect == common.EFFECT_WRITE and self._may_predate_restore():
-                return await self._look_up(attempt)
-            return await run.call(run.node.peers.tool.CallTool, request)
-        except RunyardError as error:
-            # The tool service itself failed, perhaps after it had started the call.
-            return CallToolResponse(
-                result=error.message, is_error=True, outcome_unknown=tool.effect != common.EFFECT_READ
-            )
-
-    def _may_predate_restore(self) -> bool:
-        """True in a run from a backup, until a person has decided on this call since."""
-        restored_at = self._run.row.restored_at
-        decisions = (entry.event.approval_decided.approval for entry in self._step.recorded("approval_decided"))
-        return restored_at is not None and all(seconds_of(decision.decide_time) < restored_at for decision in decisions)
-
-    async def _look_up(self, attempt: int) -> CallToolResponse:
-        request = SettleCallRequest(call_id=self._call_id, attempt=attempt, run_id=self._run.row.id)
-        response = await self._run.call(self._run.node.peers.tool.SettleCall, request)
-        return CallToolResponse(result=RESTORED, outcome_unknown=True) if response.is_error else response
-
-
-def named_collections(collections: Sequence[str]) -> Sequence[str]:
-    """To the retrieval service, naming none means all."""
-    return () if "*" in collections else collections
-
-
-def _finished(response: CallToolResponse) -> pb.ToolFinished:
-    for source in response.sources:
-        source.text = source.text[:MAX_CITATION_LENGTH]
-    return pb.ToolFinished(result=response.result, is_error=response.is_error, sources=response.sources)
-
-
-def _not_run(approval: pb.Approval) -> pb.ToolFinished:
-    if approval.decision == pb.DECISION_ALREADY_DONE:
-        return pb.ToolFinished(result=approval.note or "A person confirmed that this was done.")
-    if approval.kind == pb.APPROVAL_KIND_UNKNOWN_OUTCOME:
-        return _unknown(f"A person chose not to run it again. {approval.note}")
-    return pb.ToolFinished(result=f"The call was skipped and did not run. {approval.note}".strip(), is_error=True)
-
-
-def _unknown(detail: str) -> pb.ToolFinished:
-    # Not an error, or the model might try again.
-    result = f"This call may or may not have taken effect. Do not repeat it. {detail}".strip()
-    return pb.ToolFinished(result=result, outcome_unknown=True)
-
-
-async def close_open_call(run: LiveRun, step: Step) -> None:
-    """As a run ends: drops a read or a call that never started, and records how a write ended."""
-    if step.recorded("tool_finished"):
-        return
-    started = [entry.event.tool_started for entry in step.recorded("tool_started")]
-    if started and started[-1].effect != common.EFFECT_READ:
-        finished = await _settle(run, started[-1])
-    else:
-        finished = pb.ToolFinished(result="The run ended before this call could run or finish.", is_error=True)
-    assert step.call
-    finished.tool, finished.tool_call_id = step.call.tool, step.call.id
-    step.append(tool_finished=finished)
-
-
-async def _settle(run: LiveRun, started: pb.ToolStarted) -> pb.ToolFinished:
-    peers = run.node.peers
-    request = SettleCallRequest(call_id=started.call_id, attempt=started.attempt, run_id=run.row.id)
-    down_since = None
-    for tries in count():
-        try:
-            response = await peers.call(run.caller, peers.tool.SettleCall, request)
-        except RunyardError as error:
-            down_since = down_since or time.monotonic()
-            if not isinstance(error, Outage) or time.monotonic() - down_since > SETTLE_OUTAGE_SECONDS:
-                break
-            await pause(tries)
+    async def close(self) -> None:
+        """Drops a read or a call that never started, and records how a write ended."""
+        if self.started and self.started.effect != common.EFFECT_READ:
+            self.finish(await Attempts(self).settle_at_the_end())
+        elif (wait := self.waits.get(self.wait_id)) and not (self.started or self.cards):
+            self.finish(KINDS[wait.kind].outcome(wait))
         else:
-            # After an attempt of unknown outcome, only a success settles the call.
-            if response.outcome_unknown or (started.attempt and response.is_error):
-                return _unknown(response.result)
-            return _finished(response)
-    return _unknown("The tool service could not say how it ended.")
+            self.finish(not_run("The run ended before this call could run or finish."))
+
+
+class _Move:
+    def __init__(self, step: ToolStep, tool: ToolDefinition, agent: Agent, reason: str) -> None:
+        self._step, self._tool, self._agent, self._reason = step, tool, agent, reason
+        self._means, self._run = step.means, step.means.run
+
+    async def take(self) -> None:
+        step = self._step
+        if step.wait_id:
+            wait = await self._run.closing_of(step, step.wait_id)
+            if wait.HasField("approval"):
+                await self._after_card(wait)
+            elif step.met.HasField("need"):
+                self._after_need(wait)
+            else:
+                step.finish(KINDS[wait.kind].outcome(wait))
+        elif step.started:
+            await self._after_start()
+        elif recorded := replay.recorded_result(self._means, step.call):
+            step.finish(recorded)
+        else:
+            await self._clear(approved=None)
+
+    async def _clear(self, approved: pb.Approval | None) -> None:
+        """Starts an attempt if nobody need decide, or if `approved` covers just what would go out. Otherwise asks."""
+        step, tool, means = self._step, self._tool, self._means
+        prepared = await step.prepare(tool)
+        if prepared.error or (self._run.fold.unheard and not step.in_doubt):
+            return step.finish(not_run(prepared.error or STEERED))
+        if tool.waits:
+            return self._wait_as_tool(prepared.arguments_json)
+        must_ask = bool(step.cards) or needs_approval(means, tool, prepared.arguments_json)
+        if means.options.hold_writes and (must_ask or tool.effect != common.EFFECT_READ):
+            return step.finish(replay.held_back(step.call))
+        may_have_doubts = self._run.row.turn > 1 or means.totals.has_doubted
+        if may_have_doubts and tool.effect != common.EFFECT_READ and not step.in_doubt:
+            doubt = await doubts.find(means.database, self._run.row, tool.name, prepared.arguments_json)
+            if doubt:
+                return self._ask(prepared, EARLIER_CALL, key=doubt.call_id, next_attempt=doubt.attempt + 1)
+        if must_ask and not (approved and approval.covers(approved, prepared)):
+            return self._ask(prepared, step.cards[-1].detail.removesuffix(RERUN_RISK) if step.in_doubt else None)
+        return self._start(prepared.arguments_json, prepared.address)
+
+    def _start(self, arguments: str, address: str, met: NeedMet | None = None) -> None:
+        step = self._step
+        started = pb.ToolStarted(tool=self._tool.name, arguments_json=arguments, address=address, call_id=step.key)
+        started.attempt, started.effect = step.next_attempt, self._tool.effect
+        entry = step.entry(pb.RunEvent(tool_started=started))
+        if met:
+            entry.met.CopyFrom(met)
+        step.record(entry)
+
+    def _ask(self, prepared: PrepareCallResponse, doubt: str | None, key: str = "", next_attempt: int = 0) -> None:
+        """`doubt` says what was seen of an attempt of unknown outcome."""
+        step, tool, run = self._step, self._tool, self._run
+        card = pb.Approval(tool=tool.name, arguments_json=prepared.arguments_json, address=prepared.address)
+        card.reason, card.idempotency_key = self._reason, key or step.key
+        card.approver, premise, rider = max(tool.approval, common.APPROVER_OWNER), None, None
+        card.steered_by.extend({message.user: None for message in run.fold.messages.values()})
+        if doubt is None:
+            card.kind, card.input_schema_json = pb.APPROVAL_KIND_BEFORE_CALL, tool.input_schema_json
+            card.detail = RESTORED if run.row.restored_at else ""
+            premise = approval.Premise(tool.name, prepared.address, self._models).text
+        else:
+            card.kind, card.detail = pb.APPROVAL_KIND_UNKNOWN_OUTCOME, f"{doubt.strip()}\n\n{RERUN_RISK}"
+            rider = doubts.raised(run.row, step.started) if step.started and not key else None
+        entry = step.entry(pb.RunEvent(wait=approval.wait_for(card, run.row, step.place.agent, self._means.limits)))
+        entry.event.wait.tool_call_id, entry.next_attempt = step.call.id, next_attempt
+        run.open_wait(step, entry, premise, rider)
+
+    @property
+    def _models(self) -> list[str]:
+        """Those that must be there to hear the result: this agent's, and the first agent's."""
+        spec = self._means.spec
+        return sorted({*self._agent.model, *spec.agents[spec.root].model})
+
+    async def _after_card(self, wait: pb.Wait) -> None:
+        step, card, means = self._step, wait.approval, self._means
+        if card.decision == pb.DECISION_APPROVE or wait.end == pb.WAIT_END_WITHDRAWN:
+            try:
+                if self._models:
+                    await means.call(means.peers.router.ListModels, ListModelsRequest(models=self._models))
+            except InvalidArgument as error:
+                await self._run.fail(error.reason, error.message)
+            await self._clear(card if card.decision == pb.DECISION_APPROVE else None)
+        elif card.decision == pb.DECISION_ALREADY_DONE:
+            step.finish(pb.ToolFinished(result=card.note or "A person confirmed that this was done."))
+        elif card.kind == pb.APPROVAL_KIND_UNKNOWN_OUTCOME:
+            step.finish(unknown(f"A person chose not to run it again. {card.note}"))
+        elif wait.end == pb.WAIT_END_STEERED:
+            step.finish(not_run(STEERED))
+        else:
+            step.finish(not_run(f"The call was skipped and did not run. {card.note}"))
+
+    async def _after_start(self) -> None:
+        step, attempts = self._step, Attempts(self._step)
+        assert step.started
+        await self._run.commit()
+        if self._run.fold.unheard and not step.in_doubt:
+            response = await attempts.look_up(STEERED)
+        else:
+            response = await attempts.send(self._tool, self._agent)
+        if response.HasField("need") and step.next_attempt - len(step.cards) <= MAX_NEEDS:
+            self._wait_for_need(response.need)
+        elif response.outcome_unknown:
+            self._ask(PrepareCallResponse(arguments_json=step.arguments, address=step.started.address), response.result)
+        else:
+            step.finish(attempts.outcome_of(response))
+
+    def _wait_for_need(self, need: Need) -> None:
+        step = self._step
+        assert step.started
+        if need.kind == common.WAIT_KIND_QUESTION and question.TOOL.name not in self._agent.tools:
+            return self._start(step.arguments, step.started.address, NeedMet(need=need))
+        if self._means.options.hold_writes:
+            return step.finish(replay.held_back(step.call))
+        wait = pb.Wait(kind=need.kind, name=need.name, prompt=need.prompt, schema_json=need.schema_json, url=need.url)
+        entry = step.entry(pb.RunEvent(wait=KINDS[need.kind].with_deadline(wait, self._means.limits)))
+        entry.event.wait.tool_call_id = step.call.id
+        entry.met.need.CopyFrom(need)
+        return self._run.open_wait(step, entry)
+
+    def _after_need(self, wait: pb.Wait) -> None:
+        step = self._step
+        assert step.started
+        if wait.end == pb.WAIT_END_ANSWERED and not wait.is_error:
+            self._start(step.arguments, step.started.address, NeedMet(need=step.met.need, answer_json=wait.answer_json))
+        elif wait.end == pb.WAIT_END_ANSWERED and wait.kind == common.WAIT_KIND_QUESTION:
+            self._start(step.arguments, step.started.address, NeedMet(need=step.met.need))
+        else:
+            step.finish(not_run(f"The call did not run. It needed this first: {wait.prompt} {wait.note}"))
+
+    def _wait_as_tool(self, arguments: str) -> None:
+        step, kind = self._step, KINDS[self._tool.waits]
+        try:
+            wait = kind.wait_for_call(self._tool, arguments, self._means.limits)
+        except ValueError as error:
+            return step.finish(not_run(f"Bad arguments for {self._tool.name}: {error}"))
+        if self._means.options.hold_writes:
+            return step.finish(replay.held_back(step.call) if kind.needs_somebody else kind.outcome(wait))
+        wait.tool_call_id = step.call.id
+        return self._run.open_wait(step, step.entry(pb.RunEvent(wait=wait)))

@@ -4,11 +4,8 @@ from collections.abc import Iterable
 
 from runyard.ext import Extension
 from runyard.orchestrator.strategies import basic, graph, planning, research
-from runyard.orchestrator.strategies.output import perform
 from runyard.v1.agent_pb2 import Agent, ContextOptions
 from runyard.v1.message_pb2 import ToolDefinition
-
-__all__ = ["BUILTIN", "builtin_tools", "perform"]
 
 HELPFUL = "Answer briefly and truthfully. Use a tool when it helps, and cite passages by their number, as in [1]."
 RESEARCH_TOOLS = ("document_search", "memory_search", "web_search", "web_fetch")

@@ -1,9 +1,9 @@
 """The strategies that take only a few lines."""
 
-from runyard.ext import RunContext, strategy
-from runyard.orchestrator.strategies.loop import converse
-from runyard.orchestrator.strategies.team import Members, members_of
-from runyard.orchestrator.strategies.turns import joined
+from runyard.ext import Agent, Problems, RunContext, strategy
+from runyard.ext.loop import converse
+from runyard.ext.members import Members, members_of
+from runyard.ext.turns import joined
 
 DELEGATE = (
     "You lead a team. Hand work to its members by calling their tools, several at once where you can. "
@@ -11,22 +11,27 @@ DELEGATE = (
 )
 
 
+def _needs_members(agent: Agent) -> Problems:
+    if not agent.members:
+        yield "members", f"a {agent.strategy} team needs at least one member"
+
+
 @strategy
 async def single(run: RunContext) -> str:
     return (await run.model("1", await run.context(), output_schema_json=run.agent.output_schema_json)).text
 
 
-@strategy
+@strategy(steerable=True)
 async def tool_loop(run: RunContext) -> str:
     return await converse(run, Members(run).as_tools())
 
 
-@strategy
+@strategy(problems=_needs_members, steerable=True)
 async def hierarchical(run: RunContext) -> str:
     return await converse(run, Members(run).as_tools(), DELEGATE)
 
 
-@strategy
+@strategy(problems=_needs_members)
 async def sequential(run: RunContext) -> str:
     team, text = Members(run), run.input
     for name in members_of(run) * (run.agent.max_rounds or 1):
@@ -34,7 +39,7 @@ async def sequential(run: RunContext) -> str:
     return text
 
 
-@strategy
+@strategy(problems=_needs_members)
 async def parallel(run: RunContext) -> str:
     team, names = Members(run), members_of(run)
     outputs = await run.gather(*(team.call(name, run.input) for name in names))

@@ -1,22 +1,21 @@
 """Declared nodes and edges. Nodes run in waves, so what happens never depends on which branch is quicker."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from runyard.ext import RunContext, RunFailed, strategy
 from runyard.ext.conditions import evaluate
 from runyard.ext.text import clean, dump_json, parse_json
-from runyard.orchestrator.strategies.turns import joined
+from runyard.ext.turns import joined
+from runyard.orchestrator.strategies.graph_checks import graph_problems, source_of, upstream
 from runyard.v1.agent_pb2 import Graph, GraphEdge, GraphNode
 from runyard.v1.message_pb2 import ToolCall
 from runyard.v1.run_pb2 import DECISION_SKIP
 
-VARIABLES = ("input", "output", "outputs", "visits")
 
-
-@strategy
+@strategy(problems=graph_problems)
 async def graph(run: RunContext) -> str:
     nodes = {node.id: node for node in run.agent.graph.nodes}
     # For each node that an edge has reached: what came along those edges, by the node that sent it.
@@ -35,7 +34,7 @@ async def graph(run: RunContext) -> str:
         texts = await run.gather(*(_visit(run, n, visits[n.id], text) for n, text in zip(wave, inputs, strict=True)))
         outputs.update((node.id, _value(text)) for node, text in zip(wave, texts, strict=True))
         for node, text in zip(wave, texts, strict=True):
-            leaving = [edge for edge in run.agent.graph.edges if _source(edge) == node.id]
+            leaving = [edge for edge in run.agent.graph.edges if source_of(edge) == node.id]
             taken = [edge for edge in leaving if _holds(edge, scope | {"output": outputs[node.id]})]
             for edge in taken:
                 arrived.setdefault(edge.to, {})[node.id] = text
@@ -60,28 +59,12 @@ async def _visit(run: RunContext, node: GraphNode, visit: int, input: str) -> st
     return input
 
 
-def _source(edge: GraphEdge) -> str:
-    return str(getattr(edge, "from"))
-
-
-def upstream(graph: Graph, targets: Set[str], avoiding: str = "") -> set[str]:
-    """The targets, and every node with a path to one of them that does not pass through `avoiding`."""
-    sources = defaultdict(set)
-    for edge in graph.edges:
-        sources[edge.to].add(_source(edge))
-    found, pending = set(), set(targets) - {avoiding}
-    while pending:
-        found.add(name := pending.pop())
-        pending |= sources[name] - found - {avoiding}
-    return found
-
-
 def _ready(graph: Graph, arrived: Mapping[str, Mapping[str, str]]) -> list[str]:
     """A join waits for each branch that can still reach it, unless only by coming round a loop again."""
 
     def waits(name: str) -> bool:
         came = arrived[name].keys()
-        missing = {_source(edge) for edge in graph.edges if edge.to == name} - came
+        missing = {source_of(edge) for edge in graph.edges if edge.to == name} - came
         return bool(arrived.keys() & (upstream(graph, missing, name) - upstream(graph, came, name)))
 
     # Joins that wait for each other would wait for ever.
@@ -122,5 +105,5 @@ def _holds(edge: GraphEdge, scope: dict[str, Any]) -> bool:
         if not isinstance(holds, bool):
             raise ValueError(f"{edge.when} is neither true nor false")
     except ValueError as error:
-        raise RunFailed("GRAPH_EXPRESSION", f"the edge from {_source(edge)!r} to {edge.to!r}: {error}") from None
+        raise RunFailed("GRAPH_EXPRESSION", f"the edge from {source_of(edge)!r} to {edge.to!r}: {error}") from None
     return holds

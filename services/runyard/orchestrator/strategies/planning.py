@@ -3,13 +3,14 @@
 from itertools import count
 
 from runyard.ext import MemberFailed, RunContext, RunFailed, strategy
+from runyard.ext.loop import CallFailed, OwnTool, check_can_hear, converse, next_messages
+from runyard.ext.members import Members, task_from
+from runyard.ext.output import json_in
 from runyard.ext.text import dump_json
-from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, converse
-from runyard.orchestrator.strategies.output import unfenced
+from runyard.ext.turns import as_said, assistant_says, tools_say, user_says
+from runyard.ext.writes import canonical, with_writes
 from runyard.orchestrator.strategies.plans import PLAN_TOOL, Step, read_plan
-from runyard.orchestrator.strategies.team import Members, task_from
-from runyard.orchestrator.strategies.turns import assistant_says, tools_say, user_says
-from runyard.v1.message_pb2 import EFFECT_READ, Reference, ToolCall, ToolResult
+from runyard.v1.message_pb2 import EFFECT_READ, Reference, ToolCall, ToolDefinition, ToolResult
 from runyard.v1.run_pb2 import Plan
 
 MAX_REPAIRS = MAX_REPLANS = 2
@@ -21,14 +22,14 @@ MAY_PLAN = (
 )
 
 
-@strategy
+@strategy(steerable=True)
 async def auto(run: RunContext) -> str:
     return await converse(run, [*Members(run).as_tools(), OwnTool(PLAN_TOOL, Planner(run).carry_out)], MAY_PLAN)
 
 
-@strategy
+@strategy(steerable=True)
 async def plan(run: RunContext) -> str:
-    planner, messages = Planner(run), [*await run.context()]
+    planner, messages = Planner(run), [*await run.context(), *await next_messages(run, 1)]
     means = [f"- {tool.name}: {tool.description} Arguments: {tool.input_schema_json}" for tool in planner.means]
     instructions = "\n".join([PLAN_FIRST, *means])
     steps = count(1)
@@ -40,14 +41,19 @@ async def plan(run: RunContext) -> str:
         )
         if reply.tool_calls:
             results = [await planner.answer(step, call) for call in reply.tool_calls]
-            messages += [reply.message, tools_say(results)]
+            messages += [reply.message, tools_say(results), *await next_messages(run, step + 1)]
         elif planner.succeeded or (planner.failures and '"steps"' not in reply.text):
-            return reply.text
+            if not (news := await next_messages(run, step + 1)):
+                return reply.text
+            messages += [as_said(reply), *news]
         else:
             # Some models write the plan out instead of calling the tool.
-            result = await planner.answer(step, ToolCall(tool=PLAN_TOOL.name, arguments_json=unfenced(reply.text)))
+            result = await planner.answer(
+                step, ToolCall(tool=PLAN_TOOL.name, arguments_json=json_in(reply.text, PLAN_TOOL.input_schema_json))
+            )
             outcome = Reference(label="outcome", source=PLAN_TOOL.name, text=result.result)
             messages += [assistant_says(reply.text), user_says("That is the outcome. Go on.", [outcome])]
+            messages += await next_messages(run, step + 1)
 
 
 class Planner:
@@ -59,8 +65,8 @@ class Planner:
         self.succeeded = False
         self.failures = self._malformed = self._model_calls = self._last_turn = 0
         self._results: dict[str, str] = {}
-        # What earlier plans did that may have changed something, which a new plan must not do again.
-        self._done: dict[tuple[str, str], str] = {}
+        # What plans have done that may have changed something. Neither they nor a plan that mends them does it again.
+        self._done: dict[tuple[str, str], ToolResult] = {}
 
     async def answer(self, turn: int, call: ToolCall) -> ToolResult:
         try:
@@ -74,6 +80,10 @@ class Planner:
         if turn == self._last_turn:
             raise CallFailed("Only one plan can run at a time, so this one was left out.")
         self._last_turn = turn
+        if self.succeeded:
+            # A model that has seen a plan succeed, and asks for the same again, means it.
+            self._done.clear()
+        check_can_hear(self._run)
         # One call is kept for the answer.
         spare_calls = self._run.max_steps - turn - self._model_calls - 1
         try:
@@ -82,10 +92,8 @@ class Planner:
             raise self._malformed_plan(str(error)) from None
         self._run.emit(f"_plan.{turn}", Plan(steps=[step.shown for wave in waves for step in wave]))
         report: dict[str, dict[str, str]] = {step.id: {"status": "not run"} for wave in waves for step in wave}
-        earlier = dict(self._done)
         for wave in waves:
-            outcomes = await self._run.gather(*(self._take(f"plan:{turn}:{step.id}", step, earlier) for step in wave))
-            for step, outcome in zip(wave, outcomes, strict=True):
+            for step, outcome in zip(wave, await self._take_wave(turn, wave), strict=True):
                 report[step.id] = {
                     "status": "failed" if outcome.is_error else "done",
                     "result": outcome.numbered or outcome.result,
@@ -97,30 +105,50 @@ class Planner:
         self.succeeded = True
         return dump_json(report)
 
-    async def _take(self, key: str, step: Step, earlier: dict[tuple[str, str], str]) -> ToolResult:
+    async def _take_wave(self, turn: int, wave: list[Step]) -> list[ToolResult]:
+        """Of steps that would make the same change, only the first is taken, and the others get its result."""
+        deeds = [self._deed(step) for step in wave]
+        firsts: dict[tuple[str, str], Step] = {}
+        for deed, step in zip(deeds, wave, strict=True):
+            if deed not in self._done:
+                firsts.setdefault(deed, step)
+        taken = await self._run.gather(*(self._take(f"plan:{turn}:{step.id}", step) for step in firsts.values()))
+        outcomes = dict(zip(firsts, taken, strict=True))
+        results = [outcomes.get(deed) or self._done[deed] for deed in deeds]
+        self._done |= {deed: result for deed, result in outcomes.items() if deed[0] and not result.is_error}
+        return results
+
+    def _deed(self, step: Step) -> tuple[str, str]:
+        """The same for steps that would make the same change. A step that changes nothing is like no other."""
+        tool = self._tool_of(step)
+        if tool is None or tool.effect == EFFECT_READ:
+            return "", step.id
+        return tool.name, canonical(self._arguments(step, tool))
+
+    def _tool_of(self, step: Step) -> ToolDefinition | None:
+        return next((tool for tool in self.means if tool.name == step.uses), None)
+
+    def _arguments(self, step: Step, tool: ToolDefinition) -> str:
+        arguments = step.filled_arguments(self._results, tool.input_schema_json)
+        if member := self._run.members.get(step.uses):
+            return task_from(member, arguments) or step.as_task(self._results)
+        return arguments
+
+    async def _take(self, key: str, step: Step) -> ToolResult:
         run = self._run
-        tool = next((tool for tool in self.means if tool.name == step.uses), None)
-        if tool is None:
+        if (tool := self._tool_of(step)) is None:
             self._model_calls += 1
             given = [Reference(label=name, source="an earlier step", text=self._results[name]) for name in step.after]
             request = user_says(f"Do only this step toward that, and give its result: {step.description}", given)
             return ToolResult(result=(await run.model(key, [*await run.context(), request], aside=True)).text)
-        arguments = step.filled_arguments(self._results, tool.input_schema_json)
-        if step.uses in run.members:
-            arguments = task_from(run.members[step.uses], arguments) or step.as_task(self._results)
-        if (step.uses, arguments) in earlier:
-            return ToolResult(result=earlier[step.uses, arguments])
-        if step.uses in run.members:
-            try:
-                result = ToolResult(result=await run.member(key, step.uses, arguments))
-            except MemberFailed as failure:
-                result = ToolResult(result=f"{failure.reason}: {failure.message}", is_error=True)
-        else:
-            call = ToolCall(id=key, tool=step.uses, arguments_json=arguments)
-            [result] = await run.tools(key, [call], reason=step.description)
-        if not result.is_error and tool.effect != EFFECT_READ:
-            self._done[step.uses, arguments] = result.result
-        return result
+        if step.uses not in run.members:
+            call = ToolCall(id=key, tool=step.uses, arguments_json=self._arguments(step, tool))
+            return (await run.tools(key, [call], reason=step.description))[0]
+        try:
+            output = await run.member(key, step.uses, self._arguments(step, tool))
+        except MemberFailed as failure:
+            return ToolResult(result=f"{failure.reason}: {failure.message}", is_error=True)
+        return ToolResult(result=output, numbered=with_writes(output, run.writes(key)))
 
     def _malformed_plan(self, problem: str) -> Exception:
         self._malformed += 1

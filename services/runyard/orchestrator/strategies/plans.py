@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from runyard.ext.output import mismatch
 from runyard.ext.text import dump_json, parse_json, suggest
-from runyard.orchestrator.strategies.output import mismatch
-from runyard.orchestrator.strategies.turns import joined
+from runyard.ext.turns import joined
 from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.run_pb2 import PlanStep
 

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runyard.ext import Reply, RunContext, strategy
+from runyard.ext import Reply, RunContext, RunFailed, strategy
 from runyard.ext.citations import cited, place_of
+from runyard.ext.loop import CallFailed, OwnTool, answer_calls, next_messages
+from runyard.ext.output import mismatch
 from runyard.ext.text import dump_json, parse_json
-from runyard.kit.errors import RunyardError
-from runyard.orchestrator.strategies.loop import CallFailed, OwnTool, answer_calls
-from runyard.orchestrator.strategies.output import mismatch
-from runyard.orchestrator.strategies.turns import user_says
+from runyard.ext.turns import as_said, user_says
 from runyard.v1.message_pb2 import Hit, ToolDefinition
 from runyard.v1.run_pb2 import Artifact, Progress
 
@@ -32,7 +31,7 @@ METHOD = (
 TIME_IS_UP = "There is no time for more research. Write the report now, from what you have found."
 
 
-@strategy
+@strategy(steerable=True)
 async def research(run: RunContext) -> str:
     findings: list[str] = []
 
@@ -58,14 +57,19 @@ async def _investigate(run: RunContext, note: OwnTool) -> Reply:
     messages, tools, ticks = [*await run.context()], [*run.tool_definitions, NOTE], run.max_steps - 1
     schema, limits = run.agent.output_schema_json, run.agent.limits
     spare_calls = limits.max_tool_calls if limits.HasField("max_tool_calls") else math.inf
+    messages += await next_messages(run, 1)
     for tick in range(1, ticks + 1):
         reply = await run.model(str(tick), messages, tools=tools, instructions=METHOD, output_schema_json=schema)
         if not reply.tool_calls:
-            return reply
+            if not (news := await next_messages(run, tick + 1)):
+                return reply
+            messages += [as_said(reply), *news]
+            continue
         doing = ", ".join(dict.fromkeys(call.tool for call in reply.tool_calls))
         run.emit(f"_progress.{tick}", Progress(text=doing, done=tick, total=ticks))
         calls = [call for call in reply.tool_calls if call.tool == NOTE.name or (spare_calls := spare_calls - 1) >= 0]
         messages += [reply.message, await answer_calls(run, tick, replace(reply, tool_calls=calls), [note])]
+        messages += await next_messages(run, tick + 1)
         if spare_calls < 0:
             break
     messages.append(user_says(TIME_IS_UP))
@@ -76,7 +80,7 @@ async def _keep(run: RunContext, key: str, finding: str) -> None:
     """A finding that cannot be saved is no reason to lose the report."""
     try:
         await run.remember(key, finding[:MAX_FINDING] + (PROVENANCE if finding.strip() else ""))
-    except RunyardError as error:
+    except RunFailed as error:
         run.emit(key, Progress(text=f"A finding was not saved to memory: {error.message}"))
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from sqlalchemy import ColumnElement, Connection, select
 
+from runyard.ext import Problems
+from runyard.ext.problems import under
 from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
@@ -15,7 +17,7 @@ from runyard.kit.messages import timestamp
 from runyard.kit.sealing import Keyring
 from runyard.kit.signatures import SECRET_PREFIX, can_sign
 from runyard.kit.sql import Database, Record, now, upsert
-from runyard.orchestrator.agents.checks import Problems, input_problems, under
+from runyard.orchestrator.agents.checks import input_problems
 from runyard.orchestrator.agents.team import Team
 from runyard.orchestrator.triggers.schedules import next_time, schedule_problems
 from runyard.orchestrator.triggers.tables import triggers

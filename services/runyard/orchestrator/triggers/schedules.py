@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from runyard.ext import Problems
 from runyard.ext.text import suggest
-from runyard.orchestrator.agents.checks import Problems
 from runyard.v1.agent_pb2 import Schedule
 
 MAX_CRON = 256

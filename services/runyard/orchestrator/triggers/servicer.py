@@ -5,11 +5,12 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
+from runyard.ext.problems import under
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog
-from runyard.orchestrator.agents.checks import refuse, under
+from runyard.orchestrator.agents.checks import refuse
 from runyard.orchestrator.agents.installed import check_installed
 from runyard.orchestrator.agents.servicer import AgentCalls, fault_at
 from runyard.orchestrator.runs.intake import Intake

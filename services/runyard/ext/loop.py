@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from runyard.ext import Reply, RunContext
-from runyard.orchestrator.strategies.turns import tools_say
+from runyard.ext.strategies import Reply, RunContext
+from runyard.ext.turns import as_said, tools_say
 from runyard.v1.message_pb2 import Message, ToolCall, ToolDefinition, ToolResult
 
 
@@ -21,6 +21,17 @@ class OwnTool:
     answer: Callable[[int, str], Awaitable[str]]
 
 
+def check_can_hear(run: RunContext) -> None:
+    """For a call that the strategy answers itself, and that may lead to writes."""
+    if not run.steps_left:
+        raise CallFailed("The call did not run, because the agent has no model step left (max_steps).")
+
+
+async def next_messages(run: RunContext, step: int) -> list[Message]:
+    """What the user has sent for this model step. If that step cannot be taken, it is left for the next run."""
+    return await run.steering(str(step)) if run.steps_left else []
+
+
 async def answer_calls(run: RunContext, step: int, reply: Reply, own: Sequence[OwnTool] = ()) -> Message:
     """The results of all of a reply's calls, made side by side."""
     answers = {tool.definition.name: tool.answer for tool in own}
@@ -30,6 +41,7 @@ async def answer_calls(run: RunContext, step: int, reply: Reply, own: Sequence[O
     async def answer(call: ToolCall) -> list[ToolResult]:
         result = ToolResult(call_id=call.id, tool=call.tool)
         try:
+            check_can_hear(run)
             result.result = await answers[call.tool](step, call.arguments_json)
         except CallFailed as failure:
             result.result, result.is_error = str(failure), True
@@ -45,14 +57,17 @@ async def answer_calls(run: RunContext, step: int, reply: Reply, own: Sequence[O
 
 
 async def converse(run: RunContext, own: Sequence[OwnTool] = (), instructions: str = "") -> str:
-    """Answers the model's calls until it makes none. The run's limits end a model that never stops."""
-    messages = [*await run.context()]
-    tools = [*run.tool_definitions, *(tool.definition for tool in own)]
-    schema = run.agent.output_schema_json
+    """Answers the model's calls until it makes none and the user has sent nothing new.
+
+    The run's limits end a model that never stops.
+    """
+    messages = [*await run.context(), *await next_messages(run, 1)]
+    own_definitions, schema = [tool.definition for tool in own], run.agent.output_schema_json
     steps = count(1)
     while True:
-        step = next(steps)
+        step, tools = next(steps), [*run.tool_definitions, *own_definitions]
         reply = await run.model(str(step), messages, tools=tools, instructions=instructions, output_schema_json=schema)
-        if not reply.tool_calls:
+        results = [await answer_calls(run, step, reply, own)] if reply.tool_calls else []
+        if not (news := results + await next_messages(run, step + 1)):
             return reply.text
-        messages += [reply.message, await answer_calls(run, step, reply, own)]
+        messages += [as_said(reply), *news]

@@ -5,9 +5,10 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-from runyard.ext import MemberFailed, RunContext
+from runyard.ext.loop import CallFailed, OwnTool
+from runyard.ext.strategies import MemberFailed, RunContext
 from runyard.ext.text import clean, dump_json, parse_json
-from runyard.orchestrator.strategies.loop import CallFailed, OwnTool
+from runyard.ext.writes import with_writes
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import ToolDefinition
 
@@ -27,11 +28,14 @@ class Members:
         self._run = run
         self._calls = Counter[str]()
 
-    def call(self, name: str, input: str) -> Coroutine[Any, Any, str]:
+    def _next_key(self, name: str) -> str:
         self._calls[name] += 1
         # A bare number is a model step's key.
         first = self._calls[name] == 1 and not name.isdecimal()
-        return self._run.member(name if first else f"{name}:{self._calls[name]}", name, input)
+        return name if first else f"{name}:{self._calls[name]}"
+
+    def call(self, name: str, input: str) -> Coroutine[Any, Any, str]:
+        return self._run.member(self._next_key(name), name, input)
 
     def as_tools(self) -> list[OwnTool]:
         return [OwnTool(self._definition(name), partial(self._delegate, name)) for name in members_of(self._run)]
@@ -43,8 +47,9 @@ class Members:
         return ToolDefinition(name=name, description=description, input_schema_json=schema)
 
     async def _delegate(self, name: str, _: int, arguments: str) -> str:
+        task, key = task_from(self._run.members[name], arguments) or self._run.input, self._next_key(name)
         try:
-            return await self.call(name, task_from(self._run.members[name], arguments) or self._run.input)
+            return with_writes(await self._run.member(key, name, task), self._run.writes(key))
         except MemberFailed as failure:
             raise CallFailed(f"{failure.reason}: {failure.message}") from failure
 

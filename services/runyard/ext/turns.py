@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from runyard.ext.strategies import Reply
 from runyard.v1.message_pb2 import (
     SPEAKER_ASSISTANT,
     SPEAKER_TOOL,
@@ -20,6 +21,10 @@ def user_says(text: str, references: Iterable[Reference] = ()) -> Message:
 def assistant_says(text: str) -> Message:
     # Providers refuse an empty turn.
     return Message(speaker=SPEAKER_ASSISTANT, parts=[Part(text=text.strip() or "(no answer)")])
+
+
+def as_said(reply: Reply) -> Message:
+    return reply.message if reply.text.strip() or reply.tool_calls else assistant_says("")
 
 
 def tools_say(results: Iterable[ToolResult]) -> Message:

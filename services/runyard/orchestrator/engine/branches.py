@@ -1,0 +1,63 @@
+"""A run's parallel branches. The engine counts them, to know when all of them wait."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from runyard.ext import RunFailed
+
+T = TypeVar("T")
+
+
+class Abandoned(RunFailed):
+    """Ends a branch that waits, once a branch beside it has failed."""
+
+
+@dataclass(slots=True)
+class Fork:
+    """One `gather`."""
+
+    outer: "Fork | None"
+    failed: bool = False
+
+    @property
+    def doomed(self) -> bool:
+        """What its branches give will never be used."""
+        return self.failed or (self.outer is not None and self.outer.doomed)
+
+
+current_fork: ContextVar[Fork | None] = ContextVar("fork", default=None)
+
+
+class Branches:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.count = 1
+        self._on_change = on_change
+
+    async def gather(self, *branches: Coroutine[Any, Any, T]) -> list[T]:
+        if len(branches) < 2:
+            return [await branch for branch in branches]
+        fork, unfinished = Fork(current_fork.get()), len(branches)
+        self.count += unfinished - 1
+
+        def finished(task: asyncio.Task[T]) -> None:
+            nonlocal unfinished
+            unfinished -= 1
+            fork.failed |= not task.cancelled() and task.exception() is not None
+            # The last branch to end hands its place back to the caller.
+            if unfinished:
+                self.count -= 1
+                self._on_change()
+
+        outer = current_fork.set(fork)
+        tasks = [asyncio.create_task(branch) for branch in branches]
+        current_fork.reset(outer)
+        for task in tasks:
+            task.add_done_callback(finished)
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception) and not isinstance(outcome, Abandoned):
+                raise outcome
+        return [task.result() for task in tasks]

@@ -1,0 +1,97 @@
+"""What a run's log adds up to. Each entry is applied once, whether it is read at a resume or appended just now."""
+
+from dataclasses import dataclass
+
+from runyard.kit.messages import seconds_of
+from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.run_pb2 import RunEnding, RunSteered, Wait
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a step stands in its run."""
+
+    key: str
+    # The key prefix of the agent whose strategy took the step. Empty for the agent that the run started with.
+    scope: str
+    agent: str
+    # The kind of step, and then whatever must be the same at each resume: "model", "tool refund".
+    asked: str
+
+    @classmethod
+    def of(cls, entry: LogEntry) -> "Place":
+        return cls(entry.event.step, entry.scope, entry.event.agent, entry.asked)
+
+
+class Step:
+    """What the log holds under one key. Each kind of step is a subclass."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        # By id, oldest first, each as it now stands.
+        self.waits: dict[str, Wait] = {}
+
+    @property
+    def finished(self) -> bool:
+        """Its result is recorded, so it will never work again."""
+        raise NotImplementedError
+
+    def apply(self, entry: LogEntry) -> None:
+        """Takes in one of its own entries."""
+
+    def taken_over(self) -> None:
+        """The run has a new owner, and the last one left this step unfinished."""
+
+    async def close(self) -> None:
+        """The run is ending with this step unfinished. Its waits are already closed."""
+
+
+class Fold:
+    def __init__(self) -> None:
+        # Those with an entry, by key.
+        self.steps: dict[str, Step] = {}
+        self.open_waits: dict[str, Step] = {}
+        self.messages: dict[str, RunSteered] = {}
+        # The ids of the messages that no model has been given.
+        self.unheard: list[str] = []
+        self.ending: RunEnding | None = None
+        self.parked = False
+        self.takeovers = 0
+        # Owners that have died since a step or a wait last moved on.
+        self.fruitless_takeovers = 0
+        # Up to the last entry: time with an owner and a working database.
+        self.active_seconds = 0.0
+        self.last_time = 0.0
+
+    def unfinished_steps(self) -> list[Step]:
+        return [step for step in self.steps.values() if not step.finished]
+
+    def apply(self, entry: LogEntry, step: Step | None) -> None:
+        event, moment = entry.event, seconds_of(entry.event.time)
+        if event.HasField("run_resumed"):
+            self.takeovers += event.run_resumed.takeover
+            self.fruitless_takeovers += event.run_resumed.takeover and not event.run_resumed.handed_over
+        elif self.last_time:
+            self.active_seconds += max(0.0, moment - self.last_time) - entry.stalled_seconds
+        self.last_time, self.parked = moment, event.HasField("run_waiting")
+        if event.HasField("run_ending"):
+            self.ending = event.run_ending
+        elif event.HasField("run_steered"):
+            self.messages[event.run_steered.id] = event.run_steered
+            self.unheard.append(event.run_steered.id)
+        elif event.HasField("steering_heard"):
+            self.unheard = [each for each in self.unheard if each not in event.steering_heard.ids]
+        if step:
+            self._apply_to(step, entry)
+
+    def _apply_to(self, step: Step, entry: LogEntry) -> None:
+        self.steps[step.place.key] = step
+        if moves_wait := entry.event.HasField("wait"):
+            wait = step.waits[entry.event.wait.id] = entry.event.wait
+            if wait.end:
+                del self.open_waits[wait.id]
+            else:
+                self.open_waits[wait.id] = step
+        step.apply(entry)
+        if moves_wait or step.finished:
+            self.fruitless_takeovers = 0

@@ -1,0 +1,111 @@
+"""A call's latest attempt, at the tool service. All of this is safe to repeat: its ledger starts each attempt once."""
+
+import time
+from collections.abc import Sequence
+from itertools import count
+
+from runyard.kit.errors import Outage, RunyardError
+from runyard.kit.messages import seconds_of
+from runyard.kit.retry import pause
+from runyard.orchestrator.steps.call import RecordedCall, unknown
+from runyard.v1.agent_pb2 import Agent
+from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_READ, ToolDefinition
+from runyard.v1.run_pb2 import DECISION_APPROVE, ToolFinished
+from runyard.v1.tool_pb2 import CallToolRequest, CallToolResponse, SettleCallRequest
+
+# How long an ending run waits for a tool service that is down before it calls an outcome unknown.
+SETTLE_OUTAGE_SECONDS = 15
+MAX_CITATION_LENGTH = 2000
+RESTORED = "The database was restored from a backup, and this call may have been made after that backup was taken."
+
+
+def named_collections(collections: Sequence[str]) -> Sequence[str]:
+    """To the retrieval service, naming none means all."""
+    return () if "*" in collections else collections
+
+
+class Attempts:
+    def __init__(self, step: RecordedCall) -> None:
+        assert step.started
+        self._step, self._started, self._means, self._row = step, step.started, step.means, step.means.run.row
+        self._settling = SettleCallRequest(call_id=step.key, attempt=step.started.attempt, run_id=self._row.id)
+
+    async def send(self, tool: ToolDefinition, agent: Agent) -> CallToolResponse:
+        means, started, is_read = self._means, self._started, tool.effect == EFFECT_READ
+        request = CallToolRequest(
+            tool=tool.name,
+            arguments_json=started.arguments_json,
+            address=started.address,
+            prepared=not is_read or tool.approval != APPROVER_NONE,
+            call_id=started.call_id,
+            attempt=started.attempt,
+            effect=tool.effect,
+            approval=tool.approval,
+            approval_when=tool.approval_when,
+            approved=bool(self._step.cards),
+            met=self._step.met if self._step.met.HasField("need") else None,
+            run_id=self._row.id,
+            vars=means.spec.request.vars,
+            collections=named_collections(agent.context.collections),
+            prefer_shared=not means.options.context.collections,
+            redact_pii=means.options.redact_pii,
+        )
+        try:
+            if is_read:
+                return await means.call(means.peers.tool.CallTool, request)
+            if not self._may_predate_restore():
+                return await self._write(request)
+            response = await means.call(means.peers.tool.SettleCall, self._settling)
+        except RunyardError as error:
+            # The tool service itself failed, perhaps after it had started the call.
+            return CallToolResponse(result=error.message, is_error=True, outcome_unknown=not is_read)
+        return CallToolResponse(result=RESTORED, outcome_unknown=True) if response.is_error else response
+
+    async def _write(self, request: CallToolRequest) -> CallToolResponse:
+        means, tries = self._means, count()
+        async with means.run.reaching_out():
+            while True:
+                try:
+                    return await means.peers.call(means.caller, means.peers.tool.CallTool, request)
+                except Outage:
+                    await pause(next(tries))
+                    # The outage may have been a failover that lost this attempt's row in the ledger.
+                    await means.run.confirm()
+
+    def _may_predate_restore(self) -> bool:
+        """True in a run from a backup, until a person has approved this call since."""
+        approvals = (seconds_of(card.decide_time) for card in self._step.cards if card.decision == DECISION_APPROVE)
+        return self._row.restored_at is not None and all(moment < self._row.restored_at for moment in approvals)
+
+    async def look_up(self, why_not_sent: str) -> CallToolResponse:
+        """How the attempt ended, if an earlier owner sent it. If none did, nobody ever will."""
+        if self._started.effect != EFFECT_READ:
+            response = await self._means.call(self._means.peers.tool.SettleCall, self._settling)
+            if not response.is_error:
+                response.ClearField("need")
+                return response
+            if self._may_predate_restore():
+                return CallToolResponse(result=RESTORED, outcome_unknown=True)
+        return CallToolResponse(result=why_not_sent, is_error=True)
+
+    async def settle_at_the_end(self) -> ToolFinished:
+        means, down_since = self._means, None
+        for tries in count():
+            try:
+                response = await means.peers.call(means.caller, means.peers.tool.SettleCall, self._settling)
+            except RunyardError as error:
+                down_since = down_since or time.monotonic()
+                if not isinstance(error, Outage) or time.monotonic() - down_since > SETTLE_OUTAGE_SECONDS:
+                    break
+                await pause(tries)
+            else:
+                if response.is_error and self._may_predate_restore():
+                    return unknown(RESTORED)
+                return unknown(response.result) if response.outcome_unknown else self.outcome_of(response)
+        return unknown("The tool service could not say how it ended.")
+
+    @staticmethod
+    def outcome_of(response: CallToolResponse) -> ToolFinished:
+        for source in response.sources:
+            source.text = source.text[:MAX_CITATION_LENGTH]
+        return ToolFinished(result=response.result, is_error=response.is_error, sources=response.sources)

@@ -1,0 +1,64 @@
+"""What every kind of step works with."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from runyard.kit.identity import Caller
+from runyard.kit.retry import patiently
+from runyard.kit.rpc.peers import Peers
+from runyard.kit.settings.core import Limits
+from runyard.kit.sql import Database
+from runyard.orchestrator.engine.fold import Place, Step
+from runyard.orchestrator.engine.held import HeldRun
+from runyard.orchestrator.engine.log import Rider
+from runyard.orchestrator.steps.budget import Budget
+from runyard.orchestrator.steps.totals import Totals
+from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.run_pb2 import RunEvent
+
+if TYPE_CHECKING:
+    from grpc.aio import UnaryUnaryMultiCallable
+
+T = TypeVar("T")
+Request = TypeVar("Request")
+
+
+class LiveText(Protocol):
+    def text(self, step: str, agent: str, piece: str, offset: int) -> None: ...
+
+    def end_text(self, step: str) -> None: ...
+
+
+@dataclass
+class Means:
+    """How one run's steps reach the world, and what they have come to together."""
+
+    run: HeldRun
+    database: Database
+    peers: Peers
+    limits: Limits
+    live_text: LiveText
+    totals: Totals = field(init=False)
+
+    def __post_init__(self) -> None:
+        row, spec = self.run.row, self.run.spec
+        self.spec, self.options = spec, spec.request.options
+        self.caller = Caller(row.tenant, row.user_id, spec.role, spec.actor)
+        self.totals = Totals(row.agent)
+        self.budget = Budget(spec.limits, self.totals.usage)
+
+    async def call(self, method: "UnaryUnaryMultiCallable[Request, T]", request: Request) -> T:
+        """A call that is safe to repeat, tried until a peer answers or the run's time is up."""
+        async with self.run.reaching_out():
+            return await patiently(lambda: self.peers.call(self.caller, method, request))
+
+
+class RunStep(Step):
+    """Its state changes only in `apply`, so it is the same whether its entries were just made or read back."""
+
+    def __init__(self, means: Means, place: Place) -> None:
+        super().__init__(place)
+        self.means = means
+
+    def record(self, entry: LogEntry | RunEvent, rider: Rider | None = None) -> None:
+        self.means.run.record(entry if isinstance(entry, LogEntry) else LogEntry(event=entry), self, rider)

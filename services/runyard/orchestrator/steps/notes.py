@@ -1,0 +1,48 @@
+"""Steps that leave something behind, and give nothing back."""
+
+from runyard.ext import RunFailed
+from runyard.ext.citations import place_of, with_sources_named
+from runyard.ext.text import clean
+from runyard.kit.errors import RunyardError
+from runyard.kit.ids import derived_id
+from runyard.orchestrator.steps.base import RunStep
+from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.memory_pb2 import SaveMemoryRequest
+from runyard.v1.run_pb2 import Artifact, Plan, Progress, RunEvent
+
+MAX_MEMORY_LENGTH = 16_000
+
+
+class NoteStep(RunStep):
+    _recorded = False
+
+    @property
+    def finished(self) -> bool:
+        return self._recorded
+
+    def apply(self, entry: LogEntry) -> None:
+        self._recorded = True
+        if entry.event.HasField("artifact"):
+            self.means.totals.artifacts[entry.event.artifact.name] = None
+
+    def emit(self, note: Plan | Progress | Artifact) -> None:
+        match note:
+            case Plan():
+                self.record(RunEvent(plan=note))
+            case Progress():
+                self.record(RunEvent(progress=note))
+            case Artifact():
+                self.record(RunEvent(artifact=note))
+
+    async def remember(self, text: str) -> None:
+        means = self.means
+        if self._recorded or means.options.hold_writes or not text:
+            return
+        text = with_sources_named(clean(text), list(map(place_of, means.totals.citations.hits)))
+        request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=means.options.redact_pii)
+        request.request_id = derived_id("step", means.run.row.id, self.place.key)
+        try:
+            await means.call(means.peers.memory.SaveMemory, request)
+        except RunyardError as error:
+            raise RunFailed(error.reason, error.message) from error
+        self.emit(Progress(text="Saved to memory."))
