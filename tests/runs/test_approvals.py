@@ -260,15 +260,15 @@ async def test_webhooks_are_signed_and_retried(start_shop, provider, stores):
 
 
 @pytest.mark.parametrize(
-    ("after", "sent"),
+    ("after", "asked_anew", "sent"),
     [
-        ({"bind": {"who": "user"}, "description": "Reworded."}, [{"who": "root"}]),
-        ({"bind": {"who": "tenant"}}, []),
-        ({"bind": {"who": "user", "extra": "tenant"}}, []),
-        ({"bind": {"who": "user"}, "approval": "reviewer"}, []),
+        ({"bind": {"who": "user"}, "description": "Reworded."}, None, [{"who": "root"}]),
+        ({"bind": {"who": "tenant"}}, '{"who":"default"}', []),
+        ({"bind": {"who": "user", "extra": "tenant"}}, '{"who":"root","extra":"default"}', []),
+        ({"bind": {"who": "user"}, "approval": "reviewer"}, None, []),
     ],
 )
-async def test_an_approval_holds_only_for_what_it_showed(start_shop, provider, endpoint, after, sent):
+async def test_an_approval_holds_only_for_what_it_showed(start_shop, provider, endpoint, after, asked_anew, sent):
     provider.by_turn(call("refund"), "end")
     mesh = await start_shop(bind={"who": "user"})
     run = await create(mesh, agent="shop")
@@ -276,6 +276,10 @@ async def test_an_approval_holds_only_for_what_it_showed(start_shop, provider, e
     await mesh.stop()
     mesh = await start_shop(**after)
     await decide(mesh, approval)
+    if asked_anew:
+        [card] = await pending(mesh, run)
+        assert card.arguments_json == asked_anew
+        await decide(mesh, card, "SKIP")
     assert ((await finished(mesh, run)).output, endpoint.arguments) == ("end", sent)
 
 

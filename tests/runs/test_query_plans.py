@@ -9,7 +9,9 @@ from sqlalchemy import Engine, event
 from tests.support.provider import call
 from tests.support.runs import create, decide, finished, pending
 
-GROWING = "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders|turns|conversations|tool_calls|audit_log"
+GROWING = (
+    "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders|turns|conversations|tool_calls|audit_log"
+)
 WHOLE_HISTORY = re.compile(
     rf"SCAN ({GROWING})\b(?!.*(_open|_premised|_due))|SEARCH ({GROWING}) .*\(tenant=\?( AND user_id=\?)?\)"
 )

@@ -124,27 +124,28 @@ async def test_a_takeover_does_not_wait_behind_the_queue(start_shop, provider, s
     assert state(await get(mesh, queued[-1])) == "QUEUED"
 
 
-async def test_a_lost_call_is_charged_its_reservation(start_shop, provider):
-    mesh = await start_shop()
-    provider.script = [Turn(hold=asyncio.Event()), "ok"]
-    await apply(mesh, name="brief", model_settings={"max_output_tokens": 100}, limits={"max_total_tokens": 5000})
-    run = await create(mesh, agent="brief")
-    await eventually(lambda: provider.requests)
-    await take_lease(mesh, run)
-    events = await all_events(mesh, run)
-    run, reserved = events[-1].run_finished.run, of_kind(events, "model_started")[0].allowance.tokens
-    assert (run.output, run.usage.estimated) == ("ok", True)
-    assert run.usage.input_tokens + run.usage.output_tokens == reserved + 15 > 115
-
-
-async def test_a_crash_does_not_use_up_a_modest_budget(start_shop, provider):
-    mesh = await start_shop()
-    provider.script = [Turn(hold=asyncio.Event()), "ok"]
-    run = await create(mesh, agent="shop", options={"limits": {"max_cost_usd": 0.05}})
-    await eventually(lambda: provider.requests)
+@pytest.mark.parametrize("limits", [{"max_total_tokens": 6000}, {"max_cost_usd": 0.05}])
+async def test_a_lost_call_is_charged_what_it_may_have_spent_and_no_more(start_shop, provider, limits):
+    mesh, text = await start_shop(), "word " * 300
+    provider.script = [Turn(text, hold=asyncio.Event()), "ok"]
+    run = await create(mesh, options={"limits": limits, "no_tools": True})
+    stream = watch(mesh, run)
+    while (await until(stream, "model_spending"))[-1].model_spending.at_stake.output_tokens < 500:
+        pass
     await take_lease(mesh, run)
     run = await finished(mesh, run)
-    assert (run.output, run.usage.cost_usd) == ("ok", pytest.approx(0.04007))
+    assert (run.output, run.usage.estimated) == ("ok", True)
+    assert len(text) / 3 < run.usage.output_tokens < 2500
+    assert run.usage.cost_usd == pytest.approx((2 * run.usage.input_tokens + 10 * run.usage.output_tokens) / 1e6)
+
+
+async def test_a_crash_does_not_use_up_a_tight_budget(start_shop, provider):
+    mesh = await start_shop()
+    provider.script = [Turn("The", hold=asyncio.Event()), "ok"]
+    run = await create(mesh, options={"limits": {"max_total_tokens": 1000}, "no_tools": True})
+    await until(watch(mesh, run), "text_delta")
+    await take_lease(mesh, run)
+    assert (await finished(mesh, run)).output == "ok"
 
 
 async def test_changed_code_may_reword_a_step_but_not_swap_it(start_mesh, provider):

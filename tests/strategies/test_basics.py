@@ -36,9 +36,29 @@ async def test_fenced_output_needs_no_repair(rig):
 
 
 async def test_output_is_repaired_with_the_cause_shown(rig):
-    run = await rig.play([agent("counter", output_schema_json=COUNT)], ["", '{"count": "3"}', '{"count": 3}'])
+    run = await rig.play([agent("counter", output_schema_json=COUNT)], ["", '{"count": "three"}', '{"count": 3}'])
     assert run.output == '{"count": 3}'
-    assert '$.count: "3" is not of type "integer"' in last_said(rig.provider.requests[-1])
+    assert '$.count: "three" is not of type "integer"' in last_said(rig.provider.requests[-1])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'Here it is:\n```json\n{"count": 3}\n```\nAnything else?',
+        'As in [1], the answer is {"count": 3}.',
+        '```\n{"count": "3"}\n```',
+        'It has the form {count}: {"count": 3}, that is, {"count":3}',
+    ],
+)
+async def test_output_with_one_reading_is_taken(rig, answer):
+    run = await rig.play([agent("counter", output_schema_json=COUNT)], [answer])
+    assert json.loads(run.output) == {"count": 3}
+
+
+@pytest.mark.parametrize("answer", ['Either {"count": 3} or {"count": 4}', '{"wrong": {"count": 3}, "cut": '])
+async def test_output_with_no_one_reading_is_asked_for_again(rig, answer):
+    run = await rig.play([agent("counter", output_schema_json=COUNT)], [answer, '{"count": 5}'])
+    assert run.output == '{"count": 5}'
 
 
 @pytest.mark.parametrize(("max_steps", "calls"), [(10, 3), (2, 2), (1, 1)])

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Text, cast, select, union
 
+from runyard.ext.problems import repeats, under
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.handlers import violations_of
@@ -13,7 +14,6 @@ from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
-from runyard.ext.problems import repeats, under
 from runyard.orchestrator.agents.checks import refuse
 from runyard.orchestrator.agents.collections import check_collections
 from runyard.orchestrator.agents.diff import changes

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from runyard.ext import Reply, RunFailed
+from runyard.ext import Reply
 from runyard.ext.writes import told
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.attempts import named_collections
@@ -78,21 +78,6 @@ class _Assembly:
         request = memory.LoadHistoryRequest(conversation_id=row.conversation_id, window=window)
         loaded = await means.call(peer.LoadHistory, request)
         self._history, self._summary = loaded.messages, loaded.summary
-        if not loaded.unsummarised:
-            return
-        texts = {"summary": loaded.summary, "transcript": loaded.unsummarised}
-        parts = [Part(reference=Reference(label=label, text=text)) for label, text in texts.items() if text]
-        through = loaded.unsummarised_through
-        try:
-            prompt = Message(speaker=SPEAKER_USER, parts=[*parts, Part(text="Write the new summary.")])
-            self._summary = (await summarise(f"@summary/{through}", SUMMARISE, prompt)).text or loaded.summary
-        except RunFailed as failure:
-            self._notices.append(f"Older turns are left out, because they could not be summarised: {failure.message}")
-        else:
-            saving = memory.SaveSummaryRequest(
-                conversation_id=request.conversation_id, summary=self._summary, through=through
-            )
-            await means.call(peer.SaveSummary, saving)
 
     async def _recall(self, query: str) -> None:
         request = memory.SearchMemoriesRequest(query=query, redact_pii=self._means.options.redact_pii)
@@ -114,14 +99,17 @@ class _Assembly:
         for each in self._memories:
             saved = f"saved {each.create_time.ToDatetime():%Y-%m-%d %H:%M} UTC"
             references.append(Reference(label="memory", source=saved, text=each.text))
-        if tell_of_writes and (writes := told(self._means.totals.writes.values())):
-            references.append(Reference(label="writes", source="earlier in this run", text=writes))
         references += self._means.totals.citations.add(hits)
         retrieved = Message(speaker=SPEAKER_USER, parts=[Part(reference=reference) for reference in references])
+        earlier = list(self._history)
+        if tell_of_writes and (writes := told(self._means.totals.writes.values())):
+            # Apart from the agent's input, which stays just what its caller gave it.
+            made = Reference(label="writes", source="earlier in this run", text=writes)
+            earlier.append(Message(speaker=SPEAKER_USER, parts=[Part(reference=made)]))
         assembled = ContextAssembled(
             history_messages=len(self._history),
             memories=len(self._memories),
             sources=hits,
             notices=[*self._notices, *self._found.notices],
         )
-        return LogEntry(event=RunEvent(context_assembled=assembled), messages=[*self._history, retrieved])
+        return LogEntry(event=RunEvent(context_assembled=assembled), messages=[*earlier, retrieved])
