@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import subprocess
 from contextlib import AsyncExitStack
 
@@ -8,46 +7,13 @@ import pytest
 
 from runyard.client import AsyncClient, Client, RunyardError, Tls
 from runyard.v1 import admin_pb2, orchestrator_pb2, run_pb2
+from tests.client.either import Either
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.mesh import eventually
 from tests.support.processes import Server
 from tests.support.provider import Turn, call
 from tests.support.proxy import Proxy
 from tests.support.servers import free_port
-
-
-class Either:
-    """Lets one test drive both clients: a blocking call goes to a thread."""
-
-    def __init__(self, client):
-        self.client = client
-
-    def __getattr__(self, name):
-        async def drive(*args, into=None, **kwargs):
-            method = getattr(self.client, name)
-            if isinstance(self.client, Client):
-                result = await asyncio.to_thread(method, *args, **kwargs)
-                return await asyncio.to_thread(into.extend, result) if into is not None else result
-            result = method(*args, **kwargs)
-            if inspect.isawaitable(result):
-                return await result
-            async for item in result:
-                into.append(item)
-            return None
-
-        return drive
-
-
-@pytest.fixture(params=[Client, AsyncClient])
-async def connect(request):
-    async with AsyncExitStack() as stack:
-
-        def make(*args, **kwargs):
-            either = Either(request.param(*args, **kwargs))
-            stack.push_async_callback(either.close)
-            return either
-
-        yield make
 
 
 def text_of(events):

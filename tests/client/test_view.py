@@ -46,9 +46,16 @@ def test_repeated_and_missed_pieces_still_add_up_to_the_text(text, spans):
 def test_a_discard_restarts_its_own_step_only():
     discard = stored("a", text_discarded={})
     view, seen = reduced([delta("kept", 0, "b"), delta("old", 0, "a"), discard])
-    assert (seen[-1], view.answer) == (changes.TextRestarted("a", "root", True), "")
+    assert (seen[-1], view.answer) == (changes.TextRestarted("a", "root", True, "attempt"), "")
     seen = view.apply(delta("new", 0, "a")) + view.apply(delta("kept on", 0, "b"))
     assert texts(seen) == [("new", True), (" on", True)]
+
+
+def test_a_reply_that_differs_from_its_live_text_replaces_it():
+    view, seen = reduced([delta("Hmm</think>Yes", 0), stored(model_finished={"text": "Yes"})])
+    events = [changes.as_event(change, "run") for change in seen[:3]]
+    assert [event.WhichOneof("kind") for event in events] == ["text_delta", "text_discarded", "text_delta"]
+    assert events[2].text_delta.text == view.answer == "Yes"
 
 
 def test_an_aside_is_not_turned_into_text():

@@ -2,10 +2,8 @@
 
 import copy
 import io
-import random
-import time
+import json
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -14,11 +12,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeAlias, TypedDict, 
 import grpc
 from google.protobuf.message import Message
 
+from runyard.client.changes import AtRest, Change, TextAppended, as_event
 from runyard.client.errors import RunyardError
-from runyard.client.text import TextTracker
+from runyard.client.functions import CallerTools, Functions, result_json
+from runyard.client.link import GrpcLink
+from runyard.client.view import RunView
 from runyard.v1 import orchestrator_pb2, retrieval_pb2, run_pb2
 from runyard.v1.message_pb2 import Attachment
-from runyard.v1.run_pb2 import Approval, Run, RunEvent
+from runyard.v1.run_pb2 import Approval, Run, RunEvent, Wait
 
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply")
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
 
 DecisionName = Literal["approve", "reject", "skip", "already_done"]
 UPLOAD_PIECE_BYTES = 2**20
-QUEUE_CHECK_SECONDS = 0.25
 # Sending one of these twice does no more than sending it once. So does any request with a `request_id`.
-REPEATABLE = ("Get", "List", "Search", "Export", "Diff", "Validate", "WhoAmI", "Cancel", "Ingest", "Upload", "Share")
+REPEATABLE: tuple[str, ...] = ("Get", "List", "Search", "Export", "Diff", "Validate", "WhoAmI", "Wait")
+REPEATABLE += ("Cancel", "Ingest", "Upload", "Share")
 
 
 class RunArguments(TypedDict, total=False):
@@ -44,25 +45,13 @@ class RunArguments(TypedDict, total=False):
     options: run_pb2.RunOptions | None
     attachments: Sequence[Attachment]
     vars: Mapping[str, str]
+    caller_tools: CallerTools
 
 
-class Calls(ABC):
-    """Everything that waits is behind the three abstract methods."""
-
+class Calls:
     orchestrator: "OrchestratorServiceStub"
     retrieval: "RetrievalServiceStub"
-    _retry_seconds: float
-    _reconnect_seconds: float
-
-    @abstractmethod
-    async def _reply(self, call: Any) -> Any: ...
-
-    @abstractmethod
-    async def _next(self, call: Any) -> Any:
-        """A stream's next message, or None at its end."""
-
-    @abstractmethod
-    async def _sleep(self, seconds: float) -> None: ...
+    _link: GrpcLink
 
     async def call(self, method: "Unary[Request, Reply]", request: Request) -> Reply:
         """Calls any stub's method, with a request id, safe retries and failures as RunyardError."""
@@ -82,26 +71,60 @@ class Calls(ABC):
             cursor.page_token = page.next_page_token
 
     async def start(self, input: str, **arguments: Unpack[RunArguments]) -> Run:
-        """Creates a run and returns at once."""
-        request = run_pb2.CreateRunRequest(input=input, **arguments)
-        return await self.call(self.orchestrator.CreateRun, request)
+        """Creates a run and returns at once. Give its `caller_tools` again to `wait`, `watch` or `follow`."""
+        request, _ = _creation(input, arguments)
+        return await self._link.create(request)
 
     async def run(self, input: str, **arguments: Unpack[RunArguments]) -> Run:
-        """Creates a run and returns it once it has ended or waits for a person. Check its `state`."""
-        return await self._settled(await self.start(input, **arguments))
+        """Creates a run and returns it once it has ended or waits for somebody. Check its `state`."""
+        request, functions = _creation(input, arguments)
+        return await self._settled(await self._link.create(request), functions)
 
-    async def wait(self, run_id: str) -> Run:
-        """Returns a run once it has ended or waits for a person."""
-        return await self._settled(await self._get(run_id))
+    async def get(self, run_id: str) -> Run:
+        return await self._link.get(run_id)
+
+    async def wait(self, run_id: str, *, caller_tools: CallerTools = ()) -> Run:
+        """Returns a run once it has ended or waits for somebody. A sleep does not end the call."""
+        return await self._settled(await self.get(run_id), Functions(caller_tools))
 
     def stream(self, input: str, **arguments: Unpack[RunArguments]) -> AsyncGenerator[RunEvent, None]:
         """Creates a run and gives its events up to `run_finished`, each once, reconnecting as needed."""
-        request = _identified(run_pb2.CreateRunRequest(input=input, **arguments))
-        return self._events(orchestrator_pb2.WatchRunRequest(), request)
+        return self._events(*_creation(input, arguments))
 
-    def watch(self, run_id: str, *, after_sequence: int = 0) -> AsyncGenerator[RunEvent, None]:
+    def watch(
+        self, run_id: str, *, after_sequence: int = 0, caller_tools: CallerTools = ()
+    ) -> AsyncGenerator[RunEvent, None]:
         """The same for a run that exists."""
-        return self._events(orchestrator_pb2.WatchRunRequest(id=run_id, after_sequence=after_sequence), None)
+        request = orchestrator_pb2.WatchRunRequest(id=run_id, after_sequence=after_sequence)
+        return self._events(request, Functions(caller_tools))
+
+    async def follow(
+        self, run_id: str, *, after_sequence: int = 0, caller_tools: CallerTools = (), view: RunView | None = None
+    ) -> AsyncGenerator[Change, None]:
+        """Gives a run's changes up to `Finished`, and keeps `view` up to date with them."""
+        view, functions = view or RunView(), Functions(caller_tools)
+        view.run = await self.get(run_id)
+        async with aclosing(self._link.follow(view, after_sequence)) as changes:
+            async for change in changes:
+                if not (isinstance(change, AtRest) and await self._serve(view.run, functions)):
+                    yield change
+
+    async def steer(self, run_id: str, input: str, *, request_id: str = "") -> Run:
+        """Gives a message to a run that is working or waiting."""
+        request = orchestrator_pb2.SteerRunRequest(id=run_id, input=input, request_id=request_id)
+        return await self.call(self.orchestrator.SteerRun, request)
+
+    async def answer(self, wait_id: str, answer: object = None, *, is_error: bool = False) -> Wait:
+        """Answers any wait but an approval, with a value that JSON can hold. `is_error` declines."""
+        request = orchestrator_pb2.AnswerWaitRequest(id=wait_id, answer_json=_json(answer), is_error=is_error)
+        return await self.call(self.orchestrator.AnswerWait, request)
+
+    async def send_event(self, run_id: str, name: str, data: object = None, *, request_id: str = "") -> None:
+        """An event that comes before the run waits for it is kept."""
+        request = orchestrator_pb2.SendEventRequest(
+            run_id=run_id, name=name, data_json=_json(data), request_id=request_id
+        )
+        await self.call(self.orchestrator.SendEvent, request)
 
     async def cancel(self, run_id: str) -> Run:
         return await self.call(self.orchestrator.CancelRun, orchestrator_pb2.CancelRunRequest(id=run_id))
@@ -120,12 +143,21 @@ class Calls(ABC):
         pending = [approval for approval in await self.pending_approvals(event.run_id) if approval.id in wanted]
         return pending if len(pending) == len(wanted) else []
 
-    async def approve(self, approval_id: str, *, note: str = "") -> Approval:
-        return await self.decide(approval_id, "approve", note=note)
+    async def approve(
+        self, approval_id: str, *, note: str = "", arguments: Mapping[str, Any] | None = None
+    ) -> Approval:
+        """`arguments` are sent in place of those that the model gave."""
+        return await self.decide(approval_id, "approve", note=note, arguments=arguments)
 
-    async def decide(self, approval_id: str, decision: DecisionName, *, note: str = "") -> Approval:
-        value = run_pb2.Decision.Value(f"DECISION_{decision.upper()}")
-        request = orchestrator_pb2.DecideApprovalRequest(id=approval_id, decision=value, note=note)
+    async def decide(
+        self, approval_id: str, decision: DecisionName, *, note: str = "", arguments: Mapping[str, Any] | None = None
+    ) -> Approval:
+        request = orchestrator_pb2.DecideApprovalRequest(
+            id=approval_id,
+            decision=run_pb2.Decision.Value(f"DECISION_{decision.upper()}"),
+            note=note,
+            arguments_json="" if arguments is None else _json(dict(arguments)),
+        )
         return await self.call(self.orchestrator.DecideApproval, request)
 
     async def ingest(
@@ -164,85 +196,74 @@ class Calls(ABC):
         return await self.call(self.retrieval.Search, request)
 
     async def _send(self, method: Any, request: Callable[[], Any], identified: bool = False) -> Any:
-        patience = _Patience(self._retry_seconds)
-        while True:
-            try:
-                return await self._reply(method(request()))
-            except grpc.RpcError as failure:
-                error = RunyardError.from_rpc(failure)
-            await self._sleep(patience.delay(error, identified or method.name.startswith(REPEATABLE)))
+        repeatable = identified or method.name.startswith(REPEATABLE)
+        return await self._link.send(method, request, repeatable, self._link.retry_seconds)
 
     async def _events(
-        self, cursor: orchestrator_pb2.WatchRunRequest, creation: run_pb2.CreateRunRequest | None
+        self, start: run_pb2.CreateRunRequest | orchestrator_pb2.WatchRunRequest, functions: Functions
     ) -> AsyncGenerator[RunEvent, None]:
-        stub, text = self.orchestrator, TextTracker()
-        patience = _Patience(self._reconnect_seconds if cursor.after_sequence else self._retry_seconds)
-        while True:
-            # Until the run's id is known, its request id makes it safe to ask for the run again.
-            call = stub.StreamRun(creation) if creation and not cursor.id else stub.WatchRun(cursor)
-            try:
-                while event := await self._next(call):
-                    patience = _Patience(self._reconnect_seconds)
-                    cursor.id, cursor.after_sequence = event.run_id, max(cursor.after_sequence, event.sequence)
-                    for admitted in text.admit(event):
-                        yield admitted
-                    if event.HasField("run_finished"):
-                        break
-                return
-            except grpc.RpcError as failure:
-                error = RunyardError.from_rpc(failure)
-            finally:
-                call.cancel()
-            await self._sleep(patience.delay(error, repeatable=True))
-
-    async def _get(self, run_id: str) -> Run:
-        return await self.call(self.orchestrator.GetRun, orchestrator_pb2.GetRunRequest(id=run_id))
-
-    async def _settled(self, run: Run) -> Run:
-        # A run has no events until its turn, which a person may be holding up for days.
-        while run.waiting_behind:
-            ahead = orchestrator_pb2.ListRunsRequest(
-                conversation_id=run.conversation_id, user=run.user, state=run_pb2.RUN_STATE_WAITING
-            )
-            if (await self.call(self.orchestrator.ListRuns, ahead)).runs:
-                return await self._get(run.id)
-            await self._sleep(QUEUE_CHECK_SECONDS)
-            run = await self._get(run.id)
-        async with aclosing(self.watch(run.id)) as events:
+        view = RunView()
+        if functions and isinstance(start, orchestrator_pb2.WatchRunRequest) and start.after_sequence:
+            # The run may have parked before the cursor, and would then never say so.
+            await self._serve(await self.get(start.id), functions)
+        async with aclosing(self._link.events(start)) as events:
             async for event in events:
-                if event.HasField("run_finished"):
-                    return event.run_finished.run
-                if await self.waiting_for(event):
-                    break
-        return await self._get(run.id)
+                for change in view.apply(event):
+                    if isinstance(change, TextAppended) and change.text == event.text_delta.text:
+                        yield event  # Nearly every delta passes as it came, so it is not built again.
+                    elif shown := as_event(change, event.run_id):
+                        yield shown
+                if functions and event.HasField("run_waiting"):
+                    await self._serve(await self._link.refresh(event.run_id), functions)
+
+    async def _settled(self, run: Run, functions: Functions) -> Run:
+        while await self._serve(run := await self._link.wait(run), functions):
+            pass
+        return run
+
+    async def _serve(self, run: Run, functions: Functions) -> bool:
+        """Answers the run's calls to these functions, in turn. True if there were any."""
+        served = False
+        while wait := functions.take(run.waits):
+            try:
+                result, failed = await self._link.invoke(*functions.bind(wait)), False
+            except Exception as error:
+                result, failed = f"{type(error).__name__}: {error}", True
+            await self._hand_in(wait, result, failed)
+            # The next call may have been withdrawn meanwhile.
+            run, served = await self._link.refresh(run.id), True
+        return served
+
+    async def _hand_in(self, wait: Wait, result: object, failed: bool) -> None:
+        async def send(value: object) -> None:
+            request = orchestrator_pb2.AnswerWaitRequest(id=wait.id, answer_json=result_json(value), is_error=failed)
+            request = _identified(request)
+            # To give up would have the function run again, so this tries for as long as a stream would.
+            await self._link.send(self.orchestrator.AnswerWait, lambda: request, True, self._link.reconnect_seconds)
+
+        try:
+            try:
+                await send(result)
+            except RunyardError as error:
+                if error.code not in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED):
+                    raise
+                await send(f"The function ran, but what it gave could not be passed on: {error.message}")
+        except RunyardError as error:
+            # That one means that the wait closed while the function ran.
+            if error.code != grpc.StatusCode.FAILED_PRECONDITION:
+                raise
 
 
-class _Patience:
-    """How long to go on trying, counted from the first failure of an outage."""
+def _creation(input: str, arguments: RunArguments) -> tuple[run_pb2.CreateRunRequest, Functions]:
+    functions = Functions(arguments.get("caller_tools") or ())
+    fields: dict[str, Any] = {**arguments, "caller_tools": functions.definitions}
+    request = run_pb2.CreateRunRequest(input=input, **fields)
+    request.request_id = request.request_id or uuid.uuid4().hex
+    return request, functions
 
-    # An attempt that lasted this long had reached the server, as a watch of a waiting run does in silence.
-    RECOVERED_SECONDS = 30
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._first = self._last = -float("inf")
-
-    def delay(self, error: RunyardError, repeatable: bool) -> float:
-        """The pause before the next attempt. Raises the error if there is to be none."""
-        now = time.monotonic()
-        if now - self._last > self.RECOVERED_SECONDS:
-            self._first = now
-        failing = now - self._first
-        if error.code == grpc.StatusCode.RESOURCE_EXHAUSTED and error.retry_after is not None:
-            delay = error.retry_after + random.uniform(0, 0.1)
-        elif error.is_outage and repeatable:
-            delay = min(1, 0.1 + failing) * random.uniform(0.5, 1)
-        else:
-            raise error
-        if failing + delay > self._seconds:
-            raise error
-        self._last = now + delay
-        return delay
+def _json(value: object) -> str:
+    return json.dumps(value, allow_nan=False)
 
 
 def _identified(request: Request) -> Request:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from runyard.v1 import run_pb2 as pb
 
@@ -27,11 +28,12 @@ class TextAppended:
 
 @dataclass(slots=True)
 class TextRestarted:
-    """The step's text is void: its attempt died, or the run's output turned out to differ from it."""
+    """The step's text is void: its attempt died, or it was not what the step or the run came to."""
 
     step: str
     agent: str
     is_answer: bool
+    cause: Literal["attempt", "reply", "output"]
 
 
 @dataclass(slots=True)
@@ -125,3 +127,15 @@ Change = (
     | AtRest
     | Finished
 )
+
+
+def as_event(change: Change, run_id: str) -> pb.RunEvent | None:
+    """The changes as a stream of events, in which a step's deltas since its last discard add up to its reply."""
+    match change:
+        case TextAppended(step=step, agent=agent, text=text, offset=offset) if step:
+            return pb.RunEvent(run_id=run_id, step=step, agent=agent, text_delta=pb.TextDelta(text=text, offset=offset))
+        case TextRestarted(step=step, agent=agent, cause="reply"):
+            return pb.RunEvent(run_id=run_id, step=step, agent=agent, text_discarded=pb.TextDiscarded())
+        case Logged(event=event):
+            return event
+    return None

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import functools
+import inspect
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
@@ -11,6 +12,7 @@ import grpc
 
 from runyard.client.calls import Calls
 from runyard.client.connection import STUBS, SignedChannel, Tls, credential, open_channels
+from runyard.client.link import GrpcLink
 
 if TYPE_CHECKING:
     from runyard.v1 import (
@@ -27,8 +29,40 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class _AsyncLink(GrpcLink):
+    async def _reply(self, call: Any) -> Any:
+        return await call
+
+    async def _next(self, call: Any) -> Any:
+        return await call.read() or None
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def invoke(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        result = await asyncio.to_thread(functools.partial(function, **arguments))
+        return await result if inspect.isawaitable(result) else result
+
+
+class _BlockingLink(GrpcLink):
+    async def _reply(self, call: Any) -> Any:
+        return call
+
+    async def _next(self, call: Any) -> Any:
+        return next(call, None)
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def invoke(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        result = function(**arguments)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+
 class _Connected:
     _grpc: Any
+    _link_type: type[GrpcLink]
+    orchestrator: Any
 
     def __init__(
         self,
@@ -59,6 +93,7 @@ class _Connected:
         for name, (stub, service) in STUBS.items():
             channel: Any = SignedChannel(self._channels[service], metadata)
             setattr(self, name, stub(channel))
+        self._link = self._link_type(self.orchestrator, self._retry_seconds, self._reconnect_seconds)
 
     def acting_for(self, user: str) -> Self:
         """A client for one user of a service or admin key. It shares this one's connections."""
@@ -69,6 +104,7 @@ class _Connected:
 
 class AsyncClient(_Connected, Calls):
     _grpc = grpc.aio
+    _link_type = _AsyncLink
     orchestrator: "orchestrator_pb2_grpc.OrchestratorServiceAsyncStub"
     agents: "agents_pb2_grpc.AgentServiceAsyncStub"
     admin: "admin_pb2_grpc.AdminServiceAsyncStub"
@@ -76,15 +112,6 @@ class AsyncClient(_Connected, Calls):
     memory: "memory_pb2_grpc.MemoryServiceAsyncStub"
     router: "router_pb2_grpc.ModelRouterServiceAsyncStub"
     tool: "tool_pb2_grpc.ToolServiceAsyncStub"
-
-    async def _reply(self, call: Any) -> Any:
-        return await call
-
-    async def _next(self, call: Any) -> Any:
-        return await call.read() or None
-
-    async def _sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
 
     async def close(self) -> None:
         for channel in set(self._channels.values()):
@@ -99,17 +126,7 @@ class AsyncClient(_Connected, Calls):
 
 class _BlockingCalls(Calls):
     def __init__(self, client: "Client") -> None:
-        self.orchestrator, self.retrieval = client.orchestrator, client.retrieval
-        self._retry_seconds, self._reconnect_seconds = client._retry_seconds, client._reconnect_seconds
-
-    async def _reply(self, call: Any) -> Any:
-        return call
-
-    async def _next(self, call: Any) -> Any:
-        return next(call, None)
-
-    async def _sleep(self, seconds: float) -> None:
-        time.sleep(seconds)  # noqa: ASYNC251
+        self.orchestrator, self.retrieval, self._link = client.orchestrator, client.retrieval, client._link
 
 
 def _finish(step: Coroutine[Any, Any, T]) -> T:
@@ -153,6 +170,7 @@ class Client(_Connected):
     """Safe to share between threads."""
 
     _grpc = grpc
+    _link_type = _BlockingLink
     orchestrator: "orchestrator_pb2_grpc.OrchestratorServiceStub"
     agents: "agents_pb2_grpc.AgentServiceStub"
     admin: "admin_pb2_grpc.AdminServiceStub"
@@ -165,9 +183,14 @@ class Client(_Connected):
     pages = _blocking_stream(Calls.pages)
     start = _blocking(Calls.start)
     run = _blocking(Calls.run)
+    get = _blocking(Calls.get)
     wait = _blocking(Calls.wait)
     stream = _blocking_stream(Calls.stream)
     watch = _blocking_stream(Calls.watch)
+    follow = _blocking_stream(Calls.follow)
+    steer = _blocking(Calls.steer)
+    answer = _blocking(Calls.answer)
+    send_event = _blocking(Calls.send_event)
     cancel = _blocking(Calls.cancel)
     pending_approvals = _blocking(Calls.pending_approvals)
     waiting_for = _blocking(Calls.waiting_for)

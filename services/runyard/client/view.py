@@ -53,9 +53,16 @@ class RunView:
         if event.sequence <= self.sequence:
             return []
         self.sequence = event.sequence
-        reply = event.model_finished
-        missed = [] if reply.aside else self._append(event.step, event.agent, reply.text, 0)
-        return [*missed, changes.Logged(event), *self._stored(event), *self._wait(event)]
+        return [*self._complete(event), changes.Logged(event), *self._stored(event), *self._wait(event)]
+
+    def _complete(self, event: pb.RunEvent) -> Iterator[Change]:
+        """Brings a step's live text into line with its reply, which lacks what turned out to be thinking."""
+        if not event.HasField("model_finished") or (reply := event.model_finished).aside:
+            return
+        if (message := self._messages.get(event.step)) and not reply.text.startswith("".join(message.pieces)):
+            self._messages.pop(event.step).pieces.clear()
+            yield changes.TextRestarted(event.step, event.agent, event.agent not in self._members, "reply")
+        yield from self._append(event.step, event.agent, reply.text, 0)
 
     def _append(self, step: str, agent: str, text: str, offset: int) -> list[Change]:
         message = self._messages.get(step)
@@ -79,7 +86,7 @@ class RunView:
                 yield from self._start(changes.StepStarted(step, agent))
             case "text_discarded" if message := self._messages.pop(step, None):
                 message.pieces.clear()
-                yield changes.TextRestarted(step, agent, agent not in self._members)
+                yield changes.TextRestarted(step, agent, agent not in self._members, "attempt")
             case "model_finished":
                 reply = event.model_finished
                 self._asked_for.update({(agent, call.id): call for call in reply.tool_calls})
@@ -137,7 +144,7 @@ class RunView:
         if said.strip() == output.strip():
             return
         if said and not last.is_preamble:
-            yield changes.TextRestarted(last.step, self.run.agent, is_answer=True)
+            yield changes.TextRestarted(last.step, self.run.agent, is_answer=True, cause="output")
         if output:
             yield changes.TextAppended("", self.run.agent, output, 0, is_answer=True)
 
