@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from runyard.ext.text import parse_json
+from runyard.gateway.shapes import Shape
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
 from runyard.kit.settings.core import KIB
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Shape)
 
 SMALL_BYTES = 64 * KIB
 # Parsed JSON can take thirty times the memory of its text, so bytes alone are no bound.
@@ -67,3 +69,11 @@ async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, An
         return convert(value)
 
     return work() if len(data) <= SMALL_BYTES else await asyncio.to_thread(work)
+
+
+async def read_shape(request: Request, upstream: Upstream, shape: type[S]) -> S:
+    """The JSON body of a REST route."""
+    check_content_type(request, "application/json")
+    await check_credential(request, upstream)
+    data = await read_body(request, upstream.settings.http.max_body_bytes, "http.max_body_bytes")
+    return await from_json(data, upstream.settings.limits.json_depth, shape.parse)

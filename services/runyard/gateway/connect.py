@@ -20,7 +20,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from runyard.gateway import bodies, protojson
 from runyard.gateway.errors import retry_headers
-from runyard.gateway.upstream import METHODS, Upstream, path_of
+from runyard.gateway.racing import while_connected
+from runyard.gateway.upstream import METHODS, WAIT_RUN, Upstream, path_of
 from runyard.kit.errors import RunyardError, to_status
 from runyard.kit.rpc.handlers import access_of
 from runyard.v1.access_pb2 import ACCESS_PROOF
@@ -141,7 +142,8 @@ class _Rpc(ConnectASGIApplication[None]):
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        await super().__call__(scope, replay, send)
+        serving = super().__call__(scope, replay, send)
+        await (while_connected(receive, serving) if self._method is WAIT_RUN else serving)
 
     async def _decode(self, request: bytes, context: Context) -> bytes:
         if not _speaks_json(context):

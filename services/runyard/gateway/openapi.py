@@ -16,7 +16,17 @@ from runyard.v1.run_pb2 import RunEvent
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
-_SHAPES = (shapes.Orchestrate, shapes.Answered, shapes.Unfinished, shapes.Analytics, shapes.Fired, shapes.Failure)
+_SHAPES = (
+    shapes.Orchestrate,
+    shapes.Answered,
+    shapes.Unfinished,
+    shapes.Analytics,
+    shapes.Fired,
+    shapes.Failure,
+    shapes.Steering,
+    shapes.WaitAnswer,
+    shapes.Event,
+)
 _SCALARS: dict[int, Json] = {
     Field.TYPE_STRING: {"type": "string"},
     Field.TYPE_BYTES: {"type": "string", "contentEncoding": "base64"},
@@ -69,17 +79,33 @@ def _parameter(place: str, name: str, required: bool = False) -> Json:
 def _rest() -> Json:
     failure = {"default": _body("A refusal, or a run that failed or was cancelled", _named("Failure"))}
     acting_for = _parameter("header", "runyard-user")
+    once = _parameter("header", "Idempotency-Key")
+    outcomes = {
+        "200": _body("The answer", _named("Answered")),
+        "202": _body("The run goes on, or waits for somebody", _named("Unfinished")),
+        **failure,
+    }
     orchestrate = {
         "operationId": "orchestrate",
         "summary": "Run the adaptive agent and wait for its answer",
-        "parameters": [acting_for, _parameter("header", "Idempotency-Key")],
+        "parameters": [acting_for, once],
         "requestBody": _body("What to ask", _named("Orchestrate")) | {"required": True},
-        "responses": {
-            "200": _body("The answer", _named("Answered")),
-            "202": _body("The run goes on, or waits for a person", _named("Unfinished")),
-            **failure,
-        },
+        "responses": outcomes,
     }
+
+    def reading(name: str, summary: str) -> Json:
+        parameters = [_parameter("path", "id"), _parameter("query", "includeIntermediateSteps"), acting_for]
+        return {"operationId": name, "summary": summary, "parameters": parameters, "responses": outcomes}
+
+    def telling(name: str, summary: str, shape: str) -> Json:
+        return {
+            "operationId": name,
+            "summary": summary,
+            "parameters": [_parameter("path", "id"), acting_for, once],
+            "requestBody": _body("What the run is told", _named(shape)) | {"required": True},
+            "responses": {"204": {"description": "It is stored"}, **failure},
+        }
+
     analytics = {
         "operationId": "getAnalytics",
         "summary": "A conversation's totals",
@@ -108,7 +134,11 @@ def _rest() -> Json:
     return {
         "/api/v1/orchestrate": {"post": orchestrate},
         "/api/v1/conversations/{id}/analytics": {"get": analytics},
-        "/api/v1/runs/{id}/events": {"get": events},
+        "/api/v1/runs/{id}": {"get": reading("getRun", "A run as it stands, with what it waits for")},
+        "/api/v1/runs/{id}/wait": {"get": reading("waitRun", "A run, once it has ended or waits for somebody")},
+        "/api/v1/runs/{id}/events": {"get": events, "post": telling("sendEvent", "Send a run an event", "Event")},
+        "/api/v1/runs/{id}/steer": {"post": telling("steerRun", "Give a message to a live run", "Steering")},
+        "/api/v1/waits/{id}/answer": {"post": telling("answerWait", "Answer any wait but an approval", "WaitAnswer")},
         "/api/v1/triggers/{tenant}/{name}": {"post": fire},
     }
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from runyard.gateway import bodies, openapi, shapes
+from runyard.gateway import bodies, openapi, runs, shapes
 from runyard.gateway.errors import failure_of
 from runyard.gateway.orchestrate import orchestrate
 from runyard.gateway.protojson import to_json
@@ -27,7 +27,12 @@ def routes(upstream: Upstream) -> list[Route]:
     return [
         Route("/api/v1/orchestrate", partial(orchestrate, upstream), methods=["POST"]),
         Route("/api/v1/conversations/{id:path}/analytics", partial(_analytics, upstream)),
+        Route("/api/v1/runs/{id}", partial(runs.get, upstream)),
+        Route("/api/v1/runs/{id}/wait", partial(runs.wait, upstream)),
         Route("/api/v1/runs/{id}/events", partial(_events, upstream)),
+        Route("/api/v1/runs/{id}/events", partial(runs.send_event, upstream), methods=["POST"]),
+        Route("/api/v1/runs/{id}/steer", partial(runs.steer, upstream), methods=["POST"]),
+        Route("/api/v1/waits/{id}/answer", partial(runs.answer, upstream), methods=["POST"]),
         Route("/api/v1/triggers/{tenant:path}/{name}", partial(_fire, upstream), methods=["POST"]),
         *(
             Route(path, lambda _: JSONResponse(openapi.document()))
@@ -46,6 +51,7 @@ async def _analytics(upstream: Upstream, request: Request) -> Response:
         tool_usage=sum((Counter(dict(each.tool_calls)) for each in found.activity), Counter()),
         total_tokens_used=found.usage.input_tokens + found.usage.output_tokens,
         estimated_total_cost=found.usage.cost_usd,
+        unpriced=found.usage.unpriced or None,
         agent_activity={
             each.agent: shapes.AgentTotals(
                 invocations=each.invocations, average_steps=each.steps / max(each.invocations, 1)

@@ -102,10 +102,35 @@ class Options(Shape):
     security: SecurityOptions = SecurityOptions()
 
 
+class CallerTool(Shape):
+    name: Name
+    description: Annotated[str, Field(min_length=0)] = ""
+    input_schema: dict[str, Any] | None = None
+    """The JSON Schema of its arguments."""
+
+
 class Orchestrate(Shape):
     conversation_id: Name | None = None
     input: Input
     options: Options = Options()
+    caller_tools: Annotated[list[CallerTool], Field(max_length=128)] = Field(default=[])
+    """Tools that the caller answers. A call to one comes back as a wait."""
+
+
+class Steering(Shape):
+    input: Input
+
+
+class WaitAnswer(Shape):
+    answer: Any = None
+    """It must fit the wait's `answerSchema`."""
+    is_error: bool = False
+    """The tool failed, or the user declines. `answer` may say why."""
+
+
+class Event(Shape):
+    name: Name
+    data: Any = None
 
 
 class IntermediateStep(Shape):
@@ -147,6 +172,8 @@ class RunMetadata(Shape):
     tokens_used: Tokens
     estimated_cost: float
     """USD."""
+    unpriced: bool | None = None
+    """Present if a model had no price. The cost is then unknown, and `estimatedCost` covers only the others."""
     agent_activity: list[Activity]
     execution_time: int
     """Milliseconds, not counting waits."""
@@ -159,12 +186,33 @@ class Answered(Shape):
     metadata: RunMetadata
 
 
+class Wait(Shape):
+    id: str
+    run_id: str
+    kind: str
+    """`approval`, `question`, `caller_tool`, `timer`, `event` or `sign_in`. More may come."""
+    name: str | None = None
+    """Of the tool, the event or the credential."""
+    prompt: str | None = None
+    arguments: Any = None
+    """Of the call that waits."""
+    answer_schema: Any = None
+    """The JSON Schema that an answer must fit."""
+    url: str | None = None
+    """Where to sign in."""
+    expires_at: str | None = None
+    approval: dict[str, Any] | None = None
+    """An approval's card, as a runyard.v1.Approval."""
+
+
 class Unfinished(Shape):
     conversation_id: str
     run_id: str
     status: Literal["queued", "running", "waiting"]
     approval_ids: list[str]
     """What a person must decide, for this run or for the one that it is queued behind."""
+    waits: list[Wait]
+    """All that is waited for, by the same run."""
 
 
 class AgentTotals(Shape):
@@ -180,6 +228,8 @@ class Analytics(Shape):
     tool_usage: dict[str, int]
     total_tokens_used: int
     estimated_total_cost: float
+    unpriced: bool | None = None
+    """Present if a model had no price. The cost is then unknown, and the total covers only the others."""
     agent_activity: dict[str, AgentTotals]
 
 

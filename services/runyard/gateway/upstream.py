@@ -10,6 +10,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from runyard.gateway.racing import unless
 from runyard.kit.errors import InvalidArgument, Outage, from_rpc
 from runyard.kit.node import Lifecycle
 from runyard.kit.rpc.handlers import access_of
@@ -45,12 +46,18 @@ METHODS: dict[str, MethodDescriptor] = {
     for method in service.methods
     if access_of(method) not in (access_pb2.ACCESS_MESH, access_pb2.ACCESS_UNSPECIFIED)
 }
+# The one unary call that may last for days.
+WAIT_RUN = METHODS["OrchestratorService/WaitRun"]
 # gRPC starts to refuse metadata at 8 KiB.
 MAX_FORWARDED_BYTES = 7000
 
 
 def path_of(method: MethodDescriptor) -> str:
     return f"/{method.containing_service.full_name}/{method.name}"
+
+
+def _stopping() -> Outage:
+    return Outage("SHUTTING_DOWN", "this gateway is stopping; connect again to carry on")
 
 
 def _metadata(headers: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -80,8 +87,9 @@ class Upstream:
         return getattr(channel, kind)(path_of(method))(request, metadata=_metadata(headers))
 
     async def send(self, method: MethodDescriptor, request: bytes, headers: Mapping[str, str]) -> bytes:
+        call = self._start(method, request, headers)
         try:
-            reply: bytes = await self._start(method, request, headers)
+            reply: bytes = await (unless(self.overdue, call, _stopping()) if method is WAIT_RUN else call)
         except grpc.aio.AioRpcError as failure:
             raise from_rpc(failure) from None
         return reply
@@ -107,19 +115,13 @@ class Upstream:
         return reply
 
     async def stream(
-        self,
-        method: MethodDescriptor,
-        request: bytes,
-        headers: Mapping[str, str],
-        *,
-        quiet_seconds: float | None = None,
-        patient: bool = False,
+        self, method: MethodDescriptor, request: bytes, headers: Mapping[str, str], *, patient: bool = False
     ) -> AsyncGenerator[bytes, None]:
         """The replies, and an empty one whenever they have been quiet for a while. Use it with `aclosing`.
 
         It breaks off when the process starts to stop, or somewhat later if `patient`.
         """
-        quiet_seconds = quiet_seconds or self.settings.http.keepalive_seconds
+        quiet_seconds = self.settings.http.keepalive_seconds
         stop = self.overdue if patient else self.draining
         call = self._start(method, request, headers)
         reading = asyncio.create_task(call.read())
@@ -133,7 +135,7 @@ class Upstream:
                     yield reply
                 elif not stop.done():
                     yield b""
-            raise Outage("SHUTTING_DOWN", "this gateway is stopping; connect again to carry on")
+            raise _stopping()
         except grpc.aio.AioRpcError as failure:
             raise from_rpc(failure) from None
         finally:

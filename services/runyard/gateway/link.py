@@ -1,0 +1,42 @@
+"""Follows runs for one HTTP caller, with that caller's credential."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from google.protobuf.message import Message
+
+from runyard.client.following import Link
+from runyard.client.patience import Patience
+from runyard.gateway.upstream import METHODS, Upstream
+from runyard.kit.errors import Outage
+from runyard.v1.run_pb2 import Run, RunEvent
+
+# How long a request waits for an orchestrator to come back.
+OUTAGE_SECONDS = 10
+
+
+class HttpLink(Link):
+    """It raises Outage once that time is up, or halfway through this gateway's drain."""
+
+    retry_seconds = reconnect_seconds = OUTAGE_SECONDS
+
+    def __init__(self, upstream: Upstream, headers: Mapping[str, str]) -> None:
+        self._upstream, self._headers = upstream, headers
+
+    async def _call(self, method: str, request: Message, seconds: float | None) -> Run:
+        async with asyncio.timeout(seconds):
+            run: Run = await self._upstream.call(f"OrchestratorService/{method}", request, self._headers)
+        return run
+
+    async def _stream(self, method: str, request: Message) -> AsyncGenerator[RunEvent, None]:
+        rpc = METHODS[f"OrchestratorService/{method}"]
+        replies = self._upstream.stream(rpc, request.SerializeToString(), self._headers, patient=True)
+        async with aclosing(replies):
+            async for reply in replies:
+                yield RunEvent.FromString(reply)
+
+    async def _recover(self, error: Exception, patience: Patience) -> None:
+        if not isinstance(error, Outage) or self._upstream.draining.done() or (delay := patience.delay()) is None:
+            raise error
+        await asyncio.sleep(delay)
