@@ -26,7 +26,7 @@ def try_example(client: Client, agent: str, example: Example) -> tuple[str, list
     if run.state == RUN_STATE_FAILED:
         return run.id, [f"the run failed: {run.error.message}"]
     if run.state != RUN_STATE_SUCCEEDED:
-        return run.id, ["the run was cancelled, or stopped to wait for a person"]
+        return run.id, ["the run was cancelled, or stopped to wait for an answer"]
     events = client.call(client.orchestrator.ExportRun, ExportRunRequest(id=run.id)).events
     # A call that was refused or failed is not what an example means by a call. One that was held back is.
     results = [event.tool_finished for event in events]

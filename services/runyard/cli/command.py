@@ -1,6 +1,7 @@
 """What every command shares: `--config`, `--json`, a session, and one way to fail."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -18,10 +19,13 @@ if TYPE_CHECKING:
     from runyard.kit.settings import Settings
 
 MAX_INT = 2**31 - 1
+# gRPC's limit on a message. The server's own limits are lower, and it names them.
+MAX_REQUEST_BYTES = 64 * 2**20
 ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="By default, runyard.yaml.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 UserOption = Annotated[str, typer.Option("--user", help="Whose, for an admin or service key.")]
 LimitOption = Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="By default 50, or all with --json.")]
+WatchOption = Annotated[bool, typer.Option("--watch", help="Then follow the run, and exit as it does.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
@@ -145,6 +149,28 @@ def explain(error: Exception) -> tuple[Exit, list[str]] | None:
         case OSError() if not isinstance(error, BrokenPipeError):
             return Exit.MISTAKE, [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
     return None
+
+
+def json_argument(what: str, text: str) -> Any:
+    from runyard.ext.text import parse_json
+
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise Mistake(f"{what} must be JSON: {error}") from None
+
+
+def read_text(argument: str) -> str:
+    """The argument, or standard input if it is `-`."""
+    if argument != "-":
+        return argument
+    return bounded(sys.stdin.buffer.read(MAX_REQUEST_BYTES), "the input", "input_bytes").decode("utf-8-sig")
+
+
+def bounded(data: bytes, what: str, setting: str) -> bytes:
+    if len(data) == MAX_REQUEST_BYTES:
+        raise Mistake(f"{what} is {MAX_REQUEST_BYTES >> 20} MiB or more, far above limits.{setting}")
+    return data
 
 
 def pairs(option: str, values: list[str] | None) -> dict[str, str]:

@@ -41,6 +41,8 @@ def cell(message: Any, path: str) -> str:
     for parent in parents:
         message = getattr(message, parent)
     field, value = message.DESCRIPTOR.fields_by_name[name], getattr(message, name)
+    if name == "cost_usd" and getattr(message, "unpriced", False):
+        return f"at least {_decimal(value)}" if value else "unknown"
     if field.is_repeated:
         return ", ".join(value)
     if field.enum_type:
@@ -59,8 +61,12 @@ def cell(message: Any, path: str) -> str:
         case bool():
             return "yes" if value else ""
         case float():
-            return f"{value:.6f}".rstrip("0").rstrip(".")
+            return _decimal(value)
     return str(value)
+
+
+def _decimal(value: float) -> str:
+    return f"{value:.6f}".rstrip("0").rstrip(".")
 
 
 def heading(path: str) -> str:

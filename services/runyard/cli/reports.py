@@ -52,7 +52,11 @@ def usage(
         write_json({"totals": totals[:limit], "quotas": quotas})
         return
     table(session, totals, "day user agent model calls usage.input_tokens usage.output_tokens usage.cost_usd", limit)
-    write(f"\nIn all: {sum(total.calls for total in totals)} calls, ${sum(t.usage.cost_usd for t in totals):.4f}")
+    known = sum(total.usage.cost_usd for total in totals)
+    cost = f"${known:.4f}"
+    if any(total.usage.unpriced for total in totals):
+        cost = f"at least {cost}" if known else "cost unknown"
+    write(f"\nIn all: {sum(total.calls for total in totals)} calls, {cost}")
     for quota in quotas:
         write(f"{quota.name}: {cell(quota, 'used')} of {cell(quota, 'limit')} used today")
 

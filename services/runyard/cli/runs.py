@@ -1,26 +1,34 @@
-"""`runyard runs` and `runyard approvals`."""
+"""`runyard runs`."""
 
 import difflib
-import itertools
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import typer
 
-from runyard.cli.command import Exit, LimitOption, Session, UserOption, command, new_group
-from runyard.cli.follow import Follower, card, describe, exit_code, source
-from runyard.cli.output import DEFAULT_ROWS, cell, every, heading, report, table, write_json, write_rows
+from runyard.cli.command import (
+    LimitOption,
+    Mistake,
+    Session,
+    UserOption,
+    WatchOption,
+    command,
+    json_argument,
+    new_group,
+    read_text,
+)
+from runyard.cli.follow import Follower, carry_on, exit_code, source
+from runyard.cli.narration import describe, wait_card
+from runyard.cli.output import cell, every, heading, report, table, write_json, write_rows
 from runyard.cli.talk import see_through
 from runyard.cli.terminal import note, write
-from runyard.client import RunyardError
-from runyard.client.calls import DecisionName
 from runyard.v1 import orchestrator_pb2 as pb
-from runyard.v1.run_pb2 import Approval, Run, RunState
+from runyard.v1.run_pb2 import Run, RunState
 
 commands = new_group()
-runs = new_group("List, watch, cancel, replay and export runs.", commands, "runs")
-approvals = new_group("List and decide what waits for a person.", commands, "approvals")
+runs = new_group("List, watch, answer, steer, cancel, replay and export runs.", commands, "runs")
 
+Data = Annotated[str | None, typer.Option(metavar="JSON", help="Any JSON, or - to read it from standard input.")]
+RequestId = Annotated[str, typer.Option(help="The same id again changes nothing.")]
 State = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 FACTS = (
     "id state error.reason error.message agent agent_version user conversation_id waiting_behind replay_of model "
@@ -51,13 +59,15 @@ def list_runs(
 def show(session: Session, run_id: str) -> None:
     """Show a run: its facts, steps, answer and sources."""
     if session.json:
-        write_json(_get(session, run_id))
+        write_json(session.client.get(run_id))
         return
     export = _export(session, run_id)
     _write_facts(export.run)
     write(f"\nInput:\n{export.run.input}")
     sources = [f"[{number}] {source(hit)}" for number, hit in enumerate(export.run.citations, 1)]
-    for title, lines in {"Steps": _steps(export), "Output": [export.run.output], "Sources": sources}.items():
+    cards = [wait_card(wait) for wait in export.run.waits]
+    sections = {"Steps": _steps(export), "Waits": cards, "Output": [export.run.output], "Sources": sources}
+    for title, lines in sections.items():
         if any(lines):
             write("\n".join([f"\n{title}:", *lines]))
 
@@ -69,7 +79,65 @@ def watch(
     after: Annotated[int, typer.Option(min=0, max=2**62, help="Start after this sequence number.")] = 0,
 ) -> None:
     """Follow a run until it ends or waits. Ctrl-C leaves it running. With --json, one event a line."""
-    raise typer.Exit(exit_code(Follower(session, events=session.json).follow(_get(session, run_id), after)))
+    raise typer.Exit(exit_code(Follower(session, events=session.json).follow(session.client.get(run_id), after)))
+
+
+@command(runs)
+def waits(
+    session: Session,
+    run_id: str,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Only their ids, one a line.")] = False,
+) -> None:
+    """Show what a run waits for, oldest first."""
+    found = list(session.client.get(run_id).waits)
+    if found or session.json:
+        report(session, found, "\n".join(wait.id for wait in found) if quiet else "\n\n".join(map(wait_card, found)))
+    elif not quiet:
+        note("The run waits for nothing.")
+
+
+@command(runs)
+def answer(
+    session: Session,
+    wait_id: str,
+    text: Annotated[str | None, typer.Argument(help="Text, or - to read standard input, as for a token.")] = None,
+    data: Data = None,
+    decline: Annotated[bool, typer.Option("--decline", help="Give no answer. TEXT may say why.")] = False,
+    watch: WatchOption = False,
+) -> None:
+    """Answer a question, a caller's tool or a sign-in."""
+    if (text is not None and data is not None) or (text is None and data is None and not decline):
+        raise Mistake("give the answer once: as TEXT, or with --data")
+    value = json_argument("--data", read_text(data)) if data is not None else text and read_text(text).rstrip("\r\n")
+    wait = session.client.answer(wait_id, value, is_error=decline)
+    report(session, wait, f"{wait.id}: {'declined' if decline else 'answered'}")
+    carry_on(session, watch, wait.run_id, after_wait=wait.id)
+
+
+@command(runs)
+def steer(
+    session: Session,
+    run_id: str,
+    input: Annotated[str, typer.Argument(help="The message, or - to read standard input.")],
+    request_id: RequestId = "",
+    watch: WatchOption = False,
+) -> None:
+    """Give a message to a run that is working or waiting."""
+    input, seen = read_text(input), _seen_so_far(session, run_id, watch)
+    report(session, session.client.steer(run_id, input, request_id=request_id), f"{run_id}: has the message")
+    carry_on(session, watch, run_id, after_sequence=seen)
+
+
+@command(runs)
+def send(
+    session: Session, run_id: str, name: str, data: Data = None, request_id: RequestId = "", watch: WatchOption = False
+) -> None:
+    """Send a run an event. One that comes before its wait is kept for it."""
+    value = None if data is None else json_argument("--data", read_text(data))
+    seen = _seen_so_far(session, run_id, watch)
+    session.client.send_event(run_id, name, value, request_id=request_id)
+    report(session, {}, f"{run_id}: has the event {name}")
+    carry_on(session, watch, run_id, after_sequence=seen)
 
 
 @command(runs)
@@ -129,8 +197,8 @@ def artifact(session: Session, run_id: str, name: str) -> None:
     report(session, found, found.text)
 
 
-def _get(session: Session, run_id: str) -> Run:
-    return session.client.call(session.client.orchestrator.GetRun, pb.GetRunRequest(id=run_id))
+def _seen_so_far(session: Session, run_id: str, watch: bool) -> int:
+    return len(_export(session, run_id).events) if watch or session.one_off else 0
 
 
 def _export(session: Session, run_id: str) -> pb.ExportRunResponse:
@@ -144,63 +212,3 @@ def _steps(export: pb.ExportRunResponse) -> list[str]:
 def _write_facts(*shown: Run) -> None:
     rows = [[heading(path), *(cell(run, path) for run in shown)] for path in FACTS.split()]
     write_rows([row for row in rows if set(row[1:]) - {"", "0"}])
-
-
-@command(approvals, "list")
-def list_approvals(
-    session: Session,
-    run: Annotated[str, typer.Option(help="Only this run's.")] = "",
-    decided_too: Annotated[bool, typer.Option("--all", help="Decided ones too.")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Only their ids, one a line.")] = False,
-    limit: LimitOption = None,
-) -> None:
-    """Show what waits, newest first, with the exact arguments."""
-    request = pb.ListApprovalsRequest(run_id=run, pending_only=not decided_too)
-    found = every(session, session.client.orchestrator.ListApprovals, request)
-    if quiet:
-        for approval in itertools.islice(found, limit):
-            write(approval.id)
-        return
-    if decided_too or session.json:
-        table(session, found, "id run_id kind tool decision decided_by create_time arguments_json", limit)
-        return
-    shown = itertools.islice(found, limit or DEFAULT_ROWS)
-    cards = [f"{card(approval)}\n  run: {approval.run_id}, for {approval.user}" for approval in shown]
-    if cards:
-        write("\n\n".join(cards))
-    if not cards or next(found, None):
-        note("More wait; use --limit or --json." if cards else "Nothing waits for a person.")
-
-
-def _follow_decision(session: Session, approval: Approval) -> Exit:
-    try:
-        return exit_code(Follower(session).follow(Run(id=approval.run_id), after_decision=approval.id))
-    except RunyardError as error:
-        if error.reason != "RUN_NOT_FOUND":
-            raise
-        note("The decision is recorded. Only a run's owner or an admin can watch it.")
-        return Exit.OK
-
-
-def _deciding(decision: DecisionName, summary: str) -> Callable[..., None]:
-    def decide(
-        session: Session,
-        approval_id: str,
-        note: Annotated[str, typer.Option(help="Kept with the decision.")] = "",
-        watch: Annotated[bool, typer.Option("--watch", help="Then follow the run, and exit as it does.")] = False,
-    ) -> None:
-        approval = session.client.decide(approval_id, decision, note=note)
-        report(session, approval, f"{approval.id}: {cell(approval, 'decision')}")
-        # With no server, the run goes on only while this command does.
-        if watch or session.one_off:
-            code = _follow_decision(session, approval)
-            raise typer.Exit(code if watch else Exit.OK)
-
-    decide.__doc__ = summary
-    return decide
-
-
-command(approvals, "approve")(_deciding("approve", "Run the call, or run it again."))
-command(approvals, "skip")(_deciding("skip", "Do not run the call. The model gets the note."))
-command(approvals, "reject")(_deciding("reject", "End the run, cancelled."))
-command(approvals, "done")(_deciding("already_done", "Say that the call took effect. The note is its result."))

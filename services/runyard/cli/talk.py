@@ -9,9 +9,21 @@ from typing import Annotated
 
 import typer
 
-from runyard.cli.command import MAX_INT, Exit, Mistake, Session, UserOption, command, new_group, pairs
+from runyard.cli.command import (
+    MAX_INT,
+    MAX_REQUEST_BYTES,
+    Exit,
+    Mistake,
+    Session,
+    UserOption,
+    bounded,
+    command,
+    new_group,
+    pairs,
+    read_text,
+)
 from runyard.cli.durations import parse_duration
-from runyard.cli.follow import Follower, exit_code
+from runyard.cli.follow import LEAVING, Follower, exit_code
 from runyard.cli.output import write_json
 from runyard.cli.terminal import complain, interactive, note, write
 from runyard.client import RunyardError
@@ -20,8 +32,6 @@ from runyard.v1.message_pb2 import Attachment
 from runyard.v1.run_pb2 import Run, RunOptions
 
 commands = new_group()
-# gRPC's limit on a message. The server's own limits are lower, and it names them.
-MAX_REQUEST_BYTES = 64 * 2**20
 
 Agent = Annotated[str, typer.Option("--agent", "-a", help="NAME[@3|@draft|@drafts]. By default, assistant.")]
 Conversation = Annotated[str, typer.Option("--conversation", help="An id of your choice, to start or go on with.")]
@@ -57,7 +67,7 @@ def run(
     stream: Annotated[bool, typer.Option("--stream", help="Stream text even into a pipe.")] = False,
     events: Annotated[bool, typer.Option("--events", help="Print every event as a line of JSON.")] = False,
 ) -> None:
-    """Run an agent: stream its answer, then list its sources. Ctrl-C cancels the run."""
+    """Run an agent: stream its answer, then list its sources. Type a line to steer it. Ctrl-C cancels the run."""
     limits = Limits(
         max_steps=max_steps, max_tool_calls=max_tool_calls, max_total_tokens=max_tokens, max_cost_usd=max_cost
     )
@@ -70,8 +80,7 @@ def run(
     options = RunOptions(
         models=model, tools=tool, no_tools=no_tools, limits=limits, context=context, redact_pii=redact_pii
     )
-    if input == "-":
-        input = _bounded(sys.stdin.buffer.read(MAX_REQUEST_BYTES), "the input", "input_bytes").decode("utf-8-sig")
+    input = read_text(input)
     attachments, variables = [_attachment(path) for path in attach or []], pairs("--var", var)
     session.user = user
     started = session.client.start(
@@ -83,7 +92,7 @@ def run(
         attachments=attachments,
         vars=variables,
     )
-    ended = see_through(session, Follower(session, stream=stream, events=events), started)
+    ended = see_through(session, Follower(session, stream=stream, events=events, steering=True), started)
     if session.json and not events:
         write_json(ended)
     raise typer.Exit(exit_code(ended))
@@ -106,12 +115,12 @@ def chat(
     context = ContextOptions(collections=collection, use_memory=memory)
     options = RunOptions(models=model, tools=tool, context=context, redact_pii=redact_pii)
     session.user, variables = user, pairs("--var", var)
-    client, follower, worst = session.client, Follower(session), Exit.OK
+    client, follower, worst = session.client, Follower(session, steering=True), Exit.OK
     if interactive():
         with suppress(ImportError):
             importlib.import_module("readline")  # It gives input() editing and history.
-        note("Ctrl-C stops an answer. Ctrl-D or /exit leaves.")
-    while worst != Exit.WAITING and (line := _next_line()) not in (None, "/exit", "/quit"):
+        note("A line typed while the agent works reaches it at once. Ctrl-C stops an answer. Ctrl-D or /exit leaves.")
+    while worst != Exit.WAITING and (line := _next_line(follower.unsent)) not in (None, *LEAVING):
         if not line:
             continue
         try:
@@ -143,7 +152,10 @@ def see_through(session: Session, follower: Follower, started: Run) -> Run:
         raise
 
 
-def _next_line() -> str | None:
+def _next_line(unsent: list[str]) -> str | None:
+    if unsent:
+        write(f"\n> {unsent[0]}")
+        return unsent.pop(0)
     prompted = interactive() and sys.stdout.isatty()
     try:
         return input("\n> " if prompted else "").removeprefix("\ufeff").strip()
@@ -155,12 +167,6 @@ def _next_line() -> str | None:
 
 def _attachment(path: Path) -> Attachment:
     with path.open("rb") as file:
-        data = _bounded(file.read(MAX_REQUEST_BYTES), str(path), "attachment_bytes")
+        data = bounded(file.read(MAX_REQUEST_BYTES), str(path), "attachment_bytes")
     mimetypes.add_type("image/webp", ".webp")
     return Attachment(name=path.name, media_type=mimetypes.guess_type(path)[0] or "application/octet-stream", data=data)
-
-
-def _bounded(data: bytes, what: str, setting: str) -> bytes:
-    if len(data) == MAX_REQUEST_BYTES:
-        raise Mistake(f"{what} is {MAX_REQUEST_BYTES >> 20} MiB or more, far above limits.{setting}")
-    return data

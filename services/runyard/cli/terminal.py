@@ -14,6 +14,11 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def inert_json(text: str) -> str:
+    """The same JSON value on one line that is safe to print."""
+    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", re.sub("[\t\r\n]", " ", text))
+
+
 def one_line(text: str, width: int = 100) -> str:
     line = " ".join(text[: width * 20].split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
