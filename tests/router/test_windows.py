@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runyard.router.tokens import estimate_input
+from runyard.kit.tokens import estimate_input
 from runyard.router.window import fit
 from tests.router.apis import Replayer, chunk, failure, sse
 from tests.router.calls import assistant, generate, request_for, results, statuses, tool_call, user

@@ -1,11 +1,11 @@
 """Lowers an attempt's output cap until, at its worst, it stays within the allowance and the quotas."""
 
 from runyard.kit.errors import FailedPrecondition, ResourceExhausted
+from runyard.kit.tokens import MIN_OUTPUT_TOKENS
 from runyard.router.holds import Hold
 from runyard.router.prepared import Prepared
 from runyard.router.prices import FREE
 from runyard.router.quotas import Quotas
-from runyard.router.tokens import MIN_OUTPUT_TOKENS
 from runyard.v1.router_pb2 import Allowance
 
 ALLOWANCE = "allowance"

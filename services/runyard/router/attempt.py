@@ -17,6 +17,7 @@ from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.kit.sealing import Keyring
 from runyard.kit.sql import column_text
 from runyard.kit.telemetry import Tracer
+from runyard.kit.tokens import estimate_input
 from runyard.router.allowance import ALLOWANCE, is_limited, reserve
 from runyard.router.breakers import Breakers
 from runyard.router.holds import Hold, Holds
@@ -26,7 +27,6 @@ from runyard.router.outbox import HiddenOutput, LiveText, MaskedText, Outbox
 from runyard.router.prepared import Prepared, redacted
 from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Quotas, exceeded
-from runyard.router.tokens import estimate_input
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,

@@ -7,10 +7,10 @@ from runyard.ext import Fault, ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
 from runyard.kit.sealing import Keyring
+from runyard.kit.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input
 from runyard.router.models import Model
 from runyard.router.portable import Portable
 from runyard.router.prices import FREE
-from runyard.router.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input
 from runyard.router.window import fit
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import GenerateRequest, Shortening

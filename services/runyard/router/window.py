@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 from runyard.kit.messages import BYTES_PER_TOKEN
-from runyard.router.tokens import estimate_input, estimate_message
+from runyard.kit.tokens import estimate_input, estimate_message
 from runyard.v1.message_pb2 import SPEAKER_USER, Message, Part
 from runyard.v1.router_pb2 import GenerateRequest, Shortening
 

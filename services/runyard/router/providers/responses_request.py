@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from runyard.kit.tokens import MIN_OUTPUT_TOKENS
 from runyard.router.providers.content import (
     PDF,
     data_url,
@@ -16,7 +17,6 @@ from runyard.router.providers.content import (
     result_text,
 )
 from runyard.router.providers.wire import Json
-from runyard.router.tokens import MIN_OUTPUT_TOKENS
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part
 from runyard.v1.router_pb2 import GenerateRequest
 
