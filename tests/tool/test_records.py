@@ -14,6 +14,7 @@ CSV = 'id,customer,item\n007,ann,"Tea, green"\n8,bob,Café\n'
     ("name", "text"),
     [
         ("a.csv", CSV),
+        ("a.csv", CSV.replace("ann", "ann\0")),
         *(("a.csv", above + CSV) for above in ("Orders\n", "Orders,,\n", "Exported,2026-03-01\n\n", "Order,,Goods\n")),
         ("A.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
         ("a.csv", "sep=;\nid;customer;item\n007;ann;Tea, green\n;;\n\n8;bob;Café"),
@@ -82,3 +83,11 @@ async def test_lookup(start_mesh, tmp_path):
     assert "customer" not in await error(acme, "record_lookup", {"table": "orders"})
     assert (await definitions(ann))["record_lookup"].builtin
     assert "record_lookup" not in await definitions(mesh.peer(tenant="other"))
+
+
+@pytest.mark.parametrize(("last", "items"), [("Total;1.236,5", ["tea", "bun"]), ("Total;7", ["tea", "bun", "Total"])])
+def test_units_and_a_sum_are_not_records(tmp_path, last, items):
+    (tmp_path / "a.csv").write_text(f"item;price\n;EUR\ntea;1.234,50\nbun;2\n{last}")
+    records = read_records(tmp_path / "a.csv", 1000)
+    assert [record["item"] for record in records] == items
+    assert records[1] == {"item": "bun", "price": "2"}
