@@ -2,14 +2,19 @@
 
 import pytest
 from aiohttp import web
+from qdrant_client import AsyncQdrantClient, models
 
 from runyard.ext import Extension, Source, SourceDocument
 from runyard.kit.errors import StartupError
+from runyard.kit.sql.postgres import Postgres
+from runyard.kit.sql.restores import record_restore
+from runyard.retrieval import service
 from runyard.retrieval.ragie import partition_of
+from runyard.retrieval.stores.qdrant import QdrantStore
 from runyard.v1 import retrieval_pb2 as pb
 from tests.retrieval.calls import found, ingest, listed, search
 from tests.support.embeddings import ScriptedEmbeddings
-from tests.support.mesh import refused
+from tests.support.mesh import eventually, refused
 
 CHUNK = {"text": "From afar", "score": 0.5, "document_name": "far.pdf", "metadata": {"start_page": 3}}
 
@@ -45,6 +50,22 @@ async def test_a_qdrant_that_is_too_old_stops_the_start_and_one_that_is_down_doe
             await start(qdrant_url=qdrant.url)
         answering(qdrant, {"title": "qdrant", "version": "1.19.0"})
         await start(qdrant_url=qdrant.url)
+
+
+@pytest.mark.filterwarnings("ignore:Payload indexes have no effect", "ignore:Local mode performs exact")
+async def test_documents_that_a_restore_brings_back_get_their_vectors_again(start, postgres, monkeypatch):
+    qdrant, url = AsyncQdrantClient(":memory:"), postgres.new_database()
+    monkeypatch.setattr(QdrantStore, "at", lambda *_: QdrantStore(qdrant))
+    monkeypatch.setattr(service, "HOUSEKEEPING_SECONDS", 0.1)
+    mesh = await start(database_url=url, qdrant_url="http://127.0.0.1")
+    await ingest(mesh, "tea.txt", "green tea")
+    [index] = (await qdrant.get_collections()).collections
+    await qdrant.delete(index.name, models.Filter())
+    assert await found(mesh, "tea") == []
+    database = Postgres(url, 1)
+    await database.transact(lambda connection: record_restore(connection, lambda _: None))
+    await database.close()
+    assert await eventually(lambda: found(mesh, "tea")) == ["tea.txt"]
 
 
 async def test_ragie_serves_a_collection_from_the_tenants_partition(served, ragie):

@@ -69,9 +69,9 @@ def visible_text(html: str) -> tuple[str, bool]:
     dropped = drop_unseen(page)
     for image in page("img", alt=True):
         if alt := str(image["alt"]).strip():
-            image.replace_with(f" [image: {alt}] ")
+            image.name, image.string = "span", f" [image: {alt}] "
     for box in page("input", type=["checkbox", "radio"]):
-        box.replace_with("[x] " if box.has_attr("checked") else "[ ] ")
+        box.name, box.string = "span", "[x] " if box.has_attr("checked") else "[ ] "
     _spell_out_links(page)
     if page.title:
         page.title.name = "p"

@@ -24,6 +24,7 @@ def csv_rows(text: str, **options: Any) -> Any:
     """A `csv.reader` with the file's own separator."""
     import clevercsv
 
+    text = text.replace("\0", "")  # Padding from a fixed-width export.
     if hint := _SEPARATOR_HINT.match(text):
         separator, text = hint[1], text[hint.end() :]
     else:

@@ -20,11 +20,11 @@ from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, Re
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.handlers import violations_of
 from runyard.kit.settings.core import MIB
-from runyard.kit.sql import Database, Record
+from runyard.kit.sql import Database, Record, restored_at
 from runyard.retrieval import formats
 from runyard.retrieval.collections import RESERVED, Place, document_of
 from runyard.retrieval.parser import Parser, check_name, refusal
-from runyard.retrieval.revisions import Revisions, Superseded
+from runyard.retrieval.revisions import Revisions, Superseded, chunk_id
 from runyard.retrieval.tables import chunks, collections, documents
 from runyard.retrieval.vectors import Vectors
 from runyard.v1.message_pb2 import Error, Hit
@@ -32,7 +32,9 @@ from runyard.v1.retrieval_pb2 import DocumentHeader, IngestDocumentResponse, Ing
 
 log = logging.getLogger(__name__)
 
-REINDEX_AT_ONCE = 8
+REINDEX_AT_ONCE, CHECK_AT_ONCE = 8, 500
+_OWNER = collections.c.tenant, collections.c.user_id, collections.c.name.label("collection")
+OWNED_DOCUMENTS = select(documents, *_OWNER).where(documents.c.collection_id == collections.c.id)
 
 
 async def whole(data: bytes) -> AsyncIterator[bytes]:
@@ -45,6 +47,7 @@ class Ingest:
     ) -> None:
         self._database, self._parser, self._revisions, self._vectors = database, parser, revisions, vectors
         self._max_bytes = max_bytes
+        self._mended_restore: float | None = None
         self._indexed = meter.create_counter("runyard.retrieval.chunks", description="Chunks ingested.")
 
     async def upload(
@@ -116,8 +119,7 @@ class Ingest:
     async def reindex(self, caller: Caller) -> AsyncIterator[IngestProgress]:
         """Embeds every document again from its stored chunks. Searches go on meanwhile, if the model is the same."""
         scope = true() if caller.root else collections.c.tenant == caller.tenant
-        owner = collections.c.tenant, collections.c.user_id, collections.c.name.label("collection")
-        listed = select(documents, *owner).where(documents.c.collection_id == collections.c.id, scope)
+        listed = OWNED_DOCUMENTS.where(scope)
         total = (await self._database.fetch(select(func.count()).select_from(listed.subquery())))[0][0]
         await self._database.transact(lambda connection: audit(connection, caller, "index.rebuild", caller.tenant))
         key, last, done = (documents.c.collection_id, documents.c.name), ("", ""), 0
@@ -130,6 +132,20 @@ class Ingest:
                 )
         await self._revisions.sweep()
         await self._vectors.drop_unused()
+
+    async def mend_after_restore(self) -> None:
+        """Restored SQL brings back documents whose vectors an outside index has since dropped."""
+        if (restore := await self._database.transact(restored_at)) == self._mended_restore:
+            return
+        store, last = await self._vectors.store(), ""
+        page = OWNED_DOCUMENTS.order_by(documents.c.revision).limit(CHECK_AT_ONCE)
+        while rows := await self._database.fetch(page.where(documents.c.revision > last)):
+            for index in {row.index_name for row in rows}:
+                firsts = {chunk_id(row.revision, 0): row for row in rows if row.index_name == index}
+                for lost in await store.lacks(index, list(firsts)) if await store.exists(index) else firsts:
+                    await self._rebuild(firsts[lost])
+            last = rows[-1].revision
+        self._mended_restore = restore
 
     async def _passages(self, document: Record) -> list[Hit]:
         stored = select(chunks.c.hit).where(chunks.c.revision == document.revision).order_by(chunks.c.id)

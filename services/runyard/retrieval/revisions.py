@@ -48,8 +48,12 @@ class Superseded(Aborted):
         super().__init__("SUPERSEDED", f"{name}: it was changed or deleted while it was being indexed; try again")
 
 
-def revision_of(chunk_id: str) -> str:
-    return chunk_id[:-6]
+def chunk_id(revision: str, number: int) -> str:
+    return f"{revision}{number:06x}"
+
+
+def revision_of(chunk: str) -> str:
+    return chunk[:-6]
 
 
 def _retire(connection: Connection, which: ColumnElement[bool]) -> int:
@@ -111,7 +115,7 @@ class Revisions:
         try:
             for first in range(0, len(passages), EMBED_BATCH):
                 batch = {
-                    f"{revision}{n:06x}": hit for n, hit in enumerate(passages[first : first + EMBED_BATCH], first)
+                    chunk_id(revision, n): hit for n, hit in enumerate(passages[first : first + EMBED_BATCH], first)
                 }
                 index = await self._stage(place, header, revision, batch, index)
             row, replaced = await self._database.transact(commit)

@@ -31,22 +31,21 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         for part in (vectors, parser, ragie):
             stack.push_async_callback(part.close)
         revisions = Revisions(node.database, vectors, node.lifecycle)
+        ingest = Ingest(node.database, parser, revisions, vectors, node.meter, settings.limits.document_bytes)
         if not node.one_off:
             node.lifecycle.every(HOUSEKEEPING_SECONDS, revisions.sweep)
             node.lifecycle.every(HOUSEKEEPING_SECONDS, parser.rest)
             if settings.qdrant_url:
                 node.lifecycle.on_ready.append(vectors.check_server)
-        yield {pb.DESCRIPTOR.services_by_name["RetrievalService"]: Retrieval(node, vectors, parser, ragie, revisions)}
+                node.lifecycle.every(HOUSEKEEPING_SECONDS, ingest.mend_after_restore)
+        yield {pb.DESCRIPTOR.services_by_name["RetrievalService"]: Retrieval(node, vectors, ingest, ragie, revisions)}
 
 
 class Retrieval:
-    def __init__(self, node: Node, vectors: Vectors, parser: Parser, ragie: Ragie, revisions: Revisions) -> None:
-        self._tracer, self._revisions = node.tracer, revisions
+    def __init__(self, node: Node, vectors: Vectors, ingest: Ingest, ragie: Ragie, revisions: Revisions) -> None:
+        self._tracer, self._revisions, self._ingest = node.tracer, revisions, ingest
         self._sources: dict[str, ext.Source] = collect("source", node.extensions, lambda found: found.sources)
         self._collections, self._ragie, self._peers = Collections(node.database), ragie, node.peers
-        self._ingest = Ingest(
-            node.database, parser, revisions, vectors, node.meter, node.settings.limits.document_bytes
-        )
         self._search = Search(node.settings, node.database, node.peers, node.meter, vectors, ragie)
         self.ListCollections = self._collections.list_collections
         self.ListDocuments = self._collections.list_documents

@@ -13,6 +13,7 @@ from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.orchestrator.agents.checks import own_problems, refuse
+from runyard.orchestrator.agents.collections import hand_down_context
 from runyard.orchestrator.agents.offerings import Offerings
 from runyard.orchestrator.agents.tables import agents
 from runyard.orchestrator.agents.team import BUILT_IN, Team, copy_of, name_of
@@ -63,6 +64,7 @@ class Catalog:
             for node in agent.graph.nodes:
                 if node.member and node.member not in agent.members:
                     agent.members.append(node.member)
+        hand_down_context(pinned)
         for agent in pinned.values():
             if agent.strategy == "hierarchical" and agent.coordinator:
                 _lead(agent, pinned[agent.coordinator])

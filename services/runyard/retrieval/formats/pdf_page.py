@@ -68,9 +68,9 @@ class _Marks:
             raw.FPDFPage_CloseAnnot(annotation)
 
     def _read_drawing(self, page: Any) -> None:
-        paper, backdrops, pictured = Box(*page.get_bbox()), [], False
+        paper, backdrops, pictures = Box(*page.get_bbox()), [], []
         faint: dict[int | None, Box] = {}
-        undrawn = []
+        undrawn: dict[int | None, Box] = {}
         for order, each in enumerate(page.get_objects(max_depth=1)):
             box, fill = Box(*each.get_bounds()), _fill(each)
             if each.type == raw.FPDF_PAGEOBJ_TEXT:
@@ -79,11 +79,11 @@ class _Marks:
                 if not box.meets(paper):
                     self._hidden.add(address)
                 elif mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE or fill[3] == 0:
-                    undrawn.append(address)
+                    undrawn[address] = box
                 elif mode == raw.FPDF_TEXTRENDERMODE_FILL and fill == WHITE:
                     faint[address] = box
             elif each.type != raw.FPDF_PAGEOBJ_PATH:
-                pictured = True
+                pictures.append(box)
                 backdrops.append(box)
             elif box.top - box.bottom <= MAX_STROKE:
                 self._strokes.append(box)
@@ -93,7 +93,7 @@ class _Marks:
                     self._covers.append((box, order))
         self._hidden |= {address for address, box in faint.items() if not any(map(box.meets, backdrops))}
         # Over a scan, undrawn text is what OCR read in it.
-        self._hidden.update(() if pictured else undrawn)
+        self._hidden |= {address for address, box in undrawn.items() if not any(map(box.meets, pictures))}
 
     def _read_annotation(self, page: Any, annotation: Any) -> None:
         kind, area = raw.FPDFAnnot_GetSubtype(annotation), raw.FS_RECTF()

@@ -52,6 +52,10 @@ class VectorStore(ABC):
     @abstractmethod
     async def remove(self, index: str, revisions: Sequence[str]) -> None: ...
 
+    async def lacks(self, index: str, ids: Sequence[str]) -> set[str]:
+        """Those of these points that are gone. Only a store that is not restored together with SQL can lose any."""
+        return set()
+
     async def wipe_removed(self, index: str) -> None:
         """Clears removed points out of the store's files. A server does that in its own time."""
         return

@@ -87,6 +87,11 @@ class QdrantStore(VectorStore):
         with _translated():
             await self._client.delete(index, models.Filter(must=[_among("revision", revisions)]))
 
+    async def lacks(self, index: str, ids: Sequence[str]) -> set[str]:
+        with _translated():
+            held = await self._client.retrieve(index, [str(uuid.UUID(id)) for id in ids], with_payload=False)
+        return set(ids) - {uuid.UUID(str(point.id)).hex for point in held}
+
     async def search(self, index: str, query: Query) -> tuple[Scores, Scores]:
         corpus = _among("collection", query.collections)
         scope = models.Filter(

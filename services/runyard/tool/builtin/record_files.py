@@ -30,9 +30,9 @@ def read_records(path: Path, max_bytes: int) -> list[dict[str, Any]]:
     # A guess at an older encoding could misspell a name, and nobody would be told.
     with suppress(UnicodeError):
         text = read_as(data, "utf-16" if data.startswith(UTF_16_MARKS) else "utf-8")
-        # A NUL at the start means UTF-16 with no mark. Later ones are padding from a fixed-width export.
+        # A NUL at the start means UTF-16 with no mark.
         if "\0" not in text[:2]:
-            return reader(text.replace("\0", ""))
+            return reader(text)
     raise ValueError("the file is not UTF-8; save it as UTF-8")
 
 
