@@ -58,11 +58,12 @@ async def stats(database: Database, caller: Caller, request: api.GetRunStatsRequ
     since = request.since.seconds if request.HasField("since") else time.time() - STATS_DAYS * 86400
     groups = run_totals.c["day", "agent"]
     query = (
-        select(*groups, *(cast(func.sum(column), column.type).label(column.name) for column in _SUMS[:-1]))
+        select(*groups, *(cast(func.sum(column), column.type).label(column.name) for column in _SUMS))
         .where(run_totals.c.tenant == caller.tenant, run_totals.c.day >= _day(since))
         .group_by(*groups)
         .order_by(*groups)
     )
     if not caller.is_admin:
         query = query.where(run_totals.c.user_id == caller.user)
-    return api.GetRunStatsResponse(stats=[api.RunStats(**row._asdict()) for row in await database.fetch(query)])
+    totals = (row._asdict() | {"unpriced": row.unpriced > 0} for row in await database.fetch(query))
+    return api.GetRunStatsResponse(stats=[api.RunStats(**each) for each in totals])

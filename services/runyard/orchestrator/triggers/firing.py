@@ -137,8 +137,7 @@ class Firing:
         # A firing from before a restore may have had a run that this database never heard of.
         restored = (firing.due_at or firing.created_at) <= (await self._database.transact(restored_at) or 0)
         try:
-            more = {"restored": True} if restored else {}
-            run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request), **more)
+            run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request), restored=restored)
         except RunyardError as error:
             problem = column_text(f"{error.reason}: {error.message}")
             if not isinstance(error, Unavailable) and error.retry_after is None:
