@@ -5,12 +5,13 @@ strategy must choose its keys and its next step only from its agent, its input a
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
+from runyard.ext.tools import ToolContext
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.message_pb2 import Hit, Message, Reference, ToolCall, ToolDefinition, ToolResult, Write
+from runyard.v1.message_pb2 import Hit, Message, Reference, ToolCall, ToolDefinition, ToolResult, Usage, Write
 from runyard.v1.run_pb2 import Approval, Artifact, Plan, Progress, Wait
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ class Reply:
     message: Message
     text: str
     tool_calls: Sequence[ToolCall]
+    model: str = ""
+    usage: Usage = field(default_factory=Usage)
 
 
 class RunContext(Protocol):
@@ -45,6 +48,10 @@ class RunContext(Protocol):
 
     @property
     def input(self) -> str: ...
+
+    @property
+    def caller(self) -> ToolContext:
+        """Whose run it is, as its tools are told. It has no `call_id`."""
 
     @property
     def max_steps(self) -> int:
@@ -85,10 +92,12 @@ class RunContext(Protocol):
         neither streamed as text nor kept in the conversation.
         """
 
-    async def tools(self, key: str, calls: Sequence[ToolCall], *, reason: str = "") -> list[ToolResult]:
+    async def tools(
+        self, key: str, calls: Sequence[ToolCall], *, reason: str = "", vars: Mapping[str, str] | None = None
+    ) -> list[ToolResult]:
         """Makes the calls side by side, as steps `KEY/tool/0` and on. `reason` is shown to whoever must approve.
 
-        Of identical writes that a model asked for, only the first is sent.
+        Of identical writes that a model asked for, only the first is sent. These calls get `vars` beside the run's.
         """
 
     async def retrieve(self, key: str, query: str, collections: Sequence[str] = ()) -> list[Reference]:
@@ -114,6 +123,9 @@ class RunContext(Protocol):
 
     async def wait_for_event(self, key: str, name: str, timeout_seconds: float | None = None) -> Wait:
         """Waits for a `SendEvent` of this name, whose data is in `answer_json`."""
+
+    async def record(self, key: str, work: Callable[[], Awaitable[str]]) -> str:
+        """Does the work and logs its text for each resume. A crash in mid-work repeats it, so make no write."""
 
     async def remember(self, key: str, text: str) -> None:
         """Saves a fact in the user's long-term memory."""

@@ -45,7 +45,7 @@ class Attempts:
             approved=bool(self._step.cards),
             met=self._step.met if self._step.met.HasField("need") else None,
             run_id=self._row.id,
-            vars=means.spec.request.vars,
+            vars={**means.spec.request.vars, **self._step.vars},
             collections=named_collections(agent.context.collections),
             prefer_shared=not means.options.context.collections,
             redact_pii=means.options.redact_pii,

@@ -16,6 +16,8 @@ class RecordedCall(RunStep):
         super().__init__(means, place)
         # As the model or the strategy made it.
         self.call = ToolCall()
+        # What the strategy adds to the run's.
+        self.vars: dict[str, str] = {}
         self.key = derived_id("call", means.run.row.id, place.key)
         # The arguments as they were first prepared, and as they last stood.
         self.first_arguments = self.arguments = ""

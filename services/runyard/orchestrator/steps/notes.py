@@ -1,4 +1,6 @@
-"""Steps that leave something behind, and give nothing back."""
+"""Steps that only leave something behind: a note for watchers, a memory, or a value for a resume."""
+
+from collections.abc import Awaitable, Callable
 
 from runyard.ext import RunFailed
 from runyard.ext.citations import place_of, with_sources_named
@@ -8,6 +10,7 @@ from runyard.kit.ids import derived_id
 from runyard.orchestrator.steps.base import RunStep
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.memory_pb2 import SaveMemoryRequest
+from runyard.v1.message_pb2 import Message, Part
 from runyard.v1.run_pb2 import Artifact, Plan, Progress, RunEvent
 
 MAX_MEMORY_LENGTH = 16_000
@@ -15,6 +18,7 @@ MAX_MEMORY_LENGTH = 16_000
 
 class NoteStep(RunStep):
     _recorded = False
+    _value = ""
 
     @property
     def finished(self) -> bool:
@@ -22,6 +26,7 @@ class NoteStep(RunStep):
 
     def apply(self, entry: LogEntry) -> None:
         self._recorded = True
+        self._value = entry.messages[0].parts[0].text if entry.messages else ""
         if entry.event.HasField("artifact"):
             self.means.totals.artifacts[entry.event.artifact.name] = None
 
@@ -33,6 +38,12 @@ class NoteStep(RunStep):
                 self.record(RunEvent(progress=note))
             case Artifact():
                 self.record(RunEvent(artifact=note))
+
+    async def value(self, work: Callable[[], Awaitable[str]]) -> str:
+        if not self._recorded:
+            value = Message(parts=[Part(text=clean(await work()))])
+            self.record(LogEntry(event=RunEvent(progress=Progress(text="Recorded a value.")), messages=[value]))
+        return self._value
 
     async def remember(self, text: str) -> None:
         means = self.means
