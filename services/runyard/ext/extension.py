@@ -1,8 +1,8 @@
-"""Finds installed extensions and merges what they add."""
+"""What an extension adds, and how those of several are merged."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from types import UnionType
 from typing import Protocol, TypeVar
 
 from runyard.ext.providers import Provider
@@ -11,35 +11,58 @@ from runyard.ext.strategies import Strategy
 from runyard.ext.tools import Tool
 from runyard.v1.agent_pb2 import Agent, Trigger
 
+T = TypeVar("T")
+
 
 class ExtensionError(Exception):
     """An extension is at fault, so the process must not start."""
 
 
-@dataclass(frozen=True)
-class Extension:
-    """A package names one of these in the `runyard.extensions` entry point group."""
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """An agent together with the strategy and the tools that were made for it, as from another framework's agent."""
 
-    name: str
+    agent: Agent
+    strategy: Strategy
     tools: Sequence[Tool] = ()
-    strategies: Sequence[Strategy] = ()
-    providers: Sequence[Provider] = ()
-    sources: Sequence[Source] = ()
-    agents: Sequence[Agent] = ()
-    triggers: Sequence[Trigger] = ()
+    # `*` means all.
+    tenants: Sequence[str] = ("default",)
 
 
-def installed() -> list[Extension]:
-    extensions = []
-    for point in sorted(entry_points(group="runyard.extensions"), key=lambda point: point.name):
-        try:
-            extension = point.load()
-        except Exception as error:
-            raise ExtensionError(f"extension {point.name!r} ({point.value}) cannot be loaded: {error}") from error
-        if not isinstance(extension, Extension):
-            raise ExtensionError(f"extension {point.name!r} ({point.value}) is not a runyard.ext.Extension")
-        extensions.append(extension)
-    return extensions
+class Extension:
+    """A file or module calls one of these `extension`, or a package names it in the group `runyard.extensions`."""
+
+    def __init__(
+        self,
+        name: str,
+        tools: Iterable[Tool] = (),
+        strategies: Iterable[Strategy] = (),
+        providers: Iterable[Provider] = (),
+        sources: Iterable[Source] = (),
+        agents: Iterable[Agent | Bundle] = (),
+        triggers: Iterable[Trigger] = (),
+    ) -> None:
+        self.name = name
+        self.tools = _all_of("tools", tools, Tool, "made with @tool(...)")
+        self.strategies = _all_of("strategies", strategies, Strategy, "made with @strategy")
+        self.providers, self.sources, self.triggers = list(providers), list(sources), list(triggers)
+        self.agents: list[Agent] = []
+        # Whom an agent serves, where that is not every tenant.
+        self.tenants_of: dict[str, Sequence[str]] = {}
+        for agent in _all_of("agents", agents, Agent | Bundle, "a runyard.ext.Agent, or made with durable(...)"):
+            self.agents.append(agent.agent if isinstance(agent, Bundle) else agent)
+            if isinstance(agent, Bundle):
+                self.tools += agent.tools
+                self.strategies.append(agent.strategy)
+                self.tenants_of[agent.agent.name] = agent.tenants
+
+
+def _all_of(field: str, given: Iterable[T], kind: type | UnionType, wanted: str) -> list[T]:
+    items = list(given)
+    for index, item in enumerate(items):
+        if not isinstance(item, kind):
+            raise ExtensionError(f"{field}[{index}] must be {wanted}")
+    return items
 
 
 class Named(Protocol):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationInfo
 
 from runyard.kit.settings.base import ConfigPath, Section
 from runyard.kit.signatures import SECRET_PREFIX, can_sign
@@ -121,6 +121,15 @@ class Webhook(Section):
     """Whose runs to announce. `*` means all."""
 
 
+def _extension_source(text: str, info: ValidationInfo) -> str:
+    """A path for a file, and for a module that lies beside the configuration. Otherwise the module's name."""
+    folder: Path = (info.context or Path()).absolute()
+    named = folder / Path(text).expanduser() if "/" in text else folder / text.replace(".", "/")
+    if text.endswith(".py"):
+        return str(folder / Path(text).expanduser())
+    return str(next(filter(Path.is_file, [named / "__init__.py", Path(f"{named}.py")]), text))
+
+
 class CoreSettings(Section):
     data_dir: ConfigPath = Field(default=Path(".runyard"), validate_default=True)
     """Holds the SQLite database, the vector index and generated secrets."""
@@ -137,6 +146,8 @@ class CoreSettings(Section):
     tls: Tls = Tls()
     limits: Limits = Limits()
     webhooks: list[Webhook] = []
+    extensions: list[Annotated[str, Field(min_length=1), AfterValidator(_extension_source)]] = []
+    """Python files or modules that each hold an `extension`."""
     lease_seconds: PositiveFloat = 6
     """How long a silent replica keeps its runs and tool calls."""
     drain_seconds: PositiveFloat = 20

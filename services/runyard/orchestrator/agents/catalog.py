@@ -10,7 +10,7 @@ from runyard.ext.extension import collect
 from runyard.ext.problems import under
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, serves
 from runyard.kit.node import Node
 from runyard.orchestrator.agents.checks import own_problems, refuse
 from runyard.orchestrator.agents.collections import hand_down_context
@@ -37,9 +37,17 @@ class Catalog:
         self._max_depth = node.settings.limits.member_depth
         extensions = [BUILTIN, *node.extensions]
         self.strategies = collect("strategy", extensions, lambda extension: extension.strategies)
-        self.installed = collect("agent", extensions, lambda extension: extension.agents)
+        self._installed = collect("agent", extensions, lambda extension: extension.agents)
         # A tenant may publish its own agent under a built-in name, but not under an extension's.
-        self.reserved = {name: agent for name, agent in self.installed.items() if name not in BUILT_IN}
+        self.reserved = {name: agent for name, agent in self._installed.items() if name not in BUILT_IN}
+        self._tenants_of = {name: tenants for each in extensions for name, tenants in each.tenants_of.items()}
+
+    def installed_for(self, tenant: str) -> dict[str, Agent]:
+        installed = self._installed.items()
+        return {name: agent for name, agent in installed if serves(self._tenants_of.get(name, ["*"]), tenant)}
+
+    def _reserved_for(self, tenant: str) -> dict[str, Agent]:
+        return {name: agent for name, agent in self.installed_for(tenant).items() if name in self.reserved}
 
     async def pin(self, caller: Caller, reference: str, versions: Mapping[str, int]) -> tuple[str, dict[str, Agent]]:
         """The root's key, and a copy of every agent that a run may use, by the reference that names it."""
@@ -52,7 +60,7 @@ class Catalog:
             team = await self._drafted_team(caller, root)
         else:
             root = reference or "assistant"
-            team = Team(caller.tenant, self.reserved, [root], self._max_depth, versions=versions)
+            team = Team(caller.tenant, self._reserved_for(caller.tenant), [root], self._max_depth, versions=versions)
         pinned = (await team.fetch(self._database)).agents
         if root not in pinned:
             raise await self.not_found(caller, root)
@@ -76,14 +84,16 @@ class Catalog:
             agents.c.tenant == caller.tenant, agents.c.draft.is_not(None), ~agents.c.archived
         )
         drafts = {row.name: Agent.FromString(row.draft) for row in await self._database.fetch(query)}
-        team = await Team(caller.tenant, self.reserved, [root], self._max_depth, drafts).fetch(self._database)
+        team = await Team(caller.tenant, self._reserved_for(caller.tenant), [root], self._max_depth, drafts).fetch(
+            self._database
+        )
         for agent in team.agents.values():
             if agent.name in drafts:
                 refuse(under(agent.name, await self.definition_problems(caller, agent)))
         return team
 
     def team(self, tenant: str, wanted: Iterable[str], unpublished: Mapping[str, Agent] | None = None) -> Team:
-        return Team(tenant, {**self.reserved, **(unpublished or {})}, wanted, self._max_depth)
+        return Team(tenant, {**self._reserved_for(tenant), **(unpublished or {})}, wanted, self._max_depth)
 
     async def equip(self, caller: Caller, agent: Agent) -> None:
         """A built-in agent has whichever of the built-in tools are set up."""
@@ -102,13 +112,13 @@ class Catalog:
         if not caller.is_admin:
             query = query.where(agents.c.version > 0, ~agents.c.admin_only)
         newest = {row.name: row.version for row in await self._database.fetch(query)}
-        name = name_of(reference)
-        if name in self.installed and name not in newest:
+        name, installed = name_of(reference), self.installed_for(caller.tenant)
+        if name in installed and name not in newest:
             hint = f"; {name!r} is installed, and has no versions"
         elif name in newest:
             hint = f"; its newest version is {newest[name]}" if newest[name] else "; it is a draft, not yet published"
         else:
-            hint = suggest(name, [*self.installed, *newest])
+            hint = suggest(name, [*installed, *newest])
         return NotFound("AGENT_NOT_FOUND", f"no agent {reference!r}{hint}")
 
     async def problems(self, caller: Caller, agent: Agent) -> Problems:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlalchemy import select
 
@@ -27,16 +28,17 @@ async def check_installed(database: Database, catalog: Catalog, extensions: Sequ
     deadline = asyncio.get_running_loop().time() + PEER_SECONDS
     for extension in extensions:
         for agent in extension.agents:
+            tenant = next((each for each in extension.tenants_of.get(agent.name, ()) if each != "*"), ROOT.tenant)
             stop_at(extension, agent, violations_of(agent).items())
             stop_at(extension, agent, own_problems(agent, catalog.strategies))
-            stop_at(extension, agent, installed_team(catalog, agent.name).problems(agent))
+            stop_at(extension, agent, installed_team(catalog, agent.name, tenant).problems(agent))
             stop_at(extension, agent, await _taken(database, agent))
-            stop_at(extension, agent, await _peer_problems(catalog, agent, deadline))
+            stop_at(extension, agent, await _peer_problems(catalog, agent, tenant, deadline))
 
 
-def installed_team(catalog: Catalog, name: str) -> Team:
-    """What an extension adds serves every tenant, so it can lean on no tenant's agents."""
-    return catalog.team(ROOT.tenant, [name], BUILT_IN)
+def installed_team(catalog: Catalog, name: str, tenant: str = ROOT.tenant) -> Team:
+    """What an extension adds may serve any tenant, so it can lean on no tenant's agents."""
+    return catalog.team(tenant, [name], BUILT_IN)
 
 
 def stop_at(extension: Extension, item: Agent | Trigger, problems: Problems) -> None:
@@ -49,11 +51,11 @@ async def _taken(database: Database, agent: Agent) -> Problems:
     return [("name", f"tenant {row.tenant!r} already has an agent of this name") for row in rows]
 
 
-async def _peer_problems(catalog: Catalog, agent: Agent, deadline: float) -> Problems:
+async def _peer_problems(catalog: Catalog, agent: Agent, tenant: str, deadline: float) -> Problems:
     """A process must start while its peers are down. Each run checks its tools and models again."""
     try:
         async with asyncio.timeout_at(deadline):
-            return await catalog.peer_problems(ROOT, agent)
+            return await catalog.peer_problems(replace(ROOT, tenant=tenant), agent)
     except (Unavailable, FailedPrecondition, TimeoutError):
         log.warning("an agent's tools and models could not be checked yet", extra={"agent": agent.name})
         return []

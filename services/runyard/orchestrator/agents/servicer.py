@@ -82,7 +82,7 @@ class AgentCalls:
         words = request.query.casefold()
         entries = {
             name: pb.AgentEntry(name=name, published=agent, builtin=True)
-            for name, agent in self._catalog.installed.items()
+            for name, agent in self._catalog.installed_for(caller.tenant).items()
             if words in f"{name}\n{agent.description}".casefold() and (caller.is_admin or agent.access != "admin")
         }
         shown = [agents.c.tenant == caller.tenant, agents.c.search_text.contains(words, autoescape=True)]
@@ -179,7 +179,7 @@ class AgentCalls:
         if row and (row.version or caller.is_admin) and name not in self._catalog.reserved:
             require_access(caller, name, row.admin_only)
             return entry_from(row, caller)
-        if (agent := self._catalog.installed.get(name)) is None:
+        if (agent := self._catalog.installed_for(caller.tenant).get(name)) is None:
             raise await self._catalog.not_found(caller, name)
         require_access(caller, name, agent.access == "admin")
         entry = pb.AgentEntry(name=name, published=agent, builtin=True)
@@ -199,9 +199,3 @@ class AgentCalls:
         agent = Agent.FromString(row.definition)
         require_access(caller, agent.name, agent.access == "admin")
         return agent
-
-
-def __getattr__(name: str) -> Any:
-    if name != "AgentServicer":  # Until service.py imports it from its new place.
-        raise AttributeError(name)
-    return __import__("runyard.orchestrator.triggers.servicer", fromlist=[name]).AgentServicer
