@@ -10,9 +10,7 @@ import pytest
 from runyard.kit.errors import from_rpc
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.transport import LOCAL_OPTIONS
-from runyard.kit.settings import Settings
-from runyard.mesh import SERVICES
-from runyard.mesh.process import run_process
+from runyard.testing.mesh import serving
 from runyard.v1 import (
     access_pb2,
     admin_pb2,
@@ -83,14 +81,9 @@ class Mesh(Stubs):
 
 
 @asynccontextmanager
-async def running_mesh(*services, extensions=(), one_off=False, **values):
-    """All services unless some are named. `values` are settings, as in runyard.yaml."""
-    values["grpc"] = {"listen": "127.0.0.1:0", **values.get("grpc", {})}
-    values["http"] = {"listen": "127.0.0.1:0", **values.get("http", {})}
-    settings = Settings.model_validate({"drain_seconds": 1, **values})
+async def running_mesh(*services, **values):
     async with AsyncExitStack() as stack:
-        running = run_process(settings, services or SERVICES, extensions=extensions, one_off=one_off)
-        process = await stack.enter_async_context(running)
+        process, settings = await stack.enter_async_context(serving(*services, **values))
         channel = await stack.enter_async_context(grpc.aio.insecure_channel(process.grpc_address, LOCAL_OPTIONS))
         yield Mesh(process, channel, settings, stack)
 
