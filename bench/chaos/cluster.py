@@ -33,7 +33,8 @@ class Cluster:
 
         port = self._postgres.port
         if pgbouncer:
-            port = stack.enter_context(servers.PgBouncer(port)).port
+            # By default it refuses everyone for 15 s after PostgreSQL restarts, which no takeover can outrun.
+            port = stack.enter_context(servers.PgBouncer(port, "server_login_retry = 1")).port
         database = self._postgres.new_database().replace(f"127.0.0.1:{self._postgres.port}", await relayed(port))
         peers = {}
         shared = {"database_url": database, "redis_url": f"redis://{await relayed(self._redis.port)}", "peers": peers}

@@ -7,13 +7,15 @@ import hmac
 import time
 from contextlib import AsyncExitStack
 
+import grpc
+
 from runyard.kit.settings import Settings
 from runyard.kit.sql import open_database
-from runyard.v1 import agents_pb2, memory_pb2, orchestrator_pb2
+from runyard.v1 import admin_pb2, agents_pb2, memory_pb2, orchestrator_pb2, retrieval_pb2, router_pb2, tool_pb2
 from runyard.v1.run_pb2 import APPROVAL_KIND_UNKNOWN_OUTCOME
 from tests.stored.record import HERE
 from tests.stored.world import EMAIL, HOOK_SECRET, SETUP, open_world
-from tests.support.mesh import Stubs, eventually
+from tests.support.mesh import Stubs, eventually, refused
 from tests.support.processes import Server
 from tests.support.runs import all_events, cancel, create, decide, finished, get, has_no_gaps, pending, reaches, state
 from tests.support.servers import psql
@@ -100,7 +102,6 @@ async def test_runs_stopped_at_every_kind_of_step_finish_with_no_step_repeated(r
         stored = await ann.memory.GetConversation(memory_pb2.GetConversationRequest(id="earlier"))
         assert stored.turns[0].messages[0].parts[0].attachment.name == "dot.png"
         assert base64.b64encode(PICTURE).decode() in world.last_request["plain"]
-        assert (await mesh.orchestrator.GetRunStats(orchestrator_pb2.GetRunStatsRequest())).ByteSize()
 
         timestamp = str(int(time.time()))
         digest = hmac.digest(HOOK_SECRET.encode(), f"one.{timestamp}.{{}}".encode(), "sha256")
@@ -120,3 +121,69 @@ async def test_a_dump_that_the_release_made_is_known_for_one(postgres):
             async with open_database(Settings(database_url=url), on_restore=on_restore):
                 pass
         assert len(marks) == 1
+
+
+async def answers(stubs, run, conversation):
+    """What each kind of reading gives, or None where it fails."""
+
+    async def usage_of_the_chat_model():
+        return (await stubs.router.GetUsage(router_pb2.GetUsageRequest())).totals[0]
+
+    calls = {
+        "GetRun": stubs.orchestrator.GetRun(orchestrator_pb2.GetRunRequest(id=run.id)),
+        "ListRuns": stubs.orchestrator.ListRuns(orchestrator_pb2.ListRunsRequest()),
+        "WatchRun": all_events(stubs, run),
+        "ListApprovals": stubs.orchestrator.ListApprovals(orchestrator_pb2.ListApprovalsRequest()),
+        "GetRunStats": stubs.orchestrator.GetRunStats(orchestrator_pb2.GetRunStatsRequest()),
+        "GetAgent": stubs.agents.GetAgent(agents_pb2.GetAgentRequest(name="clerk")),
+        "ListTriggers": stubs.agents.ListTriggers(agents_pb2.ListTriggersRequest()),
+        "ListApiKeys": stubs.admin.ListApiKeys(admin_pb2.ListApiKeysRequest()),
+        "ListConversations": stubs.memory.ListConversations(memory_pb2.ListConversationsRequest()),
+        "GetConversation": stubs.memory.GetConversation(memory_pb2.GetConversationRequest(id=conversation)),
+        "ListMemories": stubs.memory.ListMemories(memory_pb2.ListMemoriesRequest()),
+        "Search": stubs.retrieval.Search(retrieval_pb2.SearchRequest(collection="notes", query="chain")),
+        "ListTasks": stubs.tool.ListTasks(tool_pb2.ListTasksRequest()),
+        "GetUsage": usage_of_the_chat_model(),
+    }
+    results = await asyncio.gather(*calls.values(), return_exceptions=True)
+    return {name: None if isinstance(each, grpc.RpcError) else each for name, each in zip(calls, results, strict=True)}
+
+
+async def test_a_released_process_that_is_left_running_fails_and_never_misreads(
+    released, cluster, start_mesh, tmp_path
+):
+    async with open_world() as world, Server(tmp_path, env=released, **world.settings, **cluster) as old:
+        await old.stubs.agents.Apply(SETUP)
+        runs = {case: await begin(old.stubs, case) for case in ("model call", "write", "approval")}
+        [card] = await pending(old.stubs, runs["approval"])
+        await eventually(lambda: world.asked["model call", 1] and world.writes["write"])
+
+        mesh = await start_mesh(**world.settings, **cluster)
+        for change in (decide(old.stubs, card), begin(old.stubs, "plain")):
+            with refused("INTERNAL"):
+                await change
+        world.go.set()
+        await decide(mesh, card)
+        for case, run in runs.items():
+            events = await asyncio.wait_for(all_events(mesh, run), 60)
+            assert (events[-1].run_finished.run.output, has_no_gaps(events)) == (f"Done: {case}", True)
+        # The old tool service recorded the write that it had in flight, so nobody was asked.
+        assert world.writes == dict.fromkeys([*runs, "approval, again"], 1)
+
+        large = {"name": "large.png", "media_type": "image/png", "data": PICTURE * 1000}
+        run = await finished(mesh, await begin(mesh, "plain", conversation_id="new", attachments=[large]))
+        await mesh.user("ann")
+        await mesh.memory.SaveMemory(memory_pb2.SaveMemoryRequest(text="The bike is red."))
+        note = {"header": {"collection": "notes", "name": "care.md"}, "data": b"Oil the chain."}
+        await mesh.retrieval.IngestDocument(retrieval_pb2.IngestDocumentRequest(**note))
+        right = await answers(mesh, run, "new")
+        assert None not in right.values()
+        for name, answer in (await answers(old.stubs, run, "new")).items():
+            assert answer in (None, right[name]), name
+        # It would leave the conversation's attachments behind.
+        with refused("INTERNAL"):
+            await old.stubs.memory.DeleteConversation(memory_pb2.DeleteConversationRequest(id="new"))
+        # Neither release works for the other, and each takes the refusal for a peer that is down.
+        with refused("UNAUTHENTICATED", "BAD_MESH_TOKEN"):
+            await Stubs(old.channel, mesh.peer().key).tool.ListTools(tool_pb2.ListToolsRequest())
+        await mesh.stop()

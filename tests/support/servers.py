@@ -115,9 +115,10 @@ class Postgres:
 
 
 class PgBouncer:
-    """In transaction mode, and otherwise as it comes."""
+    """In transaction mode, and otherwise as it comes, but for the `settings` given."""
 
-    def __init__(self, postgres_port):
+    def __init__(self, postgres_port, settings=""):
+        self._settings = settings
         self.port, self._postgres_port = free_port(), postgres_port
 
     def url(self, direct_url):
@@ -130,7 +131,7 @@ class PgBouncer:
         config.write_text(
             f"[databases]\n* = host=127.0.0.1 port={self._postgres_port} user=runyard\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
-            "auth_type = any\npool_mode = transaction\n"
+            f"auth_type = any\npool_mode = transaction\n{self._settings}\n"
         )
         self.process = subprocess.Popen(unprivileged(program, "-q", config))
         wait_for_port(self.port, self.process)

@@ -138,7 +138,7 @@ async def run_process(
                 lifecycle.every(REWRAP_SECONDS, keyring.keep_wrapped)
             peers, instance = Peers(channels, tokens), new_id("node")
             try:
-                installed = [*ext.installed(), *extensions]
+                installed = [*ext.installed(settings.extensions), *extensions]
                 for name in grpc_services:
                     tracer = telemetry.tracer(name)
                     node = Node(

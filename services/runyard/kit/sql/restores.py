@@ -59,7 +59,8 @@ def _on_postgres(*_: Any, **__: Any) -> str:
 
 def restored_at(connection: Connection) -> float | None:
     """When the database was last found to be restored, on its own clock. What was due before may have been done."""
-    return connection.scalar(select(lineage.c.restored_at))
+    moment: float | None = connection.scalar(select(lineage.c.restored_at))
+    return moment
 
 
 def begin_lineage(connection: Connection) -> None:
