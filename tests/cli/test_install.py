@@ -48,12 +48,13 @@ async def test_an_install_runs_the_main_job(python, source, spawn, world, tmp_pa
         pytest.skip("this is not a git checkout")
     install(python, wheel(ROOT, tmp_path) if source == "wheel" else f"runyard @ git+{ROOT.as_uri()}")
     world.provider.script = lambda body: (
-        call("calculator", expression="1234 * 5678") if body.get("tools") and not steps_taken(body) else "Answered."
+        call("task_create", title="Tell Ana") if body.get("tools") and not steps_taken(body) else "Answered."
     )
     said = await spawn(FIRST_RUN, program=[python]).ended()
     assert "site-packages/runyard/cli/examples" in said
-    assert "Answered.\n\nSources:" in said and "returns.md" in said
-    assert "← calculator: 7006652" in said
+    assert "Answered.\n\nSources:" in said and "warranty.md" in said
+    assert "wants to call task_create" in said and "runyard approvals approve" in said
+    assert "← task_create" not in said and "What to try next" in said
 
 
 async def test_the_client_wheel_needs_nothing_of_the_server(cli, tmp_path):
@@ -68,11 +69,13 @@ async def test_the_client_wheel_needs_nothing_of_the_server(cli, tmp_path):
 async def test_make_run_with_the_real_local_models(python, spawn, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     install(python, ROOT)
-    (tmp_path / "runyard.yaml").unlink()
-    said = await spawn(FIRST_RUN, program=[python]).ended()
-    answer, _, rest = said.partition("--stream\n")[2].partition("Sources:")
-    assert "30 days" in answer
-    assert rest.lstrip().startswith("[1] returns.md")
-    assert "← calculator: 7006652" in rest
+    # Tests share the cores, and a second thread would mostly wait for the first.
+    (tmp_path / "runyard.yaml").write_text("providers: {local: {options: {threads: 1}}}")
+    first_run = spawn(FIRST_RUN, program=[python], terminal=True)
+    await first_run.expect(r"(?s)10 years.*Sources:\s+\[\d\] warranty.md")
+    await first_run.expect(r"(?s)wants to call task_create.*30 days.*\[a\]pprove")
+    first_run.type("a\n")
+    said = await first_run.ended()
+    assert "← task_create: " in said
     assert said.count("tiny local model") == 1
-    assert "What to try next" in rest
+    assert "What to try next" in said

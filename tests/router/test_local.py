@@ -1,16 +1,21 @@
-"""The real default model, which is downloaded on first use."""
+"""The real default model, which is downloaded on first use. It answers greedily, so the same way each time."""
 
+import asyncio
 import json
+import subprocess
 
 import pytest
 
 from runyard.router.endpoints import LOCAL_MODEL
-from runyard.router.providers.local_worker import model_folder
+from runyard.router.providers.local.files import gguf_for
 from runyard.v1.message_pb2 import SPEAKER_USER, Message, Part, Reference
 from runyard.v1.router_pb2 import STOP_REASON_LENGTH, GenerateRequest
-from tests.support.mesh import refused
-from tests.support.provider import HttpServer
+from tests.support.mesh import eventually
 from tests.support.runs import of_kind, shown_text
+from tests.support.servers import free_port, tool
+
+pytestmark = pytest.mark.timeout(600)
+CALCULATOR = {"name": "calculator", "description": "Does arithmetic.", "input_schema_json": '{"type": "object"}'}
 
 
 def asking(text, *passages, most=16, **request):
@@ -23,57 +28,48 @@ async def complete(mesh, request):
     return [response async for response in mesh.router.Generate(request)][-1].completion
 
 
-class EmptyHub(HttpServer):
-    async def respond(self, request, writer):
-        self.send(writer, 404, {"error": "Repository not found"}, headers={"x-error-code": "RepoNotFound"})
-
-
-@pytest.fixture
-async def hub(monkeypatch):
-    """Stands in for the hub, once the default model is cached."""
-    model_folder(LOCAL_MODEL)
-    async with EmptyHub() as empty:
-        monkeypatch.setenv("HF_ENDPOINT", empty.url)
-        yield empty
-
-
-@pytest.mark.timeout(600)
-async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh, hub):
-    mesh = await start_mesh()
+async def check_the_agent_loop(mesh):
     events = await mesh.events("Use the calculator to work out 1234 * 5678.", options={"tools": ["calculator"]})
     assert [finished.result for finished in of_kind(events, "tool_finished")] == ["7006652"]
-    assert "7006652" in shown_text(events)
+    assert shown_text(events) == events[-1].run_finished.run.output
+    assert "7006652" in shown_text(events).replace(",", "")
+    assert len(of_kind(events, "text_delta")) > 1
+    first, second = (finished.usage for finished in of_kind(events, "model_finished"))
+    assert second.cache_read_tokens >= first.input_tokens and not second.estimated
+
+
+async def test_it_calls_a_tool_reads_passages_and_can_be_cancelled(start_mesh):
+    mesh = await start_mesh(providers={"local": {"options": {"threads": 1}}})
+    await check_the_agent_loop(mesh)
 
     story = mesh.router.Generate(asking("Write a very long story.", most=4000))
     while not (await story.read()).text:
         pass
     story.cancel()
-    read = await complete(mesh, asking("What colour is the door?", "The door is purple.", "The roof is red."))
-    assert "purple" in read.message.parts[0].text
+    question = asking("How many bikes has the shop?", "The shop has 14 bikes.", "The roof is red.", tools=[CALCULATOR])
+    assert "14" in (await complete(mesh, question)).message.parts[0].text
 
     cut = await complete(mesh, asking("Write a very long story.", most=3))
     assert (cut.stop_reason, cut.usage.output_tokens, cut.usage.estimated) == (STOP_REASON_LENGTH, 3, False)
     schema = {"properties": {"cold": {"type": "boolean"}}, "required": ["cold"], "additionalProperties": False}
     shaped = await complete(mesh, asking("Is ice cold?", output_schema_json=json.dumps({"type": "object", **schema})))
     assert list(json.loads(shaped.message.parts[0].text)) == ["cold"]
-    assert not hub.received
 
 
-@pytest.mark.timeout(600)
-async def test_a_folder_works_and_a_template_that_takes_tools_is_given_them(start_mesh, tmp_path):
-    (folder := tmp_path / "model").mkdir()
-    for file in model_folder(LOCAL_MODEL).iterdir():
-        (folder / file.name).symlink_to(file)
-    (folder / "chat_template.jinja").write_text("{% if tools %}{{ raise_exception(tools | tojson) }}{% endif %}hi")
-    mesh = await start_mesh("router")
-    tool = {"name": "lookup", "description": "Finds a parcel.", "input_schema_json": '{"type": "object"}'}
-    with refused("INVALID_ARGUMENT", "Finds a parcel."):
-        await complete(mesh, asking("hi", models=[f"local/{folder}"], tools=[tool]))
-
-
-async def test_a_model_that_is_not_there_is_refused_by_name(start_mesh, hub, tmp_path):
-    mesh = await start_mesh("router")
-    causes = {tmp_path: "tokenizer_config.json", tmp_path / "gone": "no such folder", "acme/unknown": "Not Found"}
-    for model, cause in causes.items():
-        with refused("FAILED_PRECONDITION", f"cannot load the local model '{model}'", cause):
-            await complete(mesh, asking("hi", models=[f"local/{model}"]))
+async def test_the_agent_loop_on_a_real_llama_server(start_mesh, tmp_path):
+    program, port, log = tool("llama-server"), free_port(), tmp_path / "llama-server.log"
+    model = await asyncio.to_thread(gguf_for, LOCAL_MODEL)
+    options = (
+        f"--host 127.0.0.1 --port {port} --api-key test-key --jinja --offline --temp 0 --threads 1 --ctx-size 2048"
+    )
+    provider = {"api": "openai-chat", "base_url": f"http://127.0.0.1:{port}/v1", "api_key": "test-key"}
+    with log.open("w") as output:
+        server = subprocess.Popen([program, "--model", model, *options.split()], stdout=output, stderr=output)
+    try:
+        mesh = await start_mesh(providers={"llama": provider}, models={"default": "llama/granite"})
+        await eventually(lambda: "listening on" in log.read_text(errors="replace") or server.poll(), 120)
+        assert server.poll() is None, log.read_text(errors="replace")
+        await check_the_agent_loop(mesh)
+    finally:
+        server.kill()
+        server.wait()

@@ -71,13 +71,13 @@ async def test_the_environment_never_reaches_a_configured_address(start_mesh, ri
 async def test_with_no_provider_the_default_is_the_free_local_model(start_mesh):
     mesh = await start_mesh("router")
     (model,) = await statuses(mesh)
-    assert (model.name, model.api, model.priced) == ("local/HuggingFaceTB/SmolLM2-135M-Instruct", "local", True)
+    assert (model.name, model.api, model.priced) == ("local/ibm-granite/granite-4.0-350m", "local", True)
     with refused("INVALID_ARGUMENT", "list a local model under `models`"):
         await statuses(mesh.peer("ann"), "local//etc")
 
 
 def test_the_router_loads_no_sdk_until_it_is_called():
-    heavy = "{'openai', 'anthropic', 'genai_prices', 'aiohttp', 'mistralrs', 'numpy'}"
+    heavy = "{'openai', 'anthropic', 'genai_prices', 'aiohttp', 'xllamacpp', 'numpy'}"
     code = f"import sys, runyard.router.service; print(*sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 

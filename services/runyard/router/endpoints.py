@@ -7,7 +7,7 @@ from runyard.ext import Endpoint
 from runyard.kit.errors import StartupError
 from runyard.kit.settings.router import ProviderSettings, RouterSettings
 
-LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOCAL_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 @dataclass(frozen=True)
