@@ -1,4 +1,4 @@
-"""Crashes a run at every boundary of its log, for every strategy, and expects the same end each time."""
+"""Crashes a run at every boundary of its log, whatever its strategy, waits and end, and expects no difference."""
 
 import asyncio
 import itertools
@@ -10,9 +10,11 @@ from sqlalchemy import update
 from runyard.orchestrator.engine.log import RunLog, until_cancelled
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import memory_pb2
-from tests.strategies.scenarios import SCENARIOS
+from tests.strategies.scenarios import ENDINGS, SCENARIOS
 from tests.support.embeddings import ScriptedEmbeddings
-from tests.support.runs import create, decide, has_no_gaps, kind, of_kind, watch
+from tests.support.runs import create, has_no_gaps, kind, of_kind, watch
+
+SWEPT = SCENARIOS | ENDINGS
 
 
 @pytest.fixture
@@ -47,26 +49,25 @@ def crash_points(monkeypatch):
     return points
 
 
-async def drive(mesh, agent, conversation):
+async def drive(mesh, scenario, conversation):
     events = []
-    async for event in watch(mesh, await create(mesh, agent=agent, conversation_id=conversation)):
+    run = await create(mesh, agent=scenario.agent, conversation_id=conversation, **scenario.request)
+    async for event in watch(mesh, run):
         events.append(event)
-        if kind(event) == "approval_requested":
-            await decide(mesh, event.approval_requested.approval)
+        if event.HasField("wait") and not event.wait.end:
+            await scenario.attend(mesh, run, event.wait)
     return events
 
 
 def work_done(events):
-    kinds = (
-        "model_finished",
-        "tool_started",
-        "tool_finished",
-        "member_finished",
-        "approval_requested",
-        "artifact",
-        "plan",
-    )
-    return Counter((event.step, kind(event)) for event in events if kind(event) in kinds)
+    """All but the events that a crash itself adds or repeats."""
+    passing = ("run_resumed", "run_waiting", "model_started", "model_failed", "text_delta", "text_discarded")
+    return Counter((event.step, kind(event)) for event in events if kind(event) not in passing)
+
+
+def end_of(events):
+    run = events[-1].run_finished.run
+    return run.output or run.error.reason
 
 
 async def turns_of(mesh, conversation):
@@ -75,32 +76,32 @@ async def turns_of(mesh, conversation):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "store"), [*((name, "sqlite") for name in SCENARIOS), ("tool_loop", "postgres"), ("graph", "postgres")]
+    ("strategy", "store"), [*((name, "sqlite") for name in SWEPT), ("graph", "postgres"), ("waiting", "postgres")]
 )
 async def test_a_crash_at_any_step_changes_nothing(
     start_mesh, provider, endpoint, crash_points, request, strategy, store
 ):
-    scenario, stores = SCENARIOS[strategy], request.getfixturevalue("cluster") if store == "postgres" else {}
+    scenario, stores = SWEPT[strategy], request.getfixturevalue("cluster") if store == "postgres" else {}
     async with ScriptedEmbeddings() as embeddings:
         settings = embeddings.settings(**provider.settings)
         mesh = await start_mesh(**settings, **stores, tools={"http": [endpoint.tool("refund")]})
         await mesh.agents.Apply(scenario.apply)
         provider.script = scenario.script
-        clean = await drive(mesh, scenario.agent, "clean")
-        assert clean[-1].run_finished.run.output == scenario.output
+        clean = await drive(mesh, scenario, "clean")
+        assert end_of(clean) == scenario.output
 
         points = itertools.product(range(1, clean[-1].sequence + 1), (False, True))
         crash_points.update({f"{position} {stored}": (position, stored) for position, stored in points})
         names = list(crash_points)
-        crashed = await asyncio.gather(*(drive(mesh, scenario.agent, name) for name in names))
+        crashed = await asyncio.gather(*(drive(mesh, scenario, name) for name in names))
 
     for name, events in zip(names, crashed, strict=True):
-        assert (events[-1].run_finished.run.output, has_no_gaps(events)) == (scenario.output, True), name
+        assert (end_of(events), has_no_gaps(events)) == (scenario.output, True), name
         assert work_done(events) == work_done(clean), name
         assert await turns_of(mesh, name) == await turns_of(mesh, "clean"), name
     assert list(endpoint.counts.values()) == [1] * scenario.writes * (len(names) + 1)
     # The rest died as they parked or finished, when there was nothing left to take over.
     assert (
         sum(any(resumed.takeover for resumed in of_kind(events, "run_resumed")) for events in crashed)
-        > len(names) * 0.7
+        > len(names) * 0.6
     )

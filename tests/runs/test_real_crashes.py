@@ -48,11 +48,11 @@ async def test_a_full_disk_refuses_new_runs_and_loses_none(tmp_path, provider):
     release = asyncio.Event()
     provider.script = lambda _: Turn("ok", hold=release)
     async with Server(tmp_path, lease_seconds=1, **provider.settings) as server:
-        accepted = await create(server.stubs)
+        accepted = await create(server.stubs, options={"limits": {"timeout": {"seconds": 3}}})
         await eventually(lambda: provider.requests)
         # No file may grow, which fails writes as a full disk does.
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
-        await asyncio.sleep(1.5)  # Longer than a lease.
+        await asyncio.sleep(3.2)  # Longer than a lease, and than the run's time limit.
         with pytest.raises(grpc.aio.AioRpcError) as refusal:
             await create(server.stubs)
         assert (refusal.value.code().name, "disk" in refusal.value.details()) == ("UNAVAILABLE", True)

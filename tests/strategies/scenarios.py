@@ -5,11 +5,12 @@ Each scenario calls the write tool `refund` exactly once, with an approval. In t
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import ApplyRequest
 from tests.support.provider import Turn, call, steps_taken
+from tests.support.runs import answer, cancel, decide, results_in, send_event, steer
 
 
 def agent(name, **fields):
@@ -50,13 +51,21 @@ def step(id, uses="", after=(), **arguments):
     return {"id": id, "description": f"Do {id}.", "uses": uses, "arguments": arguments, "after": list(after)}
 
 
+async def approve(mesh, run, wait):
+    await decide(mesh, wait)
+
+
 @dataclass
 class Scenario:
     # The last one is the one to run.
     agents: list
     script: object
+    # Or the reason for which it has none.
     output: str
     writes: int = 1
+    # What the caller does about each wait.
+    attend: object = approve
+    request: dict = field(default_factory=dict)
 
     @property
     def agent(self):
@@ -130,4 +139,72 @@ SCENARIOS = {
             ],
         },
     ),
+}
+
+
+async def attend_to_all(mesh, run, wait):
+    if wait.HasField("approval"):
+        await decide(mesh, wait, arguments_json='{"amount": 7}')
+    elif wait.name == "paid":
+        for number in (1, 2):
+            await send_event(mesh, run, "paid", number, request_id=str(number))
+    elif wait.name != "sleep":
+        await answer(mesh, wait, f"answer to {wait.name}")
+
+
+def what_was_heard(body):
+    return " | ".join(result for result in results_in(body) if "sleep" not in result)
+
+
+async def pay_and_then(mesh, run, wait, end):
+    await (decide(mesh, wait) if "42" in wait.arguments_json else end(mesh, run, wait))
+
+
+def ended_by(end, output):
+    """The first write is approved, and the second meets the end."""
+    script = by_agent(clerk=[REFUND, call("refund", amount=1)])
+    return Scenario(DESK[:2], script, output, attend=lambda *arguments: pay_and_then(*arguments, end))
+
+
+PAID = call("wait_for_event", name="paid")
+WAITS = [
+    Turn(calls=[("ask_user", {"question": "Which?"}), ("locate", {})]),
+    Turn(calls=[*PAID.calls, ("sleep", {"seconds": 0.3})]),
+    PAID,
+    REFUND,
+    what_was_heard,
+]
+# Runs that wait in other ways than for an approval, are steered, fail or are cancelled.
+ENDINGS = {
+    "waiting": Scenario(
+        [agent("patient", tools=["ask_user", "sleep", "wait_for_event", "refund"])],
+        by_agent(patient=WAITS),
+        " | ".join(
+            [
+                "answer to ask_user",
+                "answer to locate",
+                *(f'{{"event":"paid","timed_out":false,"data":{number}}}' for number in (1, 2)),
+                'A person changed the arguments to {"amount":7} and approved that.\n\ndone',
+            ]
+        ),
+        attend=attend_to_all,
+        request={"caller_tools": [{"name": "locate"}]},
+    ),
+    "steered": Scenario(
+        [DESK[0], agent("boss", members=["clerk"])],
+        by_agent(
+            boss=lambda body: (
+                f"told {str(body).count('Stop.')}" if "Stop." in str(body) else call("clerk", input="pay")
+            ),
+            clerk=[REFUND, call("refund", amount=1)],
+        ),
+        "told 1",
+        attend=lambda *arguments: pay_and_then(*arguments, lambda mesh, run, _: steer(mesh, run, "Stop.")),
+    ),
+    "failing": Scenario(DESK[:2], by_agent(clerk=[REFUND, Turn("No.", finish="content_filter")]), "MODEL_REFUSED"),
+    "at a limit": Scenario(
+        [agent("hasty", tools=["refund"], limits={"max_steps": 2})], by_agent(hasty=[REFUND]), "STEP_LIMIT"
+    ),
+    "rejected": ended_by(lambda mesh, _, wait: decide(mesh, wait, "REJECT"), "REJECTED"),
+    "cancelled": ended_by(lambda mesh, run, _: cancel(mesh, run), "CANCELLED"),
 }

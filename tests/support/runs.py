@@ -1,5 +1,7 @@
 """Short ways to drive runs from a test."""
 
+import json
+
 from runyard.v1 import agents_pb2, run_pb2
 from runyard.v1 import orchestrator_pb2 as api
 from tests.support.mesh import eventually
@@ -86,3 +88,37 @@ def shown_text(events):
 def has_no_gaps(events):
     sequences = [event.sequence for event in events if event.sequence]
     return sequences == list(range(1, len(sequences) + 1))
+
+
+async def at_rest(stubs, run):
+    return await stubs.orchestrator.WaitRun(api.WaitRunRequest(id=run.id))
+
+
+async def open_waits(stubs, run, count=1):
+    """Once the run has parked with this many."""
+
+    async def check():
+        now = await get(stubs, run)
+        return state(now) == "WAITING" and len(now.waits) == count and now.waits
+
+    return await eventually(check)
+
+
+async def answer(stubs, wait, value, **request):
+    return await stubs.orchestrator.AnswerWait(
+        api.AnswerWaitRequest(id=wait.id, answer_json=json.dumps(value), **request)
+    )
+
+
+async def send_event(stubs, run, name, data=None, **request):
+    request = api.SendEventRequest(run_id=run.id, name=name, data_json=json.dumps(data), **request)
+    return await stubs.orchestrator.SendEvent(request)
+
+
+async def steer(stubs, run, input, **request):
+    return await stubs.orchestrator.SteerRun(api.SteerRunRequest(id=run.id, input=input, **request))
+
+
+def results_in(body):
+    """The tool results that a model request holds."""
+    return [message["content"] for message in body["messages"] if message["role"] == "tool"]
