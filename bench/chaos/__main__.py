@@ -15,7 +15,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from bench.chaos.cluster import Cluster
-from bench.chaos.workload import Follower, World
+from bench.chaos.workload import AGENTS, Follower, World
 from tests.support.endpoint import ToolEndpoint
 from tests.support.provider import ScriptedProvider
 from tests.support.runs import apply
@@ -43,7 +43,8 @@ async def play(options, folder):
         tools = {"http": [endpoint.tool("pay", approval="none"), endpoint.tool("refund")]}
         await cluster.start(stack, folder, provider.settings | {"tools": tools}, env, options.pgbouncer)
         orchestrators = cluster.replicas["orchestrator"]
-        await apply(orchestrators[0].stubs, name="shop", tools=["pay", "refund", "calculator"])
+        for agent in AGENTS:
+            await apply(orchestrators[0].stubs, **agent)
 
         # Runs keep arriving until the last fault has struck, however long recoveries take.
         followers = [Follower(number, orchestrators, world) for number in range(options.runs)]

@@ -1,43 +1,71 @@
-"""Runs that each make two writes, followed by a caller who reconnects and a person who decides."""
+"""Runs that each make two writes, followed by a caller who reconnects and a person who decides.
+
+A quarter each are plain, pay through a member that then fails, wait in every other way, or are steered.
+"""
 
 import asyncio
 import itertools
 import json
+import re
 from collections import defaultdict
 
 import grpc
 
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2
-from tests.support.provider import Turn, steps_taken
+from tests.support.provider import Turn, call
 from tests.support.runs import has_no_gaps, kind, of_kind
 
 PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 # A watcher of a frozen replica hears nothing, so it tries another after this long.
 QUIET_SECONDS = 3
+PLAIN, THROUGH_A_MEMBER, WAITING, STEERED = KINDS = range(4)
+WAITS = [
+    ("ask_user", {"question": "Which colour?"}),
+    ("locate", {}),
+    ("wait_for_event", {"name": "shipped"}),
+    ("sleep", {"seconds": 1}),
+]
+AGENTS = [
+    {"name": "clerk", "instructions": "You are the clerk.", "tools": ["pay"]},
+    {
+        "name": "shop",
+        "tools": ["pay", "refund", "calculator", "ask_user", "wait_for_event", "sleep"],
+        "members": ["clerk"],
+        "limits": {"max_steps": 20},
+    },
+]
 
 
 class World:
     """The model and the tool endpoint. The endpoint's own count is the judge."""
 
     def __init__(self):
-        self._nonces = itertools.count()
         self.writes = defaultdict(list)
 
     def model(self, body):
-        """Never gives the same arguments twice, so a step that is repeated or forked shows at the endpoint."""
-        number = int(body["messages"][0]["content"])
-        arguments = {"run": number, "nonce": next(self._nonces)}
-        return [
-            Turn(["Paying", " now."], [("pay", arguments), ("calculator", {"expression": "1+1"})], pace=0.15),
-            Turn(["Refunding", " now."], [("refund", arguments)], pace=0.15),
-            Turn(["Run", " ", str(number), " is", " done."], pace=0.15),
-        ][steps_taken(body)]
+        """Asks for the very same write again whenever its request does not show that write's receipt."""
+        seen = json.dumps(body["messages"])
+        number = int(re.search(r"Order (\d+)", seen)[1])
+        order, is_clerk = {"run": number}, "You are the clerk." in seen
+        if "Receipt for pay" not in seen:
+            if number % len(KINDS) == THROUGH_A_MEMBER and not is_clerk:
+                return call("clerk", input=f"Order {number}")
+            return Turn(["Paying", " now."], [("pay", order)] * 2 + [("calculator", {"expression": "1+1"})], pace=0.15)
+        if is_clerk:
+            return Turn("No more.", finish="content_filter")
+        if number % len(KINDS) == WAITING and "Which colour?" not in seen:
+            return Turn(calls=WAITS)
+        if "Receipt for refund" not in seen:
+            return Turn(["Refunding", " now."], [("refund", order)], pace=0.15)
+        given = sorted(re.findall(r"<\w+ \d+>", seen))
+        return Turn(["Run", " ", str(number), " is", " done.", *given], pace=0.15)
 
     async def endpoint(self, request):
-        self.writes[request.json["run"], request.path[1:]].append((request.headers["idempotency-key"], request.json))
-        await asyncio.sleep(0.05 + request.json["nonce"] % 7 * 0.08)
-        return "done"
+        number, tool = request.json["run"], request.path[1:]
+        self.writes[number, tool].append((request.headers["idempotency-key"], request.json))
+        await asyncio.sleep(0.05 + number % 7 * 0.08)
+        return f"Receipt for {tool}"
 
 
 class Follower:
@@ -47,6 +75,7 @@ class Follower:
         self.events, self.final_log = [], []
         self.reruns = defaultdict(int)
         self.needed_person = False
+        self._given = []
 
     async def _insist(self, method, request):
         while True:
@@ -58,7 +87,8 @@ class Follower:
                 await asyncio.sleep(0.1)
 
     async def follow(self):
-        request = run_pb2.CreateRunRequest(agent="shop", input=str(self.number), request_id=str(self.number))
+        request = run_pb2.CreateRunRequest(agent="shop", input=f"Order {self.number}", request_id=str(self.number))
+        request.caller_tools.add(name="locate")
         run = await self._insist("CreateRun", request)
         while not (self.events and kind(self.events[-1]) == "run_finished"):
             cursor = api.WatchRunRequest(id=run.id, after_sequence=self.events[-1].sequence if self.events else 0)
@@ -66,25 +96,44 @@ class Follower:
                 async for event in next(self._replicas).stubs.orchestrator.WatchRun(cursor, timeout=QUIET_SECONDS):
                     if event.sequence:
                         self.events.append(event)
-                    if kind(event) == "approval_requested":
-                        await self._decide(event.approval_requested.approval)
+                    if event.HasField("wait") and not event.wait.end:
+                        await self._attend(event.wait)
             except grpc.aio.AioRpcError as error:
                 if error.code() not in PASSING:
                     raise
             await asyncio.sleep(0.1)
 
+    def _gift(self, name):
+        """Each must reach the model just once."""
+        self._given.append(f"<{name} {self.number}>")
+        return self._given[-1]
+
+    async def _attend(self, wait):
+        if wait.name == "refund" and self.number % len(KINDS) == STEERED and not self._given:
+            request = api.SteerRunRequest(id=wait.run_id, input=self._gift("message"), request_id=wait.id)
+            await self._insist("SteerRun", request)
+        elif wait.HasField("approval"):
+            await self._decide(wait.approval)
+        elif wait.name == "shipped":
+            data = json.dumps(self._gift("event"))
+            request = api.SendEventRequest(run_id=wait.run_id, name=wait.name, data_json=data, request_id=wait.id)
+            await self._insist("SendEvent", request)
+        elif wait.name != "sleep":
+            answer = json.dumps(self._gift(wait.name))
+            await self._insist("AnswerWait", api.AnswerWaitRequest(id=wait.id, answer_json=answer, request_id=wait.id))
+
     async def _decide(self, card):
-        decision = run_pb2.DECISION_APPROVE
+        request = api.DecideApprovalRequest(id=card.id, decision=run_pb2.DECISION_APPROVE, request_id=card.id)
         if card.kind == run_pb2.APPROVAL_KIND_UNKNOWN_OUTCOME:
-            # The person looks at the receiving system.
-            self.needed_person = True
-            if self._world.writes[self.number, card.tool]:
-                decision = run_pb2.DECISION_ALREADY_DONE
+            # Some leave it at first, so that the model asks again. Then the person looks at the receiving system.
+            if self.number % 3 == 0 and not self.needed_person:
+                request.decision = run_pb2.DECISION_SKIP
+            elif self._world.writes[self.number, card.tool]:
+                request.decision, request.note = run_pb2.DECISION_ALREADY_DONE, f"Receipt for {card.tool}"
             else:
                 self.reruns[card.tool] += 1
-        await self._insist(
-            "DecideApproval", api.DecideApprovalRequest(id=card.id, decision=decision, request_id=card.id)
-        )
+            self.needed_person = True
+        await self._insist("DecideApproval", request)
 
     async def read_again(self):
         if self.events:
@@ -94,7 +143,9 @@ class Follower:
 
     @property
     def lost(self):
-        return not self.events or self.events[-1].run_finished.run.output != f"Run {self.number} is done."
+        """It never gave its answer, or an answer, event or message to it was lost or used twice."""
+        expected = f"Run {self.number} is done.{''.join(sorted(self._given))}"
+        return not self.events or self.events[-1].run_finished.run.output != expected
 
     @property
     def broken_stream(self):

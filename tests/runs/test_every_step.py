@@ -76,7 +76,7 @@ async def turns_of(mesh, conversation):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "store"), [*((name, "sqlite") for name in SWEPT), ("graph", "postgres"), ("waiting", "postgres")]
+    ("strategy", "store"), [*((name, "sqlite") for name in SWEPT), ("graph", "postgres"), ("steered", "postgres")]
 )
 async def test_a_crash_at_any_step_changes_nothing(
     start_mesh, provider, endpoint, crash_points, request, strategy, store

@@ -1,37 +1,71 @@
-"""SQLite has no statistics, so it picks an index by its shape. A wrong pick makes every run pay for all before it."""
+"""A wrong pick of index, or the lack of one, makes every run pay for all before it."""
 
+import json
 import re
 import sqlite3
 from contextlib import closing
 
+import asyncpg
+import pytest
 from sqlalchemy import Engine, event
 
-from tests.support.provider import call
-from tests.support.runs import create, decide, finished, pending
+from tests.support.provider import Turn, call
+from tests.support.runs import apply, at_rest, create, decide, finished, open_waits, send_event, steer
 
-GROWING = (
-    "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders|turns|conversations|tool_calls|audit_log"
+GROWING = "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders"
+GROWING += "|turns|conversations|tool_calls|audit_log"
+# These hold only what is unfinished.
+SMALL_INDEX = r"\w+_(open|premised|due|unfinished)\b"
+WHOLE_HISTORY_ON_SQLITE = re.compile(
+    rf"SCAN ({GROWING})\b(?!.*{SMALL_INDEX})|SEARCH ({GROWING}) .*\(tenant=\?( AND user_id=\?)?\)"
 )
-WHOLE_HISTORY = re.compile(
-    rf"SCAN ({GROWING})\b(?!.*(_open|_premised|_due))|SEARCH ({GROWING}) .*\(tenant=\?( AND user_id=\?)?\)"
-)
+# Each table, with the columns in which a copy of a row must differ.
+COPIED = {
+    "runs": ("id", "conversation_id", "request_key"),
+    "run_log": ("run_id",),
+    "waits": ("id", "run_id"),
+    "run_messages": ("id", "run_id"),
+    "payloads": ("key",),
+    "payload_holders": ("holder", "key"),
+    "tool_calls": ("call_id", "run_id"),
+    "conversations": ("key", "id"),
+    "turns": ("conversation", "run_id"),
+}
+COLUMNS = "SELECT column_name FROM information_schema.columns WHERE table_name = $1 ORDER BY ordinal_position"
 
 
-async def test_no_statement_of_a_run_or_a_sweep_reads_the_whole_history(start_shop, provider):
-    statements = {}
+@pytest.fixture
+async def exercised(start_shop, provider, endpoint):
+    """Plays runs that queue, wait, write and are steered. Gives the mesh and the statements that were run."""
 
-    def note(connection, cursor, statement, parameters, *_):
-        statements[statement] = parameters
+    async def play(stores):
+        statements = {}
 
-    mesh = await start_shop({"limits": {"active_runs": 1}, "lease_seconds": 2})
-    provider.by_turn(call("refund"), "Done.")
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        for run in [await create(mesh, agent="shop", conversation_id=name, request_id=name * 2) for name in "abc"]:
-            await decide(mesh, *await pending(mesh, run))
-            await finished(mesh, run)
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+        def note(connection, cursor, statement, parameters, context, many):
+            statements[statement] = parameters[0] if many else parameters
+
+        mesh = await start_shop({"limits": {"active_runs": 1}, "lease_seconds": 2, **stores})
+        await apply(mesh, name="patient", tools=["refund", "wait_for_event", "sleep"])
+        turns = [call("sleep", seconds=99), Turn(calls=[("wait_for_event", {"name": "x"}), ("refund", {})]), "Done."]
+        provider.script, endpoint.script = turns * 3, lambda _: "long " * 2000
+        event.listen(Engine, "before_cursor_execute", note)
+        try:
+            for name in "aab":
+                run = await create(mesh, agent="patient", conversation_id=name, request_id=str(len(provider.requests)))
+                await send_event(mesh, run, "x")
+                await open_waits(mesh, run)
+                await steer(mesh, run, "Wake up.")
+                await decide(mesh, *(await at_rest(mesh, run)).waits)
+                await finished(mesh, run)
+        finally:
+            event.remove(Engine, "before_cursor_execute", note)
+        return mesh, {statement: values for statement, values in statements.items() if re.search(GROWING, statement)}
+
+    return play
+
+
+async def test_no_statement_reads_the_whole_history_on_sqlite(exercised):
+    mesh, statements = await exercised({})
     with closing(sqlite3.connect(mesh.settings.data_dir / "runyard.db")) as database:
         plans = {
             row[3]: statement
@@ -39,4 +73,31 @@ async def test_no_statement_of_a_run_or_a_sweep_reads_the_whole_history(start_sh
             for row in database.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
         }
     assert any("runs_due" in plan for plan in plans)
-    assert {plan: statement for plan, statement in plans.items() if WHOLE_HISTORY.match(plan)} == {}
+    assert {plan: statement for plan, statement in plans.items() if WHOLE_HISTORY_ON_SQLITE.match(plan)} == {}
+
+
+async def test_no_statement_reads_the_whole_history_on_postgres(exercised, cluster):
+    """One user's history is copied to a size at which the planner's statistics decide."""
+    mesh, statements = await exercised(cluster)
+    await mesh.stop()
+    database = await asyncpg.connect(cluster["database_url"])
+    for table, unique in COPIED.items():
+        names = [row[0] for row in await database.fetch(COLUMNS, table)]
+        copies = [f"{name} || {'int4send(n)' if 'payload' in table and name == 'key' else 'n'}" for name in names]
+        values = ", ".join(copy if name in unique else name for name, copy in zip(names, copies, strict=True))
+        await database.execute(f"INSERT INTO {table} SELECT {values} FROM {table}, generate_series(1, 1000) AS n")
+    await database.execute("ANALYZE")
+    wasteful = {}
+    for statement, parameters in statements.items():
+        [[plan]] = await database.fetch(f"EXPLAIN (FORMAT JSON) {statement}", *parameters)
+        for node in nodes_of(json.loads(plan)[0]["Plan"]):
+            if node.get("Relation Name") in COPIED and (node["Node Type"] == "Seq Scan" or node["Plan Rows"] > 100):
+                wasteful[statement] = node
+    await database.close()
+    assert (len(statements) > 20, wasteful) == (True, {})
+
+
+def nodes_of(plan):
+    yield plan
+    for inner in plan.get("Plans", ()):
+        yield from nodes_of(inner)

@@ -90,6 +90,11 @@ class HeldRun:
             await self.fail("STEP_MISMATCH", message)
         return step
 
+    def is_new(self, place: Place) -> bool:
+        """Like `open`, for a step that may be asked for twice and is over as soon as it is recorded."""
+        self._opened.add(place.key)
+        return place.key not in self.fold.steps
+
     @property
     def replaying(self) -> bool:
         """The first agent's strategy has not yet come back to all the steps that it had finished."""

@@ -248,7 +248,7 @@ class Scope:
 
     def emit(self, key: str, event: pb.Plan | pb.Progress | pb.Artifact) -> None:
         place = Place(f"{self._prefix}{key}/@{event.DESCRIPTOR.name.lower()}", self._prefix, self.agent.name, "emit")
-        if place.key not in self._run.fold.steps:
+        if self._run.is_new(place):
             NoteStep(self._means, place).emit(event)
 
     async def gather(self, *branches: Coroutine[Any, Any, T]) -> list[T]:
