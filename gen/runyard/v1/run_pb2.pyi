@@ -52,6 +52,31 @@ RUN_STATE_FAILED: RunState.ValueType  # 5
 RUN_STATE_CANCELLED: RunState.ValueType  # 6
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
 
+class _Joining:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _JoiningEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Joining.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    JOINING_UNSPECIFIED: _Joining.ValueType  # 0
+    JOINING_UNFINISHED: _Joining.ValueType  # 1
+    """The same request gets the same run while that is unfinished."""
+    JOINING_RETRY: _Joining.ValueType  # 2
+    """The request is a retry, so it also gets a run that ended in the last ten minutes."""
+
+class Joining(_Joining, metaclass=_JoiningEnumTypeWrapper):
+    """For callers that have no `request_id`. A request is then known by its owner, agent and body. With no
+    `conversation_id`, a `history` that extends an earlier such request continues its conversation, and gets that
+    request's run if it has not ended.
+    """
+
+JOINING_UNSPECIFIED: Joining.ValueType  # 0
+JOINING_UNFINISHED: Joining.ValueType  # 1
+"""The same request gets the same run while that is unfinished."""
+JOINING_RETRY: Joining.ValueType  # 2
+"""The request is a retry, so it also gets a run that ended in the last ten minutes."""
+Global___Joining: _TypeAlias = Joining  # noqa: Y015
+
 class _WaitEnd:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -281,6 +306,9 @@ class CreateRunRequest(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     VARS_FIELD_NUMBER: _builtins.int
     CALLER_TOOLS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    JOINING_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
     input: _builtins.str
@@ -288,6 +316,9 @@ class CreateRunRequest(_message.Message):
     """The caller's own choice, or empty for a new one."""
     request_id: _builtins.str
     """Sending the same request again returns the same run."""
+    instructions: _builtins.str
+    """The caller's own standing instructions. They reach the agent as the user's words, and never replace its own."""
+    joining: Global___Joining.ValueType
     @_builtins.property
     def options(self) -> Global___RunOptions: ...
     @_builtins.property
@@ -300,6 +331,12 @@ class CreateRunRequest(_message.Message):
     def caller_tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallerTool]:
         """Tools that the caller's own code answers, through `AnswerWait`. Only the agent that the run starts with gets them."""
 
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]:
+        """For a caller that keeps the conversation itself: what came before `input`, shown in place of the stored turns.
+        It is the caller's word, and never counts as a write made or an approval given.
+        """
+
     def __init__(
         self,
         *,
@@ -311,10 +348,13 @@ class CreateRunRequest(_message.Message):
         attachments: _abc.Iterable[_message_pb2.Attachment] | None = ...,
         vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         caller_tools: _abc.Iterable[Global___CallerTool] | None = ...,
+        history: _abc.Iterable[_message_pb2.Message] | None = ...,
+        instructions: _builtins.str = ...,
+        joining: Global___Joining.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "input", b"input", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -361,6 +401,8 @@ class RunOptions(_message.Message):
     HOLD_WRITES_FIELD_NUMBER: _builtins.int
     SERIAL_TOOLS_FIELD_NUMBER: _builtins.int
     NO_TOOLS_FIELD_NUMBER: _builtins.int
+    MODEL_SETTINGS_FIELD_NUMBER: _builtins.int
+    OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     redact_pii: _builtins.bool
     hold_writes: _builtins.bool
     """Run reads, but report any other call as a divergence instead of making it."""
@@ -368,6 +410,8 @@ class RunOptions(_message.Message):
     """Run the calls of one model step one after another."""
     no_tools: _builtins.bool
     """Offer no tool at all, which an empty `tools` cannot say."""
+    output_schema_json: _builtins.str
+    """For that agent too, unless it has another."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -376,6 +420,10 @@ class RunOptions(_message.Message):
     def limits(self) -> _agent_pb2.Limits: ...
     @_builtins.property
     def context(self) -> _agent_pb2.ContextOptions: ...
+    @_builtins.property
+    def model_settings(self) -> _message_pb2.ModelSettings:
+        """For the agent that the run starts with. `max_output_tokens` can only lower that agent's."""
+
     def __init__(
         self,
         *,
@@ -387,10 +435,12 @@ class RunOptions(_message.Message):
         hold_writes: _builtins.bool = ...,
         serial_tools: _builtins.bool = ...,
         no_tools: _builtins.bool = ...,
+        model_settings: _message_pb2.ModelSettings | None = ...,
+        output_schema_json: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "limits", b"limits"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "limits", b"limits", "model_settings", b"model_settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "hold_writes", b"hold_writes", "limits", b"limits", "models", b"models", "no_tools", b"no_tools", "redact_pii", b"redact_pii", "serial_tools", b"serial_tools", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "hold_writes", b"hold_writes", "limits", b"limits", "model_settings", b"model_settings", "models", b"models", "no_tools", b"no_tools", "output_schema_json", b"output_schema_json", "redact_pii", b"redact_pii", "serial_tools", b"serial_tools", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,6 +20,7 @@ from runyard.orchestrator.engine.leases import LEASE_END
 from runyard.orchestrator.engine.log import read_log, read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import BRIEF_LENGTH, RUN_FORMAT, brief_columns, run_log, runs
+from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.steps.replay import recording_of
@@ -45,6 +46,14 @@ _PLACE_IN_LINE = select(
     .limit(1)
     .scalar_subquery(),
 )
+
+
+def _digest(request: CreateRunRequest, replay_of: str = "") -> str:
+    """The same for a request and its retry."""
+    body = CreateRunRequest()
+    body.CopyFrom(request)
+    body.ClearField("joining")
+    return hashlib.sha256(replay_of.encode() + body.SerializeToString(deterministic=True)).hexdigest()
 
 
 class Intake:
@@ -73,19 +82,19 @@ class Intake:
 
         A run that a `restored` database may already have made once, and forgotten, asks before each write.
         """
-        keys: dict[str, str | None] = {"request_key": None, "request_hash": None}
+        keys: dict[str, str | None] = {"request_key": None, "request_hash": None, "exchange": None}
         if request.request_id:
-            digest = hashlib.sha256(of.encode() + request.SerializeToString(deterministic=True)).hexdigest()
-            keys = {
-                "request_key": derived_id("req", caller.tenant, caller.user, request.request_id),
-                "request_hash": digest,
-            }
+            keys["request_key"] = derived_id("req", caller.tenant, caller.user, request.request_id)
+            keys["request_hash"] = _digest(request, of)
+        elif request.joining and (joined := await self._join(caller, request, keys)):
+            self._scheduler.adopt(joined.id)
+            return await self._queries.whole(caller, joined)
         try:
             await self._check_rate(caller)
             spec = await self._pinner.pin(caller, request, replayed.agents if replayed else {})
         except RunyardError:
             # What was accepted once stays accepted, whatever has changed since.
-            if request.request_id and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
+            if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
                 return await self._repeat(caller, row, keys)
             raise
         if replayed:
@@ -104,6 +113,20 @@ class Intake:
         )
         # The caller may leave at any moment, but a run that is stored as ours must be started.
         return await self._lifecycle.shielded(self._store(caller, run, spec, keys, restored))
+
+    async def _join(self, caller: Caller, request: CreateRunRequest, keys: dict[str, str | None]) -> Record | None:
+        """The run that a request belongs to. If there is none, this fills in its keys and its conversation."""
+        exchange, digest = Exchange(caller, request), _digest(request)
+        if (last := await exchange.last_with(self._database, digest)) and joins(request, last):
+            return last
+        if not request.conversation_id and (earlier := await exchange.continued(self._database)):
+            if earlier.ended_at is None:
+                return earlier
+            request.conversation_id = earlier.conversation_id
+        # Copies that arrive together follow the same last run, so they share a key and make one run.
+        request_key = derived_id("req", exchange.key, digest, last.id if last else "")
+        keys.update(request_key=request_key, request_hash=digest, exchange=exchange.key)
+        return None
 
     async def _check_rate(self, caller: Caller) -> None:
         limit = self._limits.runs_per_second_per_user
@@ -167,6 +190,7 @@ class Intake:
         again = first.request
         again.agent = request.agent or again.agent
         again.conversation_id, again.request_id = "", request.request_id
+        again.ClearField("joining")
         again.options.hold_writes = not request.live_tools
         entries = [entry async for entry in read_log(database, row)]
         recording = RunSpec(

@@ -24,6 +24,9 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("format", sa.Integer(), nullable=False, server_default="1"))
     op.add_column("runs", sa.Column("messages", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("runs", sa.Column("concluding", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("exchange", sa.Text()))
+    joinable = sa.text("exchange IS NOT NULL")
+    op.create_index("runs_by_exchange", "runs", ["exchange", "id"], sqlite_where=joinable, postgresql_where=joinable)
     op.create_table(
         "run_messages",
         sa.Column("id", sa.Text(), primary_key=True),
