@@ -38,6 +38,7 @@ class OpenAiClient:
 
     async def stream(self, path: str, body: Json, parser: StreamParser) -> Completion:
         content = orjson.dumps(body | dict(self.endpoint.options))
+        body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
         try:
             # Given a relative address, the SDK parses and joins it anew each time.
             response = await self._sdk.post(
