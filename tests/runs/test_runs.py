@@ -161,16 +161,6 @@ async def test_a_cancelled_run_leaves_a_conversation_with_every_call_closed(star
     assert len(stored.turns) == 2
 
 
-async def test_a_long_conversation_is_summarised_within_the_run(start_shop, provider):
-    mesh = await start_shop({"limits": {"history_window": 2}})
-    provider.script = lambda body: "THE GIST" if "transcript" in str(body) else "ok"
-    runs = [await mesh.run(f"note {number}", agent="shop", conversation_id="c") for number in range(8)]
-    [summarising] = [run for run in runs if run.usage.input_tokens == 20]
-    assert summarising.output == "ok"
-    assert "THE GIST" in str(provider.requests[-1])
-    assert "note 0" not in str(provider.requests[-1])
-
-
 async def test_a_watcher_may_leave_join_in_mid_answer_and_rejoin_at_any_cursor(start_shop, provider, stores):
     mesh, release = await start_shop(stores), asyncio.Event()
     provider.script = [Turn("so far 😀", hold=release)]

@@ -22,14 +22,16 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import agent_pb2 as runyard_dot_v1_dot_agent__pb2
+from runyard.v1 import memory_pb2 as runyard_dot_v1_dot_memory__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 from runyard.v1 import run_pb2 as runyard_dot_v1_dot_run__pb2
 from runyard.v1 import tool_pb2 as runyard_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14runyard/v1/log.proto\x12\nrunyard.v1\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto\x1a\x18runyard/v1/message.proto\x1a\x14runyard/v1/run.proto\x1a\x15runyard/v1/tool.proto\"\xf5\x02\n\x07RunSpec\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.runyard.v1.CreateRunRequest\x12\x0c\n\x04root\x18\x02 \x01(\t\x12/\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x1f.runyard.v1.RunSpec.AgentsEntry\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.runyard.v1.Limits\x12\x1e\n\x04role\x18\x06 \x01(\x0e\x32\x10.runyard.v1.Role\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\'\n\trecording\x18\t \x03(\x0b\x32\x14.runyard.v1.LogEntry\x1a@\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent:\x02\x38\x01\"I\n\x08LogBatch\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\"\x8b\x02\n\x08LogEntry\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x14.runyard.v1.RunEvent\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05scope\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ToolCall\x12\r\n\x05\x66inal\x18\x06 \x01(\x08\x12\x11\n\tends_call\x18\x07 \x01(\x08\x12\x17\n\x0fstalled_seconds\x18\x08 \x01(\x01\x12 \n\x03met\x18\t \x01(\x0b\x32\x13.runyard.v1.NeedMet\x12\x14\n\x0cnext_attempt\x18\n \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14runyard/v1/log.proto\x12\nrunyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto\x1a\x17runyard/v1/memory.proto\x1a\x18runyard/v1/message.proto\x1a\x14runyard/v1/run.proto\x1a\x15runyard/v1/tool.proto\"\xa8\x03\n\x07RunSpec\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.runyard.v1.CreateRunRequest\x12\x0c\n\x04root\x18\x02 \x01(\t\x12/\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x1f.runyard.v1.RunSpec.AgentsEntry\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.runyard.v1.Limits\x12\x1e\n\x04role\x18\x06 \x01(\x0e\x32\x10.runyard.v1.Role\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\'\n\trecording\x18\t \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x31\n\rreplayed_time\x18\x1e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a@\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent:\x02\x38\x01\"I\n\x08LogBatch\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\"\xee\x02\n\x08LogEntry\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x14.runyard.v1.RunEvent\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05scope\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ToolCall\x12\r\n\x05\x66inal\x18\x06 \x01(\x08\x12\x11\n\tends_call\x18\x07 \x01(\x08\x12\x17\n\x0fstalled_seconds\x18\x08 \x01(\x01\x12 \n\x03met\x18\t \x01(\x0b\x32\x13.runyard.v1.NeedMet\x12\x14\n\x0cnext_attempt\x18\n \x01(\x05\x12!\n\x06writes\x18\x1e \x03(\x0b\x32\x11.runyard.v1.Write\x12&\n\x08position\x18\x1f \x01(\x0b\x32\x14.runyard.v1.Position\x12\x16\n\x0ehistory_length\x18  \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,12 +40,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSPEC_AGENTSENTRY']._loaded_options = None
   _globals['_RUNSPEC_AGENTSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNSPEC']._serialized_start=157
-  _globals['_RUNSPEC']._serialized_end=530
-  _globals['_RUNSPEC_AGENTSENTRY']._serialized_start=466
-  _globals['_RUNSPEC_AGENTSENTRY']._serialized_end=530
-  _globals['_LOGBATCH']._serialized_start=532
-  _globals['_LOGBATCH']._serialized_end=605
-  _globals['_LOGENTRY']._serialized_start=608
-  _globals['_LOGENTRY']._serialized_end=875
+  _globals['_RUNSPEC']._serialized_start=215
+  _globals['_RUNSPEC']._serialized_end=639
+  _globals['_RUNSPEC_AGENTSENTRY']._serialized_start=575
+  _globals['_RUNSPEC_AGENTSENTRY']._serialized_end=639
+  _globals['_LOGBATCH']._serialized_start=641
+  _globals['_LOGBATCH']._serialized_end=714
+  _globals['_LOGENTRY']._serialized_start=717
+  _globals['_LOGENTRY']._serialized_end=1083
 # @@protoc_insertion_point(module_scope)

@@ -6,9 +6,11 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from runyard.v1 import access_pb2 as _access_pb2
 from runyard.v1 import agent_pb2 as _agent_pb2
+from runyard.v1 import memory_pb2 as _memory_pb2
 from runyard.v1 import message_pb2 as _message_pb2
 from runyard.v1 import run_pb2 as _run_pb2
 from runyard.v1 import tool_pb2 as _tool_pb2
@@ -62,6 +64,7 @@ class RunSpec(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     RECORDING_FIELD_NUMBER: _builtins.int
+    REPLAYED_TIME_FIELD_NUMBER: _builtins.int
     root: _builtins.str
     """The root agent's reference in `agents`."""
     role: _access_pb2.Role.ValueType
@@ -82,6 +85,10 @@ class RunSpec(_message.Message):
     def recording(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogEntry]:
         """For a replay: the first run's history, tool results and answers."""
 
+    @_builtins.property
+    def replayed_time(self) -> _timestamp_pb2.Timestamp:
+        """For a replay: when the first run began."""
+
     def __init__(
         self,
         *,
@@ -94,10 +101,11 @@ class RunSpec(_message.Message):
         actor: _builtins.str = ...,
         traceparent: _builtins.str = ...,
         recording: _abc.Iterable[Global___LogEntry] | None = ...,
+        replayed_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "replayed_time", b"replayed_time", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "replayed_time", b"replayed_time", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -143,6 +151,9 @@ class LogEntry(_message.Message):
     STALLED_SECONDS_FIELD_NUMBER: _builtins.int
     MET_FIELD_NUMBER: _builtins.int
     NEXT_ATTEMPT_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    HISTORY_LENGTH_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The key prefix of the agent that took the step. Empty for the root."""
     asked: _builtins.str
@@ -155,6 +166,8 @@ class LogEntry(_message.Message):
     """Since the entry before: time in which the database could not be written."""
     next_attempt: _builtins.int
     """With a card for a write that an earlier step left unknown: the number of the next attempt under that step's key."""
+    history_length: _builtins.int
+    """With a compaction, whose `messages` stand for those that it covers: how many of earlier turns are left."""
     @_builtins.property
     def event(self) -> _run_pb2.RunEvent: ...
     @_builtins.property
@@ -169,6 +182,12 @@ class LogEntry(_message.Message):
     def met(self) -> _tool_pb2.NeedMet:
         """In a tool step: what the call lacks, as a wait opens for it, and with the answer as the next attempt starts."""
 
+    @_builtins.property
+    def writes(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Write]:
+        """With an agent's context: the conversation's writes, and how far it was read."""
+
+    @_builtins.property
+    def position(self) -> _memory_pb2.Position: ...
     def __init__(
         self,
         *,
@@ -182,10 +201,13 @@ class LogEntry(_message.Message):
         stalled_seconds: _builtins.float = ...,
         met: _tool_pb2.NeedMet | None = ...,
         next_attempt: _builtins.int = ...,
+        writes: _abc.Iterable[_message_pb2.Write] | None = ...,
+        position: _memory_pb2.Position | None = ...,
+        history_length: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "met", b"met"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "met", b"met", "position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "scope", b"scope", "stalled_seconds", b"stalled_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "history_length", b"history_length", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "position", b"position", "scope", b"scope", "stalled_seconds", b"stalled_seconds", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

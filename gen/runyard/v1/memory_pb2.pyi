@@ -89,6 +89,7 @@ class Turn(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int
+    UNFINISHED_WORK_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]: ...
@@ -108,6 +109,10 @@ class Turn(_message.Message):
     def writes(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Write]:
         """All of the run's writes, those of members, plans and graphs included."""
 
+    @_builtins.property
+    def unfinished_work(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Reference]:
+        """Of a run that gave no answer: what its members and plans had found, for the next run to go on from."""
+
     def __init__(
         self,
         *,
@@ -119,10 +124,11 @@ class Turn(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         sources: _abc.Iterable[_builtins.str] | None = ...,
         writes: _abc.Iterable[_message_pb2.Write] | None = ...,
+        unfinished_work: _abc.Iterable[_message_pb2.Reference] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "duration", b"duration", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "create_time", b"create_time", "duration", b"duration", "messages", b"messages", "run_id", b"run_id", "sources", b"sources", "usage", b"usage", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "create_time", b"create_time", "duration", b"duration", "messages", b"messages", "run_id", b"run_id", "sources", b"sources", "unfinished_work", b"unfinished_work", "usage", b"usage", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -190,9 +196,11 @@ class LoadHistoryRequest(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    WRITES_ONLY_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     window: _builtins.int
     """The agent's `history_window`. With 0, it is given only the writes of unknown outcome."""
+    writes_only: _builtins.bool
     @_builtins.property
     def after(self) -> Global___Position:
         """To read on where `more` was set: that response's `position`."""
@@ -203,10 +211,11 @@ class LoadHistoryRequest(_message.Message):
         conversation_id: _builtins.str = ...,
         window: _builtins.int = ...,
         after: Global___Position | None = ...,
+        writes_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "conversation_id", b"conversation_id", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "conversation_id", b"conversation_id", "window", b"window", "writes_only", b"writes_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -220,14 +229,10 @@ class LoadHistoryResponse(_message.Message):
 
     MESSAGES_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
-    UNSUMMARISED_FIELD_NUMBER: _builtins.int
-    UNSUMMARISED_THROUGH_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     summary: _builtins.str
-    unsummarised: _builtins.str
-    unsummarised_through: _builtins.int
     more: _builtins.bool
     """The conversation goes on past `position`."""
     @_builtins.property
@@ -245,15 +250,13 @@ class LoadHistoryResponse(_message.Message):
         *,
         messages: _abc.Iterable[_message_pb2.Message] | None = ...,
         summary: _builtins.str = ...,
-        unsummarised: _builtins.str = ...,
-        unsummarised_through: _builtins.int = ...,
         writes: _abc.Iterable[_message_pb2.Write] | None = ...,
         position: Global___Position | None = ...,
         more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "more", b"more", "position", b"position", "summary", b"summary", "unsummarised", b"unsummarised", "unsummarised_through", b"unsummarised_through", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "more", b"more", "position", b"position", "summary", b"summary", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -372,25 +375,19 @@ class SaveSummaryRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
-    SUMMARY_FIELD_NUMBER: _builtins.int
-    THROUGH_FIELD_NUMBER: _builtins.int
     RECAP_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
-    summary: _builtins.str
-    through: _builtins.int
     @_builtins.property
     def recap(self) -> Global___Recap: ...
     def __init__(
         self,
         *,
         conversation_id: _builtins.str = ...,
-        summary: _builtins.str = ...,
-        through: _builtins.int = ...,
         recap: Global___Recap | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["recap", b"recap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap", "summary", b"summary", "through", b"through"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -706,11 +703,16 @@ class SearchMemoriesRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     limit: _builtins.int
     """The default is 5."""
     user: _builtins.str
     redact_pii: _builtins.bool
+    @_builtins.property
+    def context(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Texts that the query follows, as in `SearchRequest`."""
+
     def __init__(
         self,
         *,
@@ -718,10 +720,11 @@ class SearchMemoriesRequest(_message.Message):
         limit: _builtins.int = ...,
         user: _builtins.str = ...,
         redact_pii: _builtins.bool = ...,
+        context: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "query", b"query", "redact_pii", b"redact_pii", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "limit", b"limit", "query", b"query", "redact_pii", b"redact_pii", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

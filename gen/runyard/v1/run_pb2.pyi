@@ -482,6 +482,7 @@ class RunEvent(_message.Message):
     STEERING_HEARD_FIELD_NUMBER: _builtins.int
     MODEL_SPENDING_FIELD_NUMBER: _builtins.int
     CONTEXT_COMPACTED_FIELD_NUMBER: _builtins.int
+    REQUEST_SHORTENED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     sequence: _builtins.int
     """1, 2, 3 and so on with no gaps. 0 for `text_delta`, which is live and never stored."""
@@ -546,6 +547,10 @@ class RunEvent(_message.Message):
     def model_spending(self) -> Global___ModelSpending: ...
     @_builtins.property
     def context_compacted(self) -> Global___ContextCompacted: ...
+    @_builtins.property
+    def request_shortened(self) -> _router_pb2.Shortening:
+        """The router's last resort: a request did not fit a model, and lost text that no summary stands for."""
+
     def __init__(
         self,
         *,
@@ -581,12 +586,13 @@ class RunEvent(_message.Message):
         steering_heard: Global___SteeringHeard | None = ...,
         model_spending: Global___ModelSpending | None = ...,
         context_compacted: Global___ContextCompacted | None = ...,
+        request_shortened: _router_pb2.Shortening | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "steering_heard", b"steering_heard", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "steering_heard", b"steering_heard", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "sequence", b"sequence", "steering_heard", b"steering_heard", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "sequence", b"sequence", "steering_heard", b"steering_heard", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed", "wait_opened", "wait_closed", "run_steered", "steering_heard", "model_spending", "context_compacted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed", "wait_opened", "wait_closed", "run_steered", "steering_heard", "model_spending", "context_compacted", "request_shortened"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1224,6 +1230,7 @@ class ContextCompacted(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     messages: _builtins.int
+    """How many of the agent's first messages it stands for. The user's own, and the last step, may stay beside it."""
     summary: _builtins.str
     def __init__(
         self,

@@ -8,6 +8,9 @@ from runyard.ext.strategies import Reply, RunContext
 from runyard.ext.turns import as_said, tools_say
 from runyard.v1.message_pb2 import Message, ToolCall, ToolDefinition, ToolResult
 
+# Once a summary stands for some of its messages, a model is also offered this tool. `RunContext.tools` answers it.
+READ_RESULT = "read_result"
+
 
 class CallFailed(Exception):
     """Goes back to the model as its call's error."""

@@ -18,6 +18,10 @@ def user_says(text: str, references: Iterable[Reference] = ()) -> Message:
     return Message(speaker=SPEAKER_USER, parts=[*(Part(reference=item) for item in references), Part(text=text)])
 
 
+def references_only(references: Iterable[Reference]) -> Message:
+    return Message(speaker=SPEAKER_USER, parts=[Part(reference=item) for item in references])
+
+
 def assistant_says(text: str) -> Message:
     # Providers refuse an empty turn.
     return Message(speaker=SPEAKER_ASSISTANT, parts=[Part(text=text.strip() or "(no answer)")])

@@ -22,14 +22,14 @@ from runyard.v1 import memory_pb2 as pb
 PAGE_BYTES = 2**20
 
 _c = conversations.c
-_SHOWN = _c["key", "id", "user_id", "title", "message_count", "pruned_through", "created_at", "updated_at"]
+_SHOWN = _c["key", "id", "owner", "title", "message_count", "pruned_through", "created_at", "updated_at"]
 _PAGE = page_of_turns(PAGE_BYTES).add_columns(*turns.c["record", "body", "writes"])
 
 
 def _conversation(row: Record) -> pb.Conversation:
     return pb.Conversation(
         id=row.id,
-        user=row.user_id,
+        user=row.owner,
         title=row.title,
         message_count=row.message_count,
         create_time=timestamp(row.created_at),
@@ -63,7 +63,7 @@ class Conversations:
     async def ListConversations(
         self, request: pb.ListConversationsRequest, caller: Caller
     ) -> pb.ListConversationsResponse:
-        query = select(*_SHOWN).where(_c.tenant == caller.tenant, _c.user_id == caller.subject(request.user))
+        query = select(*_SHOWN).where(_c.tenant == caller.tenant, _c.owner == caller.subject(request.user))
         rows, token = await fetch_page(self._database, query, [_c.updated_at, _c.key], request, descending=True)
         return pb.ListConversationsResponse(conversations=map(_conversation, rows), next_page_token=token)
 
@@ -75,7 +75,7 @@ class Conversations:
         limit = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
         rows = await self._database.fetch(_PAGE, {"key": conversation.key, "after": after, "limit": limit})
         stored = [data for row in rows for data in (row.body, row.writes or b"")]
-        contents = await unpack(self._database, (caller.tenant, conversation.user_id), pb.Turn, stored)
+        contents = await unpack(self._database, (caller.tenant, conversation.owner), pb.Turn, stored)
         page = [pb.Turn.FromString(row.record) for row in rows]
         for number, content in enumerate(contents):
             page[number // 2].MergeFrom(content)
@@ -93,7 +93,7 @@ class Conversations:
                 conversations.update().where(this).values(title=request.title).returning(*_SHOWN)
             )
             row = _found(renamed.first(), request.id)
-            audit(connection, caller, "conversation.rename", request.id, user=row.user_id)
+            audit(connection, caller, "conversation.rename", request.id, user=row.owner)
             return row
 
         return _conversation(await self._database.transact(rename))
@@ -104,10 +104,10 @@ class Conversations:
         this = _c.key == conversation_key(caller, request.id, request.user)
 
         def delete(connection: Connection) -> Sequence[str]:
-            row = _found(connection.execute(select(_c.user_id).where(this).with_for_update()).first(), request.id)
+            row = _found(connection.execute(select(_c.owner).where(this).with_for_update()).first(), request.id)
             delete_conversations(connection, this)
-            audit(connection, caller, "conversation.delete", request.id, user=row.user_id)
-            return forget(connection, owned_by(caller.tenant, row.user_id), memories.c.conversation_id == request.id)
+            audit(connection, caller, "conversation.delete", request.id, user=row.owner)
+            return forget(connection, owned_by(caller.tenant, row.owner), memories.c.conversation_id == request.id)
 
         await self._index.settle_briefly(await self._database.transact(delete))
         return pb.DeleteConversationResponse()
@@ -137,7 +137,7 @@ class Conversations:
         user = caller.subject(request.user)
 
         def erase(connection: Connection) -> None:
-            delete_conversations(connection, _c.tenant == caller.tenant, _c.user_id == user)
+            delete_conversations(connection, _c.tenant == caller.tenant, _c.owner == user)
             connection.execute(memories.delete().where(owned_by(caller.tenant, user), memories.c.due_at.is_(None)))
             forget(connection, owned_by(caller.tenant, user))
 

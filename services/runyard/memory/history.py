@@ -65,7 +65,7 @@ class History:
             return response
         after = request.after.through or conversation.summary_through
         rows: Sequence[Record] = ()
-        if request.window:
+        if request.window and not request.writes_only:
             page = {"key": key, "after": after, "limit": TURNS}
             rows = await self._database.fetch(
                 _TURNS, page | {"attached_from": conversation.attached_bytes - ATTACHED_BYTES}
@@ -97,13 +97,14 @@ class History:
     async def AppendTurn(self, request: pb.AppendTurnRequest, caller: Caller) -> pb.AppendTurnResponse:
         record, now = request.turn, time.time()
         body = pb.Turn(messages=shape.well_formed(record.messages), sources=record.sources)
+        body.unfinished_work.extend(record.unfinished_work)
         if not body.messages:
             return pb.AppendTurnResponse()
         unknown_outcome = any(write.outcome_unknown for write in record.writes)
         written_bytes = sum(write.ByteSize() for write in record.writes)
         writes = pack(pb.Turn(writes=record.writes))
-        recap = _recap_with_turn(request.recap, record.sources) if request.HasField("recap") else None
-        for content in ("messages", "sources", "writes"):
+        recap = _recap_with_turn(request.recap, body) if request.HasField("recap") else None
+        for content in ("messages", "sources", "writes", "unfinished_work"):
             record.ClearField(content)
         if not record.HasField("create_time"):
             record.create_time.GetCurrentTime()
@@ -117,7 +118,7 @@ class History:
         conversation = {
             "key": key,
             "tenant": caller.tenant,
-            "user_id": caller.user,
+            "owner": caller.user,
             "id": request.conversation_id,
             "title": shape.title_of(body.messages),
             "created_at": now,
@@ -174,9 +175,10 @@ class History:
         return pb.SaveSummaryResponse()
 
 
-def _recap_with_turn(recap: pb.Recap, sources: Sequence[str]) -> tuple[str, Packed]:
-    messages = shape.for_later_runs(pb.Turn(messages=shape.well_formed(recap.messages), sources=sources))
-    return with_sources_named(recap.summary, sources), pack(pb.Recap(messages=messages))
+def _recap_with_turn(recap: pb.Recap, turn: pb.Turn) -> tuple[str, Packed]:
+    rest = pb.Turn(messages=shape.well_formed(recap.messages), sources=turn.sources)
+    rest.unfinished_work.extend(turn.unfinished_work)
+    return with_sources_named(recap.summary, turn.sources), pack(pb.Recap(messages=shape.for_later_runs(rest)))
 
 
 def _save_recap(

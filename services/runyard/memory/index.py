@@ -62,7 +62,11 @@ class MemoryIndex:
             with suppress(InvalidArgument):  # One text that is refused must not hide the rest.
                 await self._settle(row.id)
         search = retrieval_pb2.SearchRequest(
-            collection=COLLECTION, query=request.query, limit=limit, redact_pii=request.redact_pii
+            collection=COLLECTION,
+            query=request.query,
+            context=request.context,
+            limit=limit,
+            redact_pii=request.redact_pii,
         )
         scores: dict[str, float] = {}
         with suppress(NotFound):

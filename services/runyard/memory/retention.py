@@ -24,7 +24,7 @@ _c, _t = conversations.c, turns.c
 
 async def prune(database: Database, index: MemoryIndex, days: float) -> None:
     cutoff = time.time() - days * 86400
-    old = select(*_c["key", "tenant", "user_id", "id", "pruned_through"]).where(_c.oldest_at < cutoff).limit(BATCH)
+    old = select(*_c["key", "tenant", "owner", "id", "pruned_through"]).where(_c.oldest_at < cutoff).limit(BATCH)
     while rows := await database.fetch(old):
         for conversation in rows:
             await index.settle_briefly(await _prune_some(database, conversation, cutoff))
@@ -50,7 +50,7 @@ async def _titles(database: Database, conversation: Record, *rows: Record) -> Se
     chosen = select(_t.body).where(_t.conversation == conversation.key, _t.through.in_(row.through for row in rows))
     bodies = [row.body for row in await database.fetch(chosen.order_by(_t.through))]
     try:
-        found = await unpack(database, (conversation.tenant, conversation.user_id), Turn, bodies)
+        found = await unpack(database, (conversation.tenant, conversation.owner), Turn, bodies)
     except NotFound:  # Another replica came first.
         return ()
     return [title_of(turn.messages) for turn in found if turn.messages]
@@ -81,5 +81,5 @@ def _take(
         if titles and now.title == titles[0]:
             values["title"] = titles[-1]
         connection.execute(conversations.update().where(this).values(values))
-    owner = conversation.tenant, conversation.user_id
+    owner = conversation.tenant, conversation.owner
     return forget(connection, memories.c.id.in_(exchange_id(owner, conversation.id, turn.run_id) for turn in expired))

@@ -23,7 +23,7 @@ conversations = Table(
     # Derived from the tenant, user and id, so a lookup by key cannot reach another's conversation.
     Column("key", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
-    Column("user_id", Text, nullable=False),
+    Column("owner", Text, nullable=False),
     Column("id", Text, nullable=False),
     Column("title", Text, nullable=False),
     Column("created_at", Double, nullable=False),
@@ -38,7 +38,7 @@ conversations = Table(
     # Retention has taken this many messages, and the oldest turn that is left was added at `oldest_at`.
     Column("pruned_through", BigInteger, nullable=False, server_default="0"),
     Column("oldest_at", Double, nullable=False, server_default="0", index=True),
-    Index("conversations_by_user", "tenant", "user_id", "updated_at", "key"),
+    Index("conversations_by_user", "tenant", "owner", "updated_at", "key"),
 )
 
 # Each turn notes its conversation's running totals, so that a page is a range of one index.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from runyard.ext.citations import with_sources_named
+from runyard.ext.turns import references_only
 from runyard.kit.sql import column_text
 from runyard.v1.memory_pb2 import Turn
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part, ToolResult
@@ -56,12 +57,12 @@ def limit_attachments(messages: Sequence[Message], most_bytes: int) -> None:
 
 
 def for_later_runs(turn: Turn) -> Sequence[Message]:
-    """Its messages, changed in place so that their citation marks name their documents."""
+    """Its messages, changed in place so that their citation marks name their documents, and its unfinished work."""
     for message in turn.messages if turn.sources else ():
         for part in message.parts:
             if part.text and message.speaker == SPEAKER_ASSISTANT:
                 part.text = with_sources_named(part.text, turn.sources)
-    return turn.messages
+    return [*turn.messages, references_only(turn.unfinished_work)] if turn.unfinished_work else turn.messages
 
 
 def text_of(message: Message) -> str:

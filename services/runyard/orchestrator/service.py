@@ -22,6 +22,7 @@ from runyard.orchestrator.runs.removal import Removal
 from runyard.orchestrator.runs.servicer import OrchestratorServicer
 from runyard.orchestrator.runs.watching import Hub
 from runyard.orchestrator.runs.webhooks import Announcer, Courier
+from runyard.orchestrator.steps import rereading
 from runyard.orchestrator.steps.turns import deliver_owed_turns
 from runyard.orchestrator.steps.waits import KINDS, WAITING_TOOLS
 from runyard.orchestrator.triggers.servicer import AgentServicer
@@ -31,12 +32,15 @@ from runyard.v1 import admin_pb2, agents_pb2, orchestrator_pb2
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
     settings, lifecycle, database, peers = node.settings, node.lifecycle, node.database, node.peers
-    offerings, hub = Offerings(peers, WAITING_TOOLS), Hub(database, node.bus, lifecycle)
+    offerings, hub = (
+        Offerings(peers, {**WAITING_TOOLS, rereading.TOOL.name: rereading.TOOL}),
+        Hub(database, node.bus, lifecycle),
+    )
     catalog, queries = Catalog(node, offerings), RunQueries(database)
     announcer, metrics = Announcer(settings.webhooks), Metrics(node.meter, database)
     leases = Leases(database, node.instance, settings.lease_seconds)
     engine = Engine(database, leases, lifecycle, node.tracer, KINDS, announcer.opened)
-    performer = Performer(engine, peers, settings.limits, catalog.strategies, hub, announcer, metrics)
+    performer = Performer(engine, peers, settings.limits, offerings.models, catalog.strategies, hub, announcer, metrics)
     scheduler = Scheduler(node, leases, performer.begin)
     pinner = Pinner(catalog, offerings, settings.limits)
     intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries)

@@ -99,6 +99,7 @@ class Intake:
             raise
         if replayed:
             spec.recording.extend(replayed.recording)
+            spec.replayed_time.CopyFrom(replayed.replayed_time)
         agent = spec.agents[spec.root]
         run = Run(
             id=new_id("run"),
@@ -193,9 +194,11 @@ class Intake:
         again.ClearField("joining")
         again.options.hold_writes = not request.live_tools
         entries = [entry async for entry in read_log(database, row)]
+        began = entries[0].event.time if entries else timestamp(time.time())
         recording = RunSpec(
             recording=recording_of(entries, with_tools=not request.live_tools),
             agents={} if request.agent else first.agents,
+            replayed_time=first.replayed_time if first.HasField("replayed_time") else began,
         )
         # It belongs to the first run's owner, whose history, documents and memories it reads.
         return await self.accept(replace(caller, user=row.user_id), again, recording, row.id)

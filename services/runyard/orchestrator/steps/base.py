@@ -1,7 +1,8 @@
 """What every kind of step works with."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 from runyard.kit.identity import Caller
 from runyard.kit.retry import patiently
@@ -14,6 +15,7 @@ from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps.budget import Budget
 from runyard.orchestrator.steps.totals import Totals
 from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.router_pb2 import ModelStatus
 from runyard.v1.run_pb2 import RunEvent
 
 if TYPE_CHECKING:
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Request = TypeVar("Request")
+S = TypeVar("S", bound="RunStep")
+# Resolves aliases, from a brief cache.
+ModelsBehind: TypeAlias = Callable[[Caller, Sequence[str]], Awaitable[Sequence[ModelStatus]]]
 
 
 class LiveText(Protocol):
@@ -37,6 +42,7 @@ class Means:
     database: Database
     peers: Peers
     limits: Limits
+    models: ModelsBehind
     live_text: LiveText
     totals: Totals = field(init=False)
 
@@ -62,3 +68,8 @@ class RunStep(Step):
 
     def record(self, entry: LogEntry | RunEvent, rider: Rider | None = None) -> None:
         self.means.run.record(entry if isinstance(entry, LogEntry) else LogEntry(event=entry), self, rider)
+
+
+async def open_step(means: Means, kind: type[S], place: Place) -> S:
+    recorded = await means.run.open(place)
+    return recorded if isinstance(recorded, kind) else kind(means, place)

@@ -77,7 +77,7 @@ class ModelStep(RunStep):
             raise RunFailed("MODEL_REFUSED", f"{finished.model} refused to answer. {finished.text[:500]}".strip())
         if finished.stop_reason == router.STOP_REASON_LENGTH and not (finished.text or finished.tool_calls):
             raise RunFailed("OUTPUT_LIMIT", f"{finished.model} reached its output limit before it gave any answer")
-        return Reply(entry.messages[0], finished.text, finished.tool_calls)
+        return Reply(entry.messages[0], finished.text, finished.tool_calls, finished.model, finished.usage)
 
 
 class _Generation:
@@ -148,7 +148,9 @@ class _Generation:
                             means.live_text.text(place.key, place.agent, reply.text, meter.characters)
                         meter.characters += len(reply.text)
                     case "attempt_started":
-                        meter.start(reply.attempt_started)
+                        meter.start(attempt := reply.attempt_started)
+                        if attempt.HasField("shortening"):
+                            self._step.record(RunEvent(request_shortened=attempt.shortening))
                     case "hidden_output_tokens":
                         meter.hidden_tokens = reply.hidden_output_tokens
                     case "attempt_failed":

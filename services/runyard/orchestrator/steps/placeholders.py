@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
-from runyard.kit.errors import NotFound
 from runyard.kit.messages import PLACEHOLDER_PATTERN
 from runyard.orchestrator.steps.base import Means
-from runyard.v1.memory_pb2 import GetConversationRequest
+from runyard.orchestrator.steps.rereading import stored_turns
 from runyard.v1.message_pb2 import Message
 from runyard.v1.router_pb2 import RestoreArgumentsRequest
 
@@ -33,14 +32,9 @@ async def _seen(means: Means) -> AsyncGenerator[list[str], None]:
         event = entry.event
         said = [event.wait.approval.note, event.wait.approval.edited_arguments_json, event.run_steered.input]
         yield [event.tool_finished.result, event.wait.answer_json, *said, *_texts(entry.messages)]
-    request = GetConversationRequest(id=spec.request.conversation_id)
-    with suppress(NotFound):
-        while request.id:
-            page = await means.call(means.peers.memory.GetConversation, request)
-            yield _texts(message for turn in page.turns for message in turn.messages)
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+    async with aclosing(stored_turns(means)) as pages:
+        async for messages in pages:
+            yield _texts(messages)
 
 
 def _texts(messages: Iterable[Message]) -> list[str]:

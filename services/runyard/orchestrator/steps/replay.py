@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from runyard.ext.writes import canonical
 from runyard.orchestrator.steps.base import Means
+from runyard.orchestrator.steps.cuts import SUMMARY
+from runyard.orchestrator.steps.history import History
 from runyard.v1.log_pb2 import LogEntry
-from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, Message, ToolCall
+from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, ToolCall
 from runyard.v1.run_pb2 import WAIT_END_ANSWERED, ToolFinished, Wait
 
 CONTEXT_KEY = "@context"
@@ -17,13 +19,13 @@ def recording_of(entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry
     return [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
 
 
-def recorded_history(means: Means) -> tuple[list[Message], str]:
-    """The earlier turns, and the summary of those before them."""
-    messages = [
-        message for entry in means.spec.recording if entry.event.step == CONTEXT_KEY for message in entry.messages
-    ]
-    references = (part.reference for retrieved in messages[-1:] for part in retrieved.parts)
-    return messages[:-1], next((each.text for each in references if each.label == "summary"), "")
+def recorded_history(means: Means) -> History:
+    for entry in means.spec.recording:
+        if entry.event.step == CONTEXT_KEY:
+            references = (part.reference for part in entry.messages[-1].parts)
+            summary = next((each.text for each in references if each.label == SUMMARY), "")
+            return History(entry.messages[: entry.event.context_assembled.history_messages], summary, entry.writes)
+    return History()
 
 
 def _results_of(call: ToolCall, entries: Iterable[LogEntry]) -> list[ToolFinished]:

@@ -1,26 +1,27 @@
 """The run context that a strategy gets. A member is the same thing under a longer key prefix."""
 
-import asyncio
 import logging
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from runyard.ext import Reply, RunFailed, Strategy
+from runyard.ext import Reply, RunFailed, Strategy, ToolContext
 from runyard.ext.output import perform
 from runyard.ext.text import clean, dump_json
 from runyard.ext.writes import canonical
 from runyard.kit.errors import RunyardError
 from runyard.kit.telemetry import Tracer
 from runyard.orchestrator.engine.fold import Place
-from runyard.orchestrator.steps import replay
-from runyard.orchestrator.steps.base import Means, RunStep
+from runyard.orchestrator.steps import rereading
+from runyard.orchestrator.steps.base import Means, RunStep, open_step
 from runyard.orchestrator.steps.batch import make_calls
 from runyard.orchestrator.steps.context import ContextStep
 from runyard.orchestrator.steps.member import MemberStep
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.notes import NoteStep
+from runyard.orchestrator.steps.prompts import Prompts
+from runyard.orchestrator.steps.summaries import CompactionStep
 from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.steps.wait import SteeringStep, WaitStep
 from runyard.orchestrator.steps.waits import approval, event, question, timer
@@ -28,8 +29,7 @@ from runyard.orchestrator.steps.waits.kind import Kind
 from runyard.v1 import message_pb2 as common
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import Agent, ContextOptions
-from runyard.v1.message_pb2 import Hit, Message, Part, Reference, ToolCall, ToolDefinition, ToolResult, Write
-from runyard.v1.router_pb2 import GenerateRequest
+from runyard.v1.message_pb2 import Hit, Message, Reference, ToolCall, ToolDefinition, ToolResult, Write
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,13 @@ STEP_KINDS: Mapping[str, type[RunStep]] = {
     "context": ContextStep,
     "retrieve": ContextStep,
     "model": ModelStep,
+    "compact": CompactionStep,
     "tool": ToolStep,
     "member": MemberStep,
     "ask": WaitStep,
     "wait": WaitStep,
     "steering": SteeringStep,
+    "record": NoteStep,
     "remember": NoteStep,
     "emit": NoteStep,
 }
@@ -65,9 +67,7 @@ class Scope:
         self._means, self._run, self._strategies, self._tracer = means, means.run, strategies, tracer
         self.agent, self.input, self._prefix = agent, input, prefix
         self.max_steps = self.steps_left = agent.limits.max_steps
-        self._history: Sequence[Message] = ()
-        self._opening: Message | None = None
-        self._assembling = asyncio.Lock()
+        self._prompts = Prompts(means, agent, input, prefix, self._tools)
         self._models_calls: set[tuple[str, str]] = set()
 
     async def perform(self) -> str:
@@ -108,40 +108,20 @@ class Scope:
     def citations(self) -> Sequence[Hit]:
         return self._means.totals.citations.hits
 
+    @property
+    def caller(self) -> ToolContext:
+        row, variables = self._run.row, dict(self._means.spec.request.vars)
+        return ToolContext(tenant=row.tenant, user=row.user_id, run_id=row.id, call_id="", vars=variables)
+
     def writes(self, key: str) -> Sequence[Write]:
         return self._means.totals.writes_under(self._prefix + key)
 
     async def _step(self, kind: type[S], key: str, asked: str, agent: str = "") -> S:
         place = Place(self._prefix + key, self._prefix, agent or self.agent.name, asked)
-        recorded = await self._run.open(place)
-        return recorded if isinstance(recorded, kind) else kind(self._means, place)
+        return await open_step(self._means, kind, place)
 
     async def context(self) -> list[Message]:
-        async with self._assembling:
-            if self._opening is None:
-                options, step = self.agent.context, await self._step(ContextStep, replay.CONTEXT_KEY, "context")
-                summarise = None if self._prefix else self._summarise
-                *self._history, retrieved = await step.messages(options, options.query or self.input, summarise)
-                attachments = [Part(attachment=attachment) for attachment in self._means.spec.request.attachments]
-                text = [Part(text=self.input)] if self.input else []
-                self._opening = Message(speaker=common.SPEAKER_USER, parts=[*retrieved.parts, *attachments, *text])
-        return [*self._history, self._opening]
-
-    def _request(self, instructions: str, messages: Sequence[Message]) -> GenerateRequest:
-        agent = self.agent
-        return GenerateRequest(
-            models=agent.model,
-            instructions=instructions,
-            messages=messages,
-            settings=agent.model_settings,
-            agent=agent.name,
-            redact_pii=self._means.options.redact_pii,
-        )
-
-    async def _summarise(self, key: str, instructions: str, prompt: Message) -> Reply:
-        if not (step := await self._step(ModelStep, key, "model")).finished:
-            await step.generate(self._request(instructions, [prompt]), aside=True)
-        return step.reply()
+        return await self._prompts.context()
 
     async def model(
         self,
@@ -156,35 +136,31 @@ class Scope:
         if not self.steps_left:
             raise RunFailed("STEP_LIMIT", f"{self.agent.name} used its {self.max_steps} model steps (max_steps)")
         self.steps_left -= 1
-        if not (step := await self._step(ModelStep, key, "model")).finished:
-            if self._prefix and self._run.fold.unheard:
-                raise RunFailed("STEERED", "it was stopped, because the user sent a new message")
-            request = self._request("\n\n".join(filter(None, [self.agent.instructions, instructions])), messages)
-            for message in request.messages:
-                for part in message.parts if message.speaker == common.SPEAKER_TOOL else ():
-                    if shown := part.tool_result.numbered:
-                        part.tool_result.result, part.tool_result.numbered = shown, ""
-            request.tools.extend(tools)
-            request.output_schema_json = output_schema_json
-            if self._history and messages and messages[0] is self._history[0]:
-                request.history_length = len(self._history)
-            await step.generate(request, aside)
-        reply = step.reply()
+        reply = await self._prompts.reply(key, messages, tools, instructions, output_schema_json, aside)
         self._models_calls.update((call.id, call.tool) for call in reply.tool_calls)
         return reply
 
-    async def tools(self, key: str, calls: Sequence[ToolCall], *, reason: str = "") -> list[ToolResult]:
+    async def tools(
+        self, key: str, calls: Sequence[ToolCall], *, reason: str = "", vars: Mapping[str, str] | None = None
+    ) -> list[ToolResult]:
         counted, limit = self._means.totals.tool_steps, self._means.spec.limits.max_tool_calls
         steps = [await self._tool_step(f"{key}/tool/{index}", call) for index, call in enumerate(calls)]
+        for step in steps:
+            step.vars.update(vars or {})
         counted.update(step.place.key for step in steps)
         if len(counted) > limit:
             await self._run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
         asked = (step for step in steps if (step.call.id, step.call.tool) in self._models_calls)
         tools = {step: tool for step in asked if (tool := self._tools.get(step.call.tool))}
         writes = {step: tool for step, tool in tools.items() if tool.effect != common.EFFECT_READ}
-        await make_calls(
-            self._means, steps, lambda step: step.make(self._tools, self.agent, reason), writes, self.steps_left
-        )
+
+        async def make(step: ToolStep) -> None:
+            name = step.call.tool
+            if name == rereading.TOOL.name and self._tools.get(name, rereading.TOOL) == rereading.TOOL:
+                return await self._prompts.reread(step)
+            return await step.make(self._tools, self.agent, reason)
+
+        await make_calls(self._means, steps, make, writes, self.steps_left)
         return [step.result() for step in steps]
 
     async def _tool_step(self, key: str, call: ToolCall) -> ToolStep:
@@ -197,8 +173,10 @@ class Scope:
 
     async def retrieve(self, key: str, query: str, collections: Sequence[str] = ()) -> list[Reference]:
         options = ContextOptions(collections=collections or self.agent.context.collections or ["*"])
-        messages = await (await self._step(ContextStep, key, "retrieve")).messages(options, clean(query))
-        return [part.reference for part in messages[-1].parts]
+        if not (step := await self._step(ContextStep, key, "retrieve")).entry:
+            await step.assemble(options, clean(query))
+        assert step.entry
+        return [part.reference for part in step.entry.messages[-1].parts]
 
     async def member(self, key: str, name: str, input: str) -> str:
         if name not in self.members:
@@ -242,6 +220,9 @@ class Scope:
         except ValueError as error:
             raise RunFailed("BAD_WAIT", f"step {key!r}: {error}") from None
         return await step.closing(wait)
+
+    async def record(self, key: str, work: Callable[[], Awaitable[str]]) -> str:
+        return await (await self._step(NoteStep, key, "record")).value(work)
 
     async def remember(self, key: str, text: str) -> None:
         await (await self._step(NoteStep, key, "remember")).remember(text)

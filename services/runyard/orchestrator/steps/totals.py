@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from runyard.kit.messages import add_usage
 from runyard.orchestrator.steps.citing import Citations
-from runyard.v1.memory_pb2 import AgentActivity
+from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.memory_pb2 import AgentActivity, Position
 from runyard.v1.message_pb2 import Message, ToolResult, Usage, Write
 from runyard.v1.run_pb2 import Run
 
@@ -17,11 +18,22 @@ class Said:
     results: dict[str, ToolResult] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Recapped:
+    """The first agent's last compaction, where it stands for the conversation and the start of the exchange."""
+
+    entry: LogEntry
+    # Of the conversation as it was loaded.
+    position: Position
+    said: int
+
+
 class Totals:
     def __init__(self, first_agent: str) -> None:
         self.usage = Usage()
         self.citations = Citations()
         self.exchange: list[Said] = []
+        self.recapped: Recapped | None = None
         # By the key of the step that made each.
         self.writes: dict[str, Write] = {}
         # The idempotency keys of calls that may or may not have taken effect.

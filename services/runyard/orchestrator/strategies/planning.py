@@ -3,7 +3,7 @@
 from itertools import count
 
 from runyard.ext import MemberFailed, RunContext, RunFailed, strategy
-from runyard.ext.loop import CallFailed, OwnTool, check_can_hear, converse, next_messages
+from runyard.ext.loop import READ_RESULT, CallFailed, OwnTool, check_can_hear, converse, next_messages
 from runyard.ext.members import Members, task_from
 from runyard.ext.output import json_in
 from runyard.ext.text import dump_json
@@ -70,6 +70,8 @@ class Planner:
 
     async def answer(self, turn: int, call: ToolCall) -> ToolResult:
         try:
+            if call.tool == READ_RESULT:
+                return (await self._run.tools(f"{turn}:{call.id}", [call]))[0]
             if call.tool != PLAN_TOOL.name:
                 raise self._malformed_plan(f"{call.tool!r} can be used only as a step of `{PLAN_TOOL.name}`")
             return ToolResult(call_id=call.id, tool=call.tool, result=await self.carry_out(turn, call.arguments_json))

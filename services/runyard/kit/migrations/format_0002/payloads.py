@@ -18,8 +18,10 @@ def upgrade() -> None:
     )
     op.create_index("ix_payload_holders_key", "payload_holders", ["key"])
 
-    # Stored turns read as they are. The new name stops a process of 0.1.0, which could not read a packed one.
+    # Stored turns read as they are. The new names stop a process of 0.1.0, which could neither read a packed turn
+    # nor delete its payloads.
     op.execute("ALTER TABLE turns RENAME COLUMN messages TO body")
+    op.execute("ALTER TABLE conversations RENAME COLUMN user_id TO owner")
     op.add_column("turns", sa.Column("writes", sa.LargeBinary))
     op.add_column("turns", sa.Column("unknown_outcome", sa.Boolean, nullable=False, server_default=sa.false()))
     wrote = sa.text("writes IS NOT NULL")
