@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
@@ -79,7 +79,7 @@ def pack(message: Message) -> Packed:
     if len(whole) < WORTH_KEEPING_BYTES:
         return Packed(whole, {})
     wire = memoryview(whole)
-    spans = list(_long_values(wire, 0, len(wire), message.DESCRIPTOR))
+    spans = list(_long_values(wire, 0, len(wire), cast(Descriptor, message.DESCRIPTOR)))
     if sum(end - start for start, end in spans) < WORTH_KEEPING_BYTES:
         return Packed(whole, {})
     pieces, cuts, kept, position = {}, [], [], 0

@@ -10,6 +10,7 @@ from runyard.orchestrator.steps.texts import id_of, shortened, text_of
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, Write
 
 SUMMARY = "summary"
+STANDING = "Standing instructions from the caller:\n"
 LEAST_SHORTENED_BYTES = 300
 
 
@@ -120,13 +121,16 @@ def _said(messages: Sequence[Message]) -> dict[int, Message]:
 
 
 def _keeping(covered: int, said: dict[int, Message], task: int, writes: Sequence[Write], room: Room) -> Cut:
-    """The task comes first, then the user's latest messages, then the writes, and with room to spare the answers."""
+    """In this order: the task, the caller's instructions, the user's latest messages, the writes, and the answers."""
     kept: dict[int, Message] = {}
     left = room.for_kept
 
+    def urgency(position: int) -> tuple[bool, int]:
+        return said[position].parts[0].text.startswith(STANDING), position
+
     def take(speaker: int, down_to: int) -> None:
         nonlocal left
-        for position in sorted(said.keys() - kept.keys(), reverse=True):
+        for position in sorted(said.keys() - kept.keys(), key=urgency, reverse=True):
             if said[position].speaker == speaker and left - (size := estimate_message(said[position])) >= down_to:
                 kept[position], left = said[position], left - size
 

@@ -58,7 +58,7 @@ async def load_history(means: Means, agent: Agent, head: GenerateRequest) -> His
 
 
 async def load_writes(means: Means, head: GenerateRequest) -> History:
-    """For a member, which is shown no earlier turn but must not repeat what one did."""
+    """For an agent that is shown no stored turn, but must not repeat what one did."""
     row, spec = means.run.row, means.spec
     if row.turn == 1:
         return History()

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from runyard.ext import Reply, RunFailed
-from runyard.ext.turns import references_only
+from runyard.ext.turns import references_only, user_says
 from runyard.ext.writes import told
 from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.orchestrator.engine.fold import Place
 from runyard.orchestrator.steps import replay, rereading
 from runyard.orchestrator.steps.base import Means, open_step
 from runyard.orchestrator.steps.context import ContextStep
-from runyard.orchestrator.steps.cuts import SOME_ROOM, SUMMARY
+from runyard.orchestrator.steps.cuts import SOME_ROOM, STANDING, SUMMARY
 from runyard.orchestrator.steps.history import History, load_history, load_writes
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.tool import ToolStep
@@ -23,6 +23,8 @@ from runyard.v1.router_pb2 import GenerateRequest
 from runyard.v1.run_pb2 import RunEvent, ToolFinished, ToolStarted
 
 SAY_SOMETHING = "Your last reply was empty. Give your answer as text."
+# Their members answer the caller themselves.
+WITHOUT_A_MODEL = ("sequential", "parallel", "graph")
 
 
 class Prompts:
@@ -30,7 +32,9 @@ class Prompts:
         self, means: Means, agent: Agent, input: str, prefix: str, tools: Mapping[str, ToolDefinition]
     ) -> None:
         self._means, self._agent, self._input, self._prefix, self._tools = means, agent, input, prefix, tools
-        self._window = Window(means, agent, holds_conversation=not prefix)
+        # What a caller supplies for one run is no part of the conversation, so no summary of it may be.
+        supplied = means.spec.request.history or means.spec.request.instructions
+        self._window = Window(means, agent, holds_conversation=not (prefix or supplied))
         self._context: list[Message] = []
         self._assembling = asyncio.Lock()
 
@@ -43,10 +47,11 @@ class Prompts:
         return list(self._context)
 
     async def _assemble(self) -> list[Message]:
-        means, options = self._means, self._agent.context
+        means, options, (opening, *following) = self._means, self._agent.context, self._task()
         step = await open_step(means, ContextStep, self._place(replay.CONTEXT_KEY, "context"))
         if not step.entry:
-            await step.assemble(options, options.query or self._input, await self._history())
+            asked = "\n".join(part.text for part in opening.parts if part.text)
+            await step.assemble(options, options.query or asked, await self._history())
         assert step.entry
         *messages, retrieved = step.entry.messages
         history_length = step.entry.event.context_assembled.history_messages
@@ -54,21 +59,41 @@ class Prompts:
         if untold := told(write for write in step.entry.writes if not write.tool_call_id):
             note = Reference(label="writes", source="earlier in this conversation", text=untold)
             messages.insert(history_length, references_only([note]))
-        parts = [part for part in retrieved.parts if part.reference.label != SUMMARY]
-        parts += [Part(attachment=attachment) for attachment in means.spec.request.attachments]
-        messages.append(Message(speaker=SPEAKER_USER, parts=parts + [Part(text=self._input)] * bool(self._input)))
+        references = [part.reference for part in retrieved.parts]
+        messages += [with_notes(opening, [each for each in references if each.label != SUMMARY]), *following]
+        spec = means.spec
+        if spec.request.instructions and (not self._prefix or spec.agents[spec.root].strategy in WITHOUT_A_MODEL):
+            messages.insert(0, user_says(STANDING + spec.request.instructions))
+            history_length += 1
         # At the front it stays the same from turn to turn, so the provider's cache holds.
-        for summary in (part.reference.text for part in retrieved.parts if part.reference.label == SUMMARY):
+        for summary in (each.text for each in references if each.label == SUMMARY):
             messages[0] = with_notes(messages[0], [summary_note(summary)])
         self._window.open_with(messages, history_length, step.entry)
         return messages
 
+    def _task(self) -> Sequence[Message]:
+        """The input. A caller that gives none goes on from the last of the user's messages in its own history."""
+        request = self._means.spec.request
+        parts = [Part(attachment=attachment) for attachment in request.attachments]
+        parts += [Part(text=self._input)] * bool(self._input)
+        asked = [position for position, message in enumerate(request.history) if message.speaker == SPEAKER_USER]
+        if parts or self._prefix or not request.history:
+            return [Message(speaker=SPEAKER_USER, parts=parts)]
+        return request.history[asked[-1] :] if asked else [Message(speaker=SPEAKER_USER), *request.history]
+
     async def _history(self) -> History:
+        means, given = self._means, self._means.spec.request.history
         if self._prefix:
-            return await load_writes(self._means, self._head())
-        if self._means.spec.recording:
-            return replay.recorded_history(self._means)
-        return await load_history(self._means, self._agent, self._head(tools=list(self._tools.values())))
+            return await load_writes(means, self._head())
+        if means.spec.recording:
+            return replay.recorded_history(means)
+        if not given:
+            return await load_history(means, self._agent, self._head(tools=list(self._tools.values())))
+        history = await load_writes(means, self._head())
+        if self._agent.context.history_window:
+            in_task = 0 if self._input or means.spec.request.attachments else len(self._task())
+            history.messages = given[: max(0, len(given) - in_task)]
+        return history
 
     def _head(self, instructions: str = "", tools: Sequence[ToolDefinition] = (), schema: str = "") -> GenerateRequest:
         agent = self._agent
