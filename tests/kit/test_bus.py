@@ -6,6 +6,7 @@ from runyard.kit.bus.local import LocalBus
 from runyard.kit.bus.redis import RedisBus
 from tests.support import servers
 from tests.support.mesh import eventually
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +108,18 @@ async def test_closing_outlasts_a_swallowed_cancellation(redis, monkeypatch):
     await reading.wait()
     await bus.close()
     assert swallowed
+
+
+async def test_listening_while_the_connection_is_being_mended_raises_nothing(redis, monkeypatch):
+    monkeypatch.setattr("runyard.kit.bus.redis.REST_SECONDS", 0)
+    async with Proxy(redis.port) as proxy:
+        bus, heard = RedisBus(f"redis://{proxy.address}"), set()
+        for number in range(200):
+            if number % 40 == 39:
+                # Long enough for the reader to start; then the cut finds it waiting.
+                await asyncio.sleep(0.25)
+                proxy.cut()
+            await bus.listen(f"topic {number}", heard.add)
+            await asyncio.sleep(0)
+        await eventually(lambda: any(bus.publish(f"topic {n}", b"%d" % n) for n in range(200)) or len(heard) == 200)
+        await bus.close()

@@ -124,11 +124,22 @@ class RedisBus(Bus):
         channel = (PREFIX + topic).encode()
         known, self._listeners[channel] = channel in self._listeners, listener
         if not known:
-            await self._try(lambda: self._subscribe(channel))
+            await self._try(lambda: self._or_start_afresh(self._subscribe(channel)))
         self._keep_running(self._receive)
 
     def ignore(self, topic: str) -> None:
         self._listeners.pop((PREFIX + topic).encode(), None)
+
+    async def _or_start_afresh(self, work: Awaitable[Any]) -> Any:
+        """Drops the subscription once it fails. A listener and the reader may both be mending its one connection."""
+        subscription = self._subscription
+        try:
+            return await work
+        except (*FAILURES, RuntimeError) as error:
+            if subscription is self._subscription:
+                self._subscription = self._redis.pubsub(ignore_subscribe_messages=True)
+                await subscription.aclose()
+            raise ConnectionError(str(error)) from error
 
     async def _subscribe(self, *channels: bytes) -> None:
         async with self._subscribing:
@@ -149,14 +160,14 @@ class RedisBus(Bus):
             if not self._subscription.subscribed:
                 return False
             until = time.monotonic() + 1
-            while time.monotonic() < until:
+            while time.monotonic() < until and self._subscription.subscribed:
                 message = await self._subscription.get_message(timeout=1)
                 if message and (listener := self._listeners.get(message["channel"])):
                     listener(message["data"])
             return True
 
         while True:
-            if not await self._try(read):
+            if not await self._try(lambda: self._or_start_afresh(read())):
                 await asyncio.sleep(0.2)
 
     async def take(self, key: str, limit: int, seconds: float) -> float:
