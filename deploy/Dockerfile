@@ -13,7 +13,10 @@ RUN python -m venv /opt/installer \
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/runyard /opt/runyard
-RUN useradd --uid 10001 --no-log-init --home-dir /data --create-home runyard
+# llama.cpp, which runs local models, links to libgomp.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/* \
+ && useradd --uid 10001 --no-log-init --home-dir /data --create-home runyard
 ENV PATH=/opt/runyard/bin:$PATH HOME=/data RUNYARD_DATA_DIR=/data
 USER 10001
 WORKDIR /data

@@ -92,6 +92,8 @@ async def test_a_run_finishes_along_edges_that_the_policies_allow(site):
     assert trace_id in site.shop.received[-1].headers["traceparent"]
     allowed = {pair for pair in itertools.permutations(SERVICES, 2) if site.release.allows(*pair, 50051)}
     expected = {(source, target) for source, target in allowed if source != "gateway" or target == "orchestrator"}
+    # Only deleting or unsharing a collection takes this edge.
+    expected.remove(("retrieval", "orchestrator"))
     await eventually(lambda: site.collector.edges(trace_id) >= expected)
     assert site.collector.edges(trace_id) == expected
     assert site.release.allows("router", None, site.model.port)

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 
@@ -110,7 +111,7 @@ async def test_closing_outlasts_a_swallowed_cancellation(redis, monkeypatch):
     assert swallowed
 
 
-async def test_listening_while_the_connection_is_being_mended_raises_nothing(redis, monkeypatch):
+async def test_listening_while_the_connection_is_being_mended_raises_nothing(redis, monkeypatch, caplog):
     monkeypatch.setattr("runyard.kit.bus.redis.REST_SECONDS", 0)
     async with Proxy(redis.port) as proxy:
         bus, heard = RedisBus(f"redis://{proxy.address}"), set()
@@ -123,3 +124,5 @@ async def test_listening_while_the_connection_is_being_mended_raises_nothing(red
             await asyncio.sleep(0)
         await eventually(lambda: any(bus.publish(f"topic {n}", b"%d" % n) for n in range(200)) or len(heard) == 200)
         await bus.close()
+    gc.collect()  # A task that died says so as it is collected.
+    assert "never retrieved" not in caplog.text
