@@ -21,6 +21,7 @@ CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 PROMPT_CACHE_MIB = 256
 MAX_SOCKET_PATH_BYTES = 103
 LOG_ERRORS = 1
+NO_OPENMP = "llama.cpp needs the system's OpenMP library. Install the package libgomp1, or libgomp"
 
 
 def default_threads() -> int:
@@ -34,11 +35,13 @@ def default_threads() -> int:
     return max(1, min(threads, MAX_THREADS))
 
 
-def _serve(file: Path, socket: Path, window: int, threads: int) -> object:
-    import xllamacpp  # type: ignore[import-untyped]
-
+def _serve(model: str, socket: Path, window: int, threads: int) -> object:
+    try:
+        import xllamacpp  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise ImportError(NO_OPENMP if "libgomp" in str(error) else error) from None
     params = xllamacpp.CommonParams()
-    params.model.path, params.hostnames, params.n_ctx = str(file), [str(socket)], window
+    params.model.path, params.hostnames, params.n_ctx = str(gguf_for(model)), [str(socket)], window
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     params.cache_ram_mib, params.verbosity, params.offline = PROMPT_CACHE_MIB, LOG_ERRORS, True
     params.ui = params.endpoint_slots = params.warmup = params.fit_params = params.prefill_assistant = False
@@ -74,7 +77,7 @@ def main(socket: Path, model: str, window: int, threads: int) -> None:
     try:
         if len(bytes(socket)) > MAX_SOCKET_PATH_BYTES:
             raise ValueError("TMPDIR is too long a path to hold a socket")
-        _server = _serve(gguf_for(model), socket, window, threads or default_threads())
+        _server = _serve(model, socket, window, threads or default_threads())
     except Exception as error:
         problem = " ".join(str(error).split())[:1000] or type(error).__name__
     print(json.dumps(problem), file=reply, flush=True)
