@@ -22,7 +22,7 @@ def tenant():
 @pytest.fixture
 async def admin(rig, tenant):
     """The admin of a tenant that no other test uses."""
-    rig.reset().provider.script = lambda body: body["messages"][0]["content"]
+    rig.reset().provider.script = lambda body: body["messages"][0]["content"].partition("\n\nToday is")[0]
     return await rig.mesh.user("ada", "admin", tenant)
 
 

@@ -176,6 +176,7 @@ def test_a_workbook():
     sheet.column_dimensions["B"].hidden = sheet.row_dimensions[3].hidden = True
     sheet["C4"].font, sheet["A2"].hyperlink = Font(strike=True), "https://x.test"
     sheet["C2"].number_format, sheet["A4"].number_format, sheet["D4"].number_format = "0.0%", "000", '"$"#,##0.00_)'
+    sheet["A5"], sheet["A5"].font = "unseen", Font(color="FFFFFF")
     book.create_sheet("Old").append(["withdrawn"])
     book["Old"].sheet_state = "veryHidden"
     book.create_sheet("Far")["XFD1048576"] = "corner"

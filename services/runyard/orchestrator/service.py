@@ -36,7 +36,8 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         Offerings(peers, {**WAITING_TOOLS, rereading.TOOL.name: rereading.TOOL}),
         Hub(database, node.bus, lifecycle),
     )
-    catalog, queries = Catalog(node, offerings), RunQueries(database)
+    catalog = Catalog(database, offerings, node.extensions, settings.limits.member_depth)
+    queries = RunQueries(database)
     announcer, metrics = Announcer(settings.webhooks), Metrics(node.meter, database)
     leases = Leases(database, node.instance, settings.lease_seconds)
     engine = Engine(database, leases, lifecycle, node.tracer, KINDS, announcer.opened)

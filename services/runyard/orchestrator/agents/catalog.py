@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import select
 
-from runyard.ext import Problems
+from runyard.ext import Extension, Problems
 from runyard.ext.extension import collect
 from runyard.ext.problems import under
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
 from runyard.kit.identity import Caller, serves
-from runyard.kit.node import Node
+from runyard.kit.sql import Database
 from runyard.orchestrator.agents.checks import own_problems, refuse
 from runyard.orchestrator.agents.collections import hand_down_context
 from runyard.orchestrator.agents.offerings import Offerings
@@ -32,10 +32,9 @@ def _require_admin(caller: Caller) -> None:
 
 
 class Catalog:
-    def __init__(self, node: Node, offerings: Offerings) -> None:
-        self._database, self._offerings = node.database, offerings
-        self._max_depth = node.settings.limits.member_depth
-        extensions = [BUILTIN, *node.extensions]
+    def __init__(self, database: Database, offerings: Offerings, loaded: Sequence[Extension], max_depth: int) -> None:
+        self._database, self._offerings, self._max_depth = database, offerings, max_depth
+        extensions = [BUILTIN, *loaded]
         self.strategies = collect("strategy", extensions, lambda extension: extension.strategies)
         self._installed = collect("agent", extensions, lambda extension: extension.agents)
         # A tenant may publish its own agent under a built-in name, but not under an extension's.

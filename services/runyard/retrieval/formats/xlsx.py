@@ -91,7 +91,7 @@ def _text(cell: Any, file: File) -> str:
         if len(current) < len(value):
             file.left_out()
         value = "".join(map(str, current))
-    elif cell.font.strike or cell.number_format == ";;;":
+    elif cell.font.strike or cell.number_format == ";;;" or _white_on_white(cell):
         file.left_out()
         return ""
     if isinstance(value, bool):
@@ -102,6 +102,13 @@ def _text(cell: Any, file: File) -> str:
         value = value.date()
     target = cell.hyperlink and cell.hyperlink.target
     return f"[{value}]({target})" if target and target != value else str(value)
+
+
+def _white_on_white(cell: Any) -> bool:
+    """A table's style or a condition may give it a background of which the cell knows nothing."""
+    colour, sheet = cell.font.color, cell.parent
+    white = colour is not None and colour.type == "rgb" and colour.rgb[-6:].upper() == "FFFFFF"
+    return white and not (cell.fill.fill_type or sheet.tables or sheet.conditional_formatting)
 
 
 def _number(value: float, number_format: str) -> str:
