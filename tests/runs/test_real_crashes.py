@@ -21,7 +21,7 @@ async def test_a_killed_process_resumes_its_runs_and_asks_about_the_write_in_fli
     endpoint.script = lambda request: Reply(hold=stuck if request.json["slow"] else None)
 
     def script(body):
-        effect = body["messages"][0]["content"]
+        effect = body["messages"][1]["content"]
         return [call("write", slow=False), call(effect, slow=True), Turn("end")][steps_taken(body)]
 
     provider.script = script

@@ -144,7 +144,7 @@ async def test_simultaneous_runs_in_a_conversation_each_see_all_before_them(star
     mesh = await start_shop(stores)
     provider.script = lambda _: "ok"
     await asyncio.gather(*(mesh.run(agent="shop", conversation_id="c") for _ in range(6)))
-    assert [len(body["messages"]) for body in provider.requests] == [1, 3, 5, 7, 9, 11]
+    assert [len(body["messages"]) for body in provider.requests] == [2, 4, 6, 8, 10, 12]
 
 
 async def test_a_cancelled_run_leaves_a_conversation_with_every_call_closed(start_shop, provider, endpoint):
@@ -156,7 +156,7 @@ async def test_a_cancelled_run_leaves_a_conversation_with_every_call_closed(star
     assert state(await cancel(mesh, run)) == state(await finished(mesh, run)) == "CANCELLED"
     await mesh.run(agent="shop", conversation_id="c")
     roles = [message["role"] for message in provider.requests[-1]["messages"]]
-    assert roles[:3] == ["user", "assistant", "tool"]
+    assert roles[1:4] == ["user", "assistant", "tool"]
     stored = await mesh.memory.GetConversation(memory_pb2.GetConversationRequest(id="c"))
     assert len(stored.turns) == 2
 

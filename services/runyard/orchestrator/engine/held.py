@@ -99,7 +99,8 @@ class HeldRun:
     def replaying(self) -> bool:
         """The first agent's strategy has not yet come back to all the steps that it had finished."""
         ahead = (step for key, step in self.fold.steps.items() if key not in self._opened)
-        return any(step.finished and not step.place.scope for step in ahead)
+        # A key that starts with @ is Runyard's own, and no strategy comes back to it.
+        return any(step.finished and not step.place.scope and step.place.key[0] != "@" for step in ahead)
 
     async def commit(self) -> None:
         """Returns once all that is recorded is durable, and every signal that came before that has been heeded."""
