@@ -68,7 +68,12 @@ async def test_on_a_terminal_a_person_answers_edits_and_types_while_the_agent_wo
         await run.expect(prompt)
         run.type(keys)
     await run.expect("message for the agent: Do not sleep.")
+    # A message that is half typed as a card comes up does not decide it.
+    run.type("yes")
+    await run.expect("yes")
     working.set()
+    await run.expect(r"ater\?")
+    run.type("\n")
     await run.expect(r"ater\?")
     # Half a decision, and then the approval is withdrawn from elsewhere.
     run.type("a")

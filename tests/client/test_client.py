@@ -33,6 +33,7 @@ async def test_streams_carry_on_through_a_kill_and_a_graceful_restart(tmp_path, 
         for client in clients:
             stack.push_async_callback(client.close)
         await eventually(lambda: all(text_of(events) == "Lost 🦦" for events in seen))
+        waits = asyncio.gather(*(one.wait(events[0].run_id) for one, events in zip(clients, seen, strict=True)))
         provider.by_turn(Turn("Lost again", hold=never))
         await server.restart()
         await eventually(lambda: all(text_of(events) == "Lost again" for events in seen))
@@ -40,6 +41,7 @@ async def test_streams_carry_on_through_a_kill_and_a_graceful_restart(tmp_path, 
         provider.by_turn(Turn(["It is ", "42."]))
         await server.start()
         await streams
+        assert [run.output for run in await waits] == ["It is 42."] * 2
         for events in seen:
             stored = await server.stubs.orchestrator.ExportRun(orchestrator_pb2.ExportRunRequest(id=events[0].run_id))
             assert [event for event in events if event.sequence] == list(stored.events)

@@ -98,7 +98,7 @@ class Follower:
         self._streaming = (stream or sys.stdout.isatty()) and not self._quiet
         self._asking = asking and interactive() and not self._quiet
         # With output in a pipe, the keys may be meant for the program at its other end.
-        self.steering = steering and self._asking and sys.stdout.isatty()
+        self._steering = steering and self._asking and sys.stdout.isatty()
         self._deferred: set[str] = set()
         # Lines that were typed while the agent worked, and that its run did not take.
         self.unsent: list[str] = []
@@ -120,12 +120,14 @@ class Follower:
     def _show(self, unseen: Iterator[Change], run_id: str, text: _Text) -> AtRest | None:
         """Until the run rests or ends."""
         try:
-            with keyboard.listening(partial(self._steer, run_id)) if self.steering else nullcontext():
+            with keyboard.listening(partial(self._steer, run_id)) if self._steering else nullcontext() as heard:
                 for change in unseen:
                     if self._streaming:
                         text.take(change)
                     match change:
                         case AtRest():
+                            if heard:
+                                keyboard.discard()
                             return change
                         case _ if self._events and (event := changes.as_event(change, run_id)):
                             write_json(event, indent=None)

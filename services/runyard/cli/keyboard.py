@@ -23,11 +23,15 @@ def ask_while(stands: Callable[[], bool], question: str) -> str:
     print(inert(question), end=" ", file=sys.stderr, flush=True)
     while not _typed(CHECK_SECONDS):
         if not stands():
-            # Half an answer must not be taken for the answer to the next question.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            discard()
             print(file=sys.stderr)
             raise Overtaken
     return _read_line()
+
+
+def discard() -> None:
+    """Keys that were meant for something else must not answer the next question."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def ask_secret(question: str) -> str:
@@ -49,11 +53,11 @@ def edit(question: str, text: str) -> str:
 
 
 @contextmanager
-def listening(take: Callable[[str], None]) -> Iterator[None]:
-    """Gives each line that is typed meanwhile to `take`, on a thread."""
+def listening(take: Callable[[str], None]) -> Iterator[bool]:
+    """Gives each line that is typed meanwhile to `take`, on a thread. Yields whether it does."""
     if _typed(0):
         # Lines that were typed or pasted ahead are for the next prompt, or for the shell.
-        yield
+        yield False
         return
     stopped, stop = os.pipe()
 
@@ -66,7 +70,7 @@ def listening(take: Callable[[str], None]) -> Iterator[None]:
     thread = threading.Thread(target=listen, daemon=True)
     thread.start()
     try:
-        yield
+        yield True
     finally:
         os.close(stop)
         thread.join()
