@@ -44,6 +44,10 @@ def describe(event: pb.RunEvent) -> str:
             return f"artifact: runyard runs artifact {event.run_id} {name}"
         case pb.RunResumed(takeover=True):
             return "the run was taken over"
+    if event.HasField("request_shortened"):
+        cut = event.request_shortened
+        lost = f"{cut.shortened_parts} parts were shortened and {cut.dropped_messages} messages dropped"
+        return f"the request did not fit the model's window: {lost}"
     if event.model_failed.model:
         return f"{event.model_failed.model} failed: {event.model_failed.error.message}"
     return ""

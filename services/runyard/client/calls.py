@@ -17,7 +17,7 @@ from runyard.client.errors import RunyardError
 from runyard.client.functions import CallerTools, Functions, result_json
 from runyard.client.link import GrpcLink
 from runyard.client.view import RunView
-from runyard.v1 import orchestrator_pb2, retrieval_pb2, run_pb2
+from runyard.v1 import message_pb2, orchestrator_pb2, retrieval_pb2, run_pb2
 from runyard.v1.message_pb2 import Attachment
 from runyard.v1.run_pb2 import Approval, Run, RunEvent, Wait
 
@@ -46,6 +46,8 @@ class RunArguments(TypedDict, total=False):
     attachments: Sequence[Attachment]
     vars: Mapping[str, str]
     caller_tools: CallerTools
+    history: Sequence[message_pb2.Message]
+    instructions: str
 
 
 class Calls:
