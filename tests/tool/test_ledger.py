@@ -13,6 +13,8 @@ from sqlalchemy import select
 from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.mesh_tokens import MeshTokens
+from runyard.kit.payloads import payloads
+from runyard.kit.settings import Settings
 from runyard.kit.sql import open_database
 from runyard.kit.sql.postgres import Postgres
 from runyard.kit.sql.sqlite import Sqlite
@@ -58,6 +60,9 @@ async def other_process():
     started = []
 
     async def start(**settings):
+        if "database_url" in settings:
+            async with open_database(Settings.model_validate(settings)):
+                pass  # A one-off mesh makes no tables in PostgreSQL.
         process = subprocess.Popen([sys.executable, "-c", SERVE, json.dumps(settings)], stdout=subprocess.PIPE)
         started.append(process)
         address = (await asyncio.to_thread(process.stdout.readline)).decode().strip()
@@ -102,9 +107,26 @@ async def test_repeats_get_the_one_result(start_mesh, stores, settings, endpoint
     assert [(row.action, row.target) for row in rows] == [("tool.start", "refund"), ("tool.finish", "refund")]
     assert '"outcome":"succeeded","run_id":"run"' in rows[1].details_json
 
-    without_the_tool = (await start_mesh("tool", **stores)).peer()
+    without_the_tool = (await start_mesh("tool", auth=settings["auth"], **stores)).peer()
     assert await result(without_the_tool, "refund", call_id="a", effect=EFFECT_WRITE) == "refunded"
     assert "no tool 'refund'" in await error(without_the_tool, "refund", call_id="b", effect=EFFECT_WRITE)
+
+
+async def test_a_long_result_is_stored_once_until_its_last_call_goes(start_mesh, stores, settings, endpoint):
+    endpoint.script = lambda _: "long " * 4000
+    for last_step, left in [(None, 2), ("prune", 1), ("erase", 0)]:
+        mesh = await start_mesh("tool", **settings, **stores)
+        if last_step == "prune":
+            await mesh.peer().tool.PruneCalls(pb.PruneCallsRequest(run_ids=["a", "c"]))
+            assert (await settle(mesh.peer("ann"), "b")).result == "long " * 4000
+        elif last_step == "erase":
+            await mesh.peer(role="admin").tool.EraseToolData(pb.EraseToolDataRequest(user="ann"))
+        else:
+            for user, key in [("ann", "a"), ("ann", "b"), ("bob", "c")]:
+                await result(mesh.peer(user), "refund", call_id=key, run_id=key)
+        await mesh.stop()
+        async with open_database(mesh.settings) as database:
+            assert len(await database.fetch(select(payloads.c.key))) == left
 
 
 async def test_what_each_failure_means(start_mesh, stores, settings, endpoint):
@@ -189,7 +211,7 @@ async def test_stopping_waits_for_a_write(start_mesh, stores, settings, endpoint
     assert not (await asyncio.wait([stopping], timeout=0.3))[0]
     release.set()
     await stopping
-    assert (await settle((await start_mesh("tool", **stores)).peer(), "a")).result == "refunded"
+    assert (await settle((await start_mesh("tool", auth=settings["auth"], **stores)).peer(), "a")).result == "refunded"
 
 
 async def test_lost_replies_and_outages_lose_nothing(start_mesh, stores, settings, endpoint, monkeypatch):

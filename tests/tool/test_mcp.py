@@ -12,6 +12,7 @@ import uvicorn
 
 from runyard.v1.message_pb2 import APPROVER_NONE, APPROVER_OWNER, EFFECT_READ, EFFECT_WRITE
 from runyard.v1.run_pb2 import CreateRunRequest
+from tests.support.endpoint import Reply
 from tests.support.mesh import eventually, refused
 from tests.support.provider import HttpServer
 from tests.support.provider import call as model_calls
@@ -58,7 +59,8 @@ class SessionServer(HttpServer):
             value = {"tools": [{"name": "send", "inputSchema": {"type": "object"}}], "nextCursor": "2"}
             if message.get("params", {}).get("cursor"):
                 bad = {"type": "object", "properties": {"a": {"type": "dict"}}}
-                value = {"tools": [{"name": "bad", "inputSchema": bad}]}
+                odd = [{"name": "bare", "inputSchema": {}, "outputSchema": 5}, {"name": "worse", "inputSchema": "x"}, 7]
+                value = {"tools": [{"name": "bad", "inputSchema": bad}, *odd]}
         else:
             self.calls.append(request)
             if self.answer:
@@ -93,6 +95,11 @@ async def test_programs(start_mesh, monkeypatch):
     assert TRACE in await result(traced(peer), "a.trace")
     huge = await result(peer, "a.big", {"size": 9_000_000})
     assert len(huge) == 256 * 1024 and "was cut" in huge
+
+    monkeypatch.setattr("runyard.tool.mcp.transports.MAX_MESSAGE_BYTES", 1_000_000)
+    await result(peer, "a.who")
+    assert "longer than 1000000 bytes" in await error(peer, "a.big", {"size": 2_000_000})
+    first_pid = (await result(peer, "a.who")).split()[1]
 
     # A program that died while idle is started again, and the next write is in no doubt.
     os.kill(int(first_pid), signal.SIGKILL)
@@ -141,6 +148,7 @@ async def test_a_forgotten_session_is_renewed(start_mesh, old):
     found = await statuses(peer)
     assert found["old.send"].healthy and found["old.send"].calls == 2
     assert "not valid JSON Schema" in found["old.bad"].problem
+    assert found["old.bare"].healthy and "JSON object" in found["old.worse"].problem
     assert "did you mean 'send'" in found["old.sned"].problem
     with refused("NOT_FOUND"):
         await definitions(peer, "old.sned")
@@ -177,8 +185,34 @@ async def test_what_each_failure_means(start_mesh, old, monkeypatch):
     assert await ending(rpc_error(-32603)) == "unknown"
     assert await ending(rpc_error(-32602)) == "error"
     assert await ending(lambda writer: old.send(writer, 401, "")) == "error"
-    monkeypatch.setattr("runyard.tool.mcp_connection.MAX_MESSAGE_BYTES", 1_000_000)
+    monkeypatch.setattr("runyard.tool.mcp.transports.MAX_MESSAGE_BYTES", 1_000_000)
     assert await ending(endless) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "expected"),
+    [
+        (["Found 1."], {"id": 7}, 'Found 1.\n{"id":7}'),
+        (['{\n  "id": 7\n}'], {"id": 7}, '{\n  "id": 7\n}'),
+        (["seven"], {"result": "seven"}, "seven"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        ([], {"result": []}, '{"result":[]}'),
+    ],
+)
+async def test_text_and_data_are_each_given_once(start_mesh, old, texts, data, expected):
+    async def answer(writer):
+        value = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
+        old.send(writer, 200, {"jsonrpc": "2.0", "id": old.calls[-1].json["id"], "result": value})
+
+    old.answer = answer
+    peer = (await start_mesh("tool", tools={"mcp": [{"name": "old", "url": old.url}]})).peer()
+    assert await result(peer, "old.send") == expected
+
+
+async def test_a_refused_connection_keeps_its_status(start_mesh, endpoint):
+    endpoint.script = lambda _: Reply("who are you?", 403)
+    mesh = await start_mesh("tool", tools={"mcp": [{"name": "shut", "url": endpoint.url}]})
+    assert "HTTP 403" in (await statuses(mesh))["shut.*"].problem
 
 
 async def test_a_server_that_is_down_or_slow_holds_up_nothing(start_mesh):

@@ -208,6 +208,8 @@ async def test_an_extensions_tool(mesh):
     assert await error(peer, "book", {"day": "1999-01-02"}) == "Too early."
     crashed = await call(peer, "book", {"day": "2030-01-02", "json": "b"})
     assert crashed.outcome_unknown and "RuntimeError" in crashed.result and "hunter2" not in crashed.result
+    context = ToolContext(tenant="default", user="bob", run_id="", call_id="", vars={})
+    assert book(context, date(2030, 1, 2)) == Booking(date(2030, 1, 2), "bob")
     with pytest.raises(TypeError, match="'untyped'"):
         tool()(lambda untyped: None)
 
@@ -310,6 +312,18 @@ async def test_a_server_that_quotes_a_credential_does_not_give_it_away(start_mes
         refund = shop.tool(headers=headers, url=f"{shop.url}/?do=transfer&key=query-secret")
         response = await call((await start_mesh("tool", tools={"http": [refund]})).peer(), "refund")
     assert response.result == f"HTTP {status}: v2 transfer: no key [hidden] or [hidden]"
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_no_part_of_a_key_shows_at_the_cut(start_mesh, status):
+    key = "K/" + "Z" * 198
+    bodies = [*("." * length + key + "." * 900 for length in range(700, 1100, 50)), key * 99, key.replace("/", r"\/")]
+    async with ToolEndpoint([Reply(body, status) for body in bodies]) as shop:
+        tools = {"http": [shop.tool(headers={"X-Api-Key": key})]}
+        peer = (await start_mesh("tool", tools=tools, limits={"tool_result_bytes": 1024})).peer()
+        for body in bodies:
+            shown = (await call(peer, "refund")).result
+            assert not {"K", "Z"} & set(shown) and ("was cut" in shown) == (len(body) > 1024)
 
 
 async def test_an_echoed_key_is_hidden_in_a_success_and_an_account_is_not(start_mesh):

@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, TypedDict, Unpack, get_type_hints
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_type_hints, overload
 
 import docstring_parser
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from runyard.v1.message_pb2 import Hit
 
+P = ParamSpec("P")
+R = TypeVar("R")
 EffectName = Literal["read", "idempotent", "write"]
 ApproverName = Literal["none", "owner", "reviewer"]
 
@@ -68,6 +70,20 @@ class Tool:
     trusted_hosts: Sequence[str] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class FunctionTool(Tool, Generic[P, R]):
+    """What `@tool` makes. Calling it calls the function, as if it had not been decorated."""
+
+    function: Callable[P, R]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Callable[P, R]:
+        return self.function
+
+
 class ToolOptions(TypedDict, total=False):
     effect: EffectName
     approval: ApproverName
@@ -79,7 +95,13 @@ class ToolOptions(TypedDict, total=False):
     trusted_hosts: Sequence[str]
 
 
-def tool(*, name: str = "", description: str = "", **options: Unpack[ToolOptions]) -> Callable[[Any], Tool]:
+@overload
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str = "", description: str = "", **options: Unpack[ToolOptions]
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(bare: Any = None, /, *, name: str = "", description: str = "", **options: Unpack[ToolOptions]) -> Any:
     """Makes a tool of a function, sync or async, described by its annotations and its docstring.
 
     A parameter annotated as ToolContext is given the call's context, and is hidden from the model.
@@ -118,7 +140,8 @@ def tool(*, name: str = "", description: str = "", **options: Unpack[ToolOptions
         schema = model.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
-        return Tool(
+        return FunctionTool(
+            function=function,
             name=name or function.__name__,
             description=description or (docstring.description or "").strip(),
             input_schema=schema,
@@ -126,4 +149,4 @@ def tool(*, name: str = "", description: str = "", **options: Unpack[ToolOptions
             **options,
         )
 
-    return decorate
+    return decorate if bare is None else decorate(bare)

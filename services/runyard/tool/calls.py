@@ -1,41 +1,43 @@
-"""Runs one call: its deadline, its retries and what its failures mean."""
+"""A call as Runyard's own tools see it, and the ways in which they can end it beyond those of an extension."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import quote
 
-from opentelemetry.trace import StatusCode
-
-from runyard.ext import OutcomeUnknown, Tool, ToolContext, ToolError
-from runyard.kit.errors import Outage, RunyardError
+from runyard.ext import OutcomeUnknown, ToolContext, ToolError
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
-from runyard.kit.retry import pause
 from runyard.kit.telemetry import traceparent
-from runyard.tool.ledger import LOST, Lease
-from runyard.tool.outcomes import cut, failed, outcome, still_unknown, succeeded, unknown
-from runyard.tool.secrecy import Secrets
-from runyard.tool.usage import Usage
-from runyard.v1.message_pb2 import EFFECT_READ, EFFECT_WRITE, Effect
-from runyard.v1.tool_pb2 import CallToolResponse
+from runyard.v1.message_pb2 import Effect
+from runyard.v1.tool_pb2 import Need, NeedMet
 
-log = logging.getLogger(__name__)
-
-TRIES = 3
+# Gives the answer, or nothing if none will come.
+Ask = Callable[[Need], Awaitable[NeedMet | None]]
 
 
 class ServerFailure(OutcomeUnknown):
     """The other side answered that it failed, perhaps half way. For a read, that is the end of it."""
 
 
+class Unauthorized(ToolError):
+    """A 401, or gRPC's UNAUTHENTICATED: the server did nothing, for want of a good credential."""
+
+    def __init__(self, message: str, challenge: str = "") -> None:
+        super().__init__(message)
+        # The WWW-Authenticate header.
+        self.challenge = challenge
+
+
+class InNeed(ToolError):
+    """The attempt took no effect, for lack of something that the run can wait for."""
+
+    def __init__(self, need: Need) -> None:
+        super().__init__(f"The call needs an answer that it was not given: {need.prompt}")
+        self.need = need
+
+
 @dataclass(frozen=True, kw_only=True)
 class Call(ToolContext):
-    """What Runyard's own tools know beyond what extensions do."""
-
     caller: Caller
     effect: Effect.ValueType
     collections: Sequence[str]
@@ -43,90 +45,40 @@ class Call(ToolContext):
     redact_pii: bool
     # The span of the RPC. A write runs apart from its RPC, so it does not inherit that.
     parent: str
+    # The answer to the need with which the attempt before this one ended.
+    met: NeedMet | None
+    # The headers that the tool's `credential` stands for.
+    granted: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Keeps the call open while the run waits for a need. A read has none, since it can simply start again.
+    ask: Ask | None = None
 
     def headers(self) -> dict[str, str]:
         """What goes out with the call, over any protocol."""
-        headers = {"idempotency-key": quote(self.call_id, safe="/:"), "traceparent": traceparent()}
+        headers = {"idempotency-key": quote(self.call_id, safe="/:"), "traceparent": traceparent(), **self.granted}
         return {name: value for name, value in headers.items() if value}
 
 
-class Runner:
-    def __init__(self, node: Node, usage: Usage) -> None:
-        self._tracer = node.tracer
-        self._limits = node.settings.limits
-        self._usage = usage
-        self._secrets = Secrets(node.settings.tools)
+@dataclass(frozen=True)
+class Refusal:
+    """Headers that a server answered with a 401."""
 
-    async def run(
-        self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease | None = None
-    ) -> CallToolResponse:
-        """Only a read has no lease."""
-        attributes = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": tool.name,
-            "gen_ai.tool.call.id": call.call_id,
-        }
-        started = time.monotonic()
-        with self._tracer.span(f"execute_tool {tool.name}", attributes, parent=call.parent) as span:
-            if lease:
-                response = await self._change(tool, arguments, call, lease)
-            else:
-                response = await self._read(tool, arguments, call)
-            if outcome(response) != "succeeded":
-                span.set_attribute("error.type", outcome(response))
-                span.set_status(StatusCode.ERROR)
-        self._usage.count(call.tenant, tool.name, outcome(response), time.monotonic() - started)
-        return response
+    granted: Mapping[str, str] = field(repr=False)
+    error: Unauthorized
 
-    async def _read(self, tool: Tool, arguments: dict[str, Any], call: Call) -> CallToolResponse:
-        for tries in range(TRIES):
-            if tries:
-                await pause(tries)
-            response = await self._try(tool, arguments, call)
-            if not response.outcome_unknown:
-                return response
-        return failed(response.result)
 
-    async def _change(self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease) -> CallToolResponse:
-        in_doubt = lease.in_doubt
-        for tries in range(1 if call.effect == EFFECT_WRITE else TRIES):
-            if tries:
-                await pause(tries + 2)
-            if not await lease.held():
-                return unknown(LOST)
-            response = await self._try(tool, arguments, call)
-            if response.is_error and in_doubt:
-                response = still_unknown(response)
-            if response.HasField("need") or not response.outcome_unknown:
-                break
-            in_doubt = True
-        return response
+class Credentials(Protocol):
+    """Turns the name of a credential into headers, with names in lower case."""
 
-    async def _try(self, tool: Tool, arguments: dict[str, Any], call: Call) -> CallToolResponse:
-        seconds, limit = tool.timeout_seconds or self._limits.tool_seconds, self._limits.tool_result_bytes
-        half_way = failed if call.effect == EFFECT_READ else unknown
-        try:
-            async with asyncio.timeout(seconds) as deadline:
-                response = succeeded(await tool.run(arguments, call), limit)
-            response.result = self._secrets.hidden_in_result(response.result)
-            return response
-        except ToolError as error:
-            return failed(self._said(error))
-        except ServerFailure as error:
-            return half_way(self._said(error))
-        except OutcomeUnknown as error:
-            return unknown(self._said(error))
-        except Outage as error:
-            if call.effect == EFFECT_READ:
-                raise  # The run waits for the peer, rather than answer without it.
-            return unknown(error.message)
-        except RunyardError as error:
-            return failed(error.message)
-        except (Exception, SystemExit) as error:
-            if deadline.expired():
-                return unknown(f"{tool.name} timed out: it gave no answer within {seconds:g} s.")
-            log.exception("a tool raised an exception", extra={"tool": tool.name})
-            return half_way(f"{tool.name} failed with {type(error).__name__}; the tool service's log has the cause.")
+    async def for_call(self, name: str, call: Call, refusals: Sequence[Refusal]) -> Mapping[str, str]:
+        """Asked before each send, and again after each 401. Raises InNeed or ToolError if it has none to give."""
 
-    def _said(self, error: Exception) -> str:
-        return cut(self._secrets.hidden_in_error(str(error)), self._limits.tool_result_bytes)
+    async def for_listing(self, name: str, caller: Caller | None) -> Mapping[str, str]:
+        """For asking a server what tools it has. A check in the background has no caller. Gives none if it has none."""
+
+
+class NoCredentials:
+    async def for_call(self, name: str, call: Call, refusals: Sequence[Refusal]) -> Mapping[str, str]:
+        raise ToolError(f"There is no credential {name!r}.")
+
+    async def for_listing(self, name: str, caller: Caller | None) -> Mapping[str, str]:
+        return {}

@@ -41,14 +41,14 @@ def check_policy(policy: Tool | ToolPolicy) -> None:
 
 
 class Entry:
-    def __init__(self, tool: Tool, origin: str, address: str = "") -> None:
+    def __init__(self, tool: Tool, origin: str, address: str = "", credential: str = "") -> None:
         """Raises ValueError, with the cause, if the tool cannot be offered to a model."""
         if not NAME.fullmatch(tool.name):
             raise ValueError("a name has up to 200 letters, digits and `_-./`")
         if isinstance(tool.tenants, str):
             raise ValueError("tenants must be a list")
         check_policy(tool)
-        self.tool, self.origin = tool, origin
+        self.tool, self.origin, self.credential = tool, origin, credential
         try:
             schema = dump_json({"type": "object", **tool.input_schema})
             compile_schema(schema)

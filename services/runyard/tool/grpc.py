@@ -1,7 +1,7 @@
 """Any unary gRPC method as a tool."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,12 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import ChannelConnectivity, StatusCode
 
 from runyard.ext import OutcomeUnknown, Tool, ToolError
-from runyard.kit.node import Node
 from runyard.kit.rpc.transport import LOCAL_OPTIONS, MAX_MESSAGE_BYTES
 from runyard.kit.settings.tool import GrpcTool
-from runyard.tool.calls import Call, ServerFailure
+from runyard.tool.calls import Call, ServerFailure, Unauthorized
 from runyard.tool.descriptors import Files, find_method, message_schema, reflect
-from runyard.tool.entries import Entry, check_policy, policy_of, revealed
-from runyard.tool.remote import CONNECT_SECONDS, Remote
+from runyard.tool.entries import Entry, policy_of, revealed
+from runyard.tool.remote import CONNECT_SECONDS, Remote, Surroundings
 from runyard.v1.message_pb2 import EFFECT_WRITE
 
 REFRESH_SECONDS = 60
@@ -38,7 +37,6 @@ REFUSALS = {
     StatusCode.NOT_FOUND,
     StatusCode.OUT_OF_RANGE,
     StatusCode.PERMISSION_DENIED,
-    StatusCode.UNAUTHENTICATED,
     StatusCode.UNIMPLEMENTED,
 }
 # RESOURCE_EXHAUSTED is in neither set: a server also says it when it has done the work and cannot send the reply.
@@ -67,25 +65,25 @@ def _read(path: Path) -> bytes:
 class GrpcRemote(Remote):
     origin = "grpc"
 
-    def __init__(self, node: Node, settings: GrpcTool) -> None:
-        super().__init__(node, settings.name, settings.tenants)
-        check_policy(settings)
+    def __init__(self, surroundings: Surroundings, settings: GrpcTool) -> None:
+        super().__init__(surroundings, settings)
         self._settings = settings
         self._service, self._method = settings.method.lstrip("/").split("/")
         self._metadata = revealed(settings.headers)
-        self._credentials = None
+        self._tls = None
         if settings.tls or settings.ca_file:
-            self._credentials = grpc.ssl_channel_credentials(_read(settings.ca_file) if settings.ca_file else None)
+            self._tls = grpc.ssl_channel_credentials(_read(settings.ca_file) if settings.ca_file else None)
         self._shared = self._new_channel()
         if settings.descriptor_set:
+            self.learns = False
             try:
                 self._learn(
                     {file.name: file for file in FileDescriptorSet.FromString(_read(settings.descriptor_set)).file}
                 )
             except DecodeError:
                 raise ValueError(f"{settings.descriptor_set} is not a binary descriptor set") from None
-        elif not node.one_off:
-            node.lifecycle.every(REFRESH_SECONDS, self.check)
+        else:
+            self.check_every(REFRESH_SECONDS)
 
     def _learn(self, files: Files) -> None:
         method = find_method(files, self._service, self._method)
@@ -99,13 +97,14 @@ class GrpcRemote(Remote):
             **policy_of(self._settings),
         )
         address = f"gRPC {self._settings.target} {self._service}/{self._method}"
-        self.entries = {tool.name: Entry(tool, self.origin, address)}
+        self.entries = {tool.name: Entry(tool, self.origin, address, self.credential)}
 
-    async def refresh(self) -> None:
+    async def refresh(self, granted: Mapping[str, str]) -> None:
         try:
             async with self._connected(fresh=True) as channel, asyncio.timeout(CONNECT_SECONDS):
-                if not self._settings.descriptor_set:
-                    await asyncio.to_thread(self._learn, await reflect(channel, self._service, self._metadata))
+                if self.learns:
+                    files = await reflect(channel, self._service, {**self._metadata, **granted})
+                    await asyncio.to_thread(self._learn, files)
         except (grpc.aio.AioRpcError, TimeoutError, DecodeError) as error:
             cause = error.code().name if isinstance(error, grpc.aio.AioRpcError) else type(error).__name__
             raise ToolError(f"The server's reflection failed ({cause}); turn it on, or set descriptor_set.") from None
@@ -129,13 +128,15 @@ class GrpcRemote(Remote):
                 code, details = failure.code(), failure.details() or ""
                 if code == StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_MESSAGE_BYTES})" in details:
                     return f"[The result was left out: it is longer than {MAX_MESSAGE_BYTES} bytes.]"
+                if code == StatusCode.UNAUTHENTICATED:
+                    raise Unauthorized(f"{code.name}: {details}") from None
                 kind = ToolError if code in REFUSALS else OutcomeUnknown if code in BREAKS else ServerFailure
                 raise kind(f"{code.name}: {details}") from None
         return await asyncio.to_thread(_result, GetMessageClass(method.output_type).FromString(reply), pool)
 
     def _new_channel(self) -> grpc.aio.Channel:
-        if self._credentials:
-            return grpc.aio.secure_channel(self._settings.target, self._credentials, OPTIONS)
+        if self._tls:
+            return grpc.aio.secure_channel(self._settings.target, self._tls, OPTIONS)
         return grpc.aio.insecure_channel(self._settings.target, OPTIONS)
 
     @asynccontextmanager

@@ -1,5 +1,6 @@
 """The ways in which a call can end."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic_core import to_jsonable_python
@@ -9,12 +10,12 @@ from runyard.ext.text import clean, dump_json
 from runyard.v1.tool_pb2 import CallToolResponse
 
 
-def succeeded(value: object, limit: int) -> CallToolResponse:
+def succeeded(value: object, shown: Callable[[str], str]) -> CallToolResponse:
     if isinstance(value, ToolOutput):
-        return CallToolResponse(result=cut(value.text, limit), sources=value.sources)
+        return CallToolResponse(result=shown(value.text), sources=value.sources)
     if not isinstance(value, str):
         value = dump_json(to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null"))
-    return CallToolResponse(result=cut(value, limit))
+    return CallToolResponse(result=shown(value))
 
 
 def failed(message: str) -> CallToolResponse:
@@ -37,12 +38,3 @@ def outcome(response: CallToolResponse) -> Literal["succeeded", "failed", "in_ne
     if response.outcome_unknown:
         return "unknown"
     return "in_need" if response.HasField("need") else "failed" if response.is_error else "succeeded"
-
-
-def cut(text: str, limit: int) -> str:
-    text = clean(text[: limit + 1])
-    data = text.encode()
-    if len(data) <= limit:
-        return text
-    notice = f"\n[The result was cut here: it is longer than {limit} bytes (limits.tool_result_bytes).]"
-    return data[: max(0, limit - len(notice))].decode(errors="ignore") + notice

@@ -1,22 +1,25 @@
 """Every tool, by name."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from runyard.ext import Extension
 from runyard.ext.text import suggest
 from runyard.kit.errors import NotFound, StartupError, Unavailable
-from runyard.kit.identity import serves
-from runyard.kit.node import Node
+from runyard.kit.identity import Caller, serves
+from runyard.kit.settings.tool import Tools
 from runyard.tool.entries import Entry
 from runyard.tool.grpc import GrpcRemote
 from runyard.tool.http import HttpRemote
-from runyard.tool.mcp import McpRemote
-from runyard.tool.remote import Remote
+from runyard.tool.mcp.remote import McpRemote
+from runyard.tool.remote import Remote, Surroundings
 from runyard.v1.tool_pb2 import ToolStatus
 
+GLOB = re.compile(r"[*?[]")
 STATUS_SECONDS = 10
 # A server is asked again for a tool that it did not list, unless its list is newer than this.
 FRESH_SECONDS = 1
@@ -28,13 +31,15 @@ def _server_of(name: str) -> str:
 
 
 class Registry:
-    def __init__(self, node: Node, builtins: Extension) -> None:
+    def __init__(
+        self, tools: Tools, builtins: Extension, extensions: Sequence[Extension], surroundings: Surroundings
+    ) -> None:
         """Raises StartupError, which names every tool that is at fault."""
         self._local: dict[str, Entry] = {}
         self._remotes: dict[str, Remote] = {}
         names: list[tuple[str, str]] = []
         faults = []
-        for extension in (builtins, *node.extensions):
+        for extension in (builtins, *extensions):
             for tool in extension.tools:
                 names.append((tool.name, extension.name))
                 try:
@@ -42,9 +47,9 @@ class Registry:
                 except ValueError as error:
                     faults.append(f"tool {tool.name!r} of {extension.name}: {error}")
         for kind in (HttpRemote, GrpcRemote, McpRemote):
-            for index, settings in enumerate(getattr(node.settings.tools, kind.origin)):
+            for index, settings in enumerate(getattr(tools, kind.origin)):
                 try:
-                    remote = kind(node, settings)
+                    remote = kind(surroundings, settings)
                 except ValueError as error:
                     faults.append(f"tool {settings.name!r} of tools.{kind.origin}: {error}")
                 else:
@@ -64,10 +69,11 @@ class Registry:
         remote = (entry for each in self._remotes.values() for entry in each.entries.values())
         return [entry for entry in (*self._local.values(), *remote) if serves(entry.tool.tenants, tenant)]
 
-    async def find(self, name: str, tenant: str) -> Entry:
-        entry = self._local.get(name)
-        if entry is None and (remote := await self._remote(name, tenant)):
-            if name in remote.refused and name not in remote.absent:
+    async def find(self, name: str, caller: Caller) -> Entry:
+        """Raises NotFound if there is no such tool, and Unavailable if there may be but it cannot be used now."""
+        entry, tenant = self._local.get(name), caller.tenant
+        if entry is None and (remote := await self._remote(name, caller)):
+            if name in remote.refused:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
             entry = remote.entries.get(name)
         if entry is None or not serves(entry.tool.tenants, tenant):
@@ -77,20 +83,30 @@ class Registry:
             raise NotFound("TOOL_NOT_FOUND", f"no tool {name!r}{hint}")
         return entry
 
-    async def expand(self, name: str, tenant: str) -> list[Entry]:
-        """Like `find`, but also takes `NAME.*`."""
-        if name == _server_of(name) and (remote := await self._remote(name, tenant)):
-            return [entry for entry in remote.entries.values() if serves(entry.tool.tenants, tenant)]
-        return [await self.find(name, tenant)]
+    async def expand(self, name: str, caller: Caller) -> list[Entry]:
+        """Like `find`, but also takes a glob. A server that is down is an error only where the glob spells its name."""
+        if not GLOB.search(name):
+            return [await self.find(name, caller)]
+        if not (named := await self._remote(name, caller)):
+            start = GLOB.split(name)[0]
+            unseen = (each for each in self._remotes.values() if each.name.startswith(start) and not each.entries)
+            waited = [each.check(caller) for each in unseen if serves(each.tenants, caller.tenant) and not each.problem]
+            await asyncio.gather(*waited)
+        found = [entry for entry in self.available(caller.tenant) if fnmatchcase(entry.tool.name, name)]
+        if not found and not (named and named.name == name):
+            raise NotFound("TOOL_NOT_FOUND", f"no tool matches {name!r}")
+        return found
 
-    async def problems(self, tenant: str, names: Sequence[str]) -> dict[str, ToolStatus]:
+    async def problems(self, caller: Caller, names: Sequence[str]) -> dict[str, ToolStatus]:
         """Checks the servers of these tools, or all, and gives those that are down and the tools that were refused."""
         wanted = {*names, *map(_server_of, names)} or self._remotes
-        remotes = [each for each in self._remotes.values() if each.name in wanted and serves(each.tenants, tenant)]
+        remotes = [
+            each for each in self._remotes.values() if each.name in wanted and serves(each.tenants, caller.tenant)
+        ]
         slow = set(remotes)
 
         async def check(remote: Remote) -> None:
-            await remote.check()
+            await remote.check(caller)
             slow.remove(remote)
 
         with suppress(TimeoutError):
@@ -99,20 +115,20 @@ class Registry:
         found = {}
         for remote in remotes:
             trouble = f"It gave no answer within {STATUS_SECONDS} s." if remote in slow else remote.problem
-            for name, problem in ({remote.name: trouble} if trouble else remote.refused).items():
+            for name, problem in (remote.refused | remote.absent | ({remote.name: trouble} if trouble else {})).items():
                 found[name] = ToolStatus(name=name, origin=remote.origin, problem=problem)
         return found
 
     async def aclose(self) -> None:
         await asyncio.gather(*(remote.aclose() for remote in self._remotes.values()))
 
-    async def _remote(self, name: str, tenant: str) -> Remote | None:
+    async def _remote(self, name: str, caller: Caller) -> Remote | None:
         remote = self._remotes.get(name) or self._remotes.get(_server_of(name))
-        if remote is None or not serves(remote.tenants, tenant):
+        if remote is None or not serves(remote.tenants, caller.tenant):
             return None
-        unlisted = name != remote.name and name not in remote.entries
+        unlisted = remote.learns and name not in remote.entries and not GLOB.search(name)
         if not remote.entries or (unlisted and time.monotonic() > remote.checked_at + FRESH_SECONDS):
-            await remote.check()
+            await remote.check(caller)
             if remote.problem:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.problem}")
         return remote

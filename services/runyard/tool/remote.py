@@ -4,12 +4,19 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from runyard.ext import ToolError
-from runyard.ext.text import clean
-from runyard.kit.node import Node
-from runyard.tool.entries import Entry
+from runyard.ext.text import clean, suggest
+from runyard.kit.errors import RunyardError
+from runyard.kit.identity import Caller
+from runyard.kit.node import Lifecycle
+from runyard.kit.settings.core import Limits
+from runyard.kit.settings.tool import RemoteTools, ServerTools
+from runyard.tool.calls import Credentials
+from runyard.tool.entries import Entry, check_policy, policy_of
 from runyard.tool.secrecy import Secrets
 
 log = logging.getLogger(__name__)
@@ -17,52 +24,109 @@ log = logging.getLogger(__name__)
 CONNECT_SECONDS = 10
 # The wait for a server that is already known to be down.
 RECHECK_SECONDS = 5
+MAX_PROBLEM_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    lifecycle: Lifecycle
+    limits: Limits
+    secrets: Secrets
+    credentials: Credentials
+    # The process lives for one command, so it checks no server unasked.
+    one_off: bool
 
 
 class Remote(ABC):
     """Its constructor raises ValueError if the settings are at fault, and never touches the network."""
 
     origin: str
+    # Its tools come from the server, not from the configuration alone.
+    learns = True
 
-    def __init__(self, node: Node, name: str, tenants: Sequence[str]) -> None:
-        self.node = node
+    def __init__(self, surroundings: Surroundings, settings: RemoteTools) -> None:
+        check_policy(settings)
+        self.surroundings = surroundings
         # A tool's name, or `NAME.*` for all the tools under it.
-        self.name = name
-        self.tenants = tenants
+        self.name = settings.name
+        self.tenants = settings.tenants
+        self.credential = settings.credential
         self.entries: dict[str, Entry] = {}
         # Tools that the server offers but that cannot be used, and why.
         self.refused: dict[str, str] = {}
-        # Those of the refused that the settings name, but that the server does not offer.
-        self.absent: set[str] = set()
+        # Tools that the settings name but that the server does not offer, with a hint.
+        self.absent: dict[str, str] = {}
         # What the last check found wrong.
         self.problem = ""
         self.checked_at = 0.0
-        self._checking: asyncio.Task[None] | None = None
+        self._checking: dict[Caller | None, asyncio.Task[None]] = {}
 
     @abstractmethod
-    async def refresh(self) -> None:
+    async def refresh(self, granted: Mapping[str, str]) -> None:
         """Reaches the server and learns its tools, in bounded time. Raises ToolError with what is wrong."""
 
     def connect_seconds(self, timeout_seconds: float | None) -> float:
         """Well within a call's own time, since only until it connects is it certain that nothing was sent."""
-        return min(CONNECT_SECONDS, (timeout_seconds or self.node.settings.limits.tool_seconds) / 2)
+        return min(CONNECT_SECONDS, (timeout_seconds or self.surroundings.limits.tool_seconds) / 2)
 
-    async def check(self) -> None:
-        if self._checking is None or self._checking.done():
-            self._checking = self.node.lifecycle.spawn(self._check())
-        await asyncio.wait([self._checking], timeout=RECHECK_SECONDS if self.problem else None)
+    def check_every(self, seconds: float) -> None:
+        if not self.surroundings.one_off:
+            self.surroundings.lifecycle.every(seconds, self.check)
 
-    async def _check(self) -> None:
+    async def check(self, caller: Caller | None = None) -> None:
+        caller = caller if self.credential else None
+        if caller not in self._checking:
+            self._checking[caller] = self.surroundings.lifecycle.spawn(self._check(caller))
+        await asyncio.wait([self._checking[caller]], timeout=RECHECK_SECONDS if self.problem else None)
+
+    async def _check(self, caller: Caller | None) -> None:
+        granted: Mapping[str, str] = {}
         try:
-            await self.refresh()
+            if self.credential and self.learns:
+                granted = await self.surroundings.credentials.for_listing(self.credential, caller)
+            await self.refresh(granted)
             self.problem = ""
-        except ToolError as error:
-            problem = Secrets(self.node.settings.tools).hidden_in_error(clean(str(error)))
+        except (ToolError, RunyardError) as error:
+            problem = self.surroundings.secrets.including(granted).in_error(str(error), MAX_PROBLEM_BYTES)
             if problem != self.problem:
                 log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
             self.problem = problem
-        self.checked_at = time.monotonic()
+        finally:
+            self.checked_at = time.monotonic()
+            del self._checking[caller]
 
     async def aclose(self) -> None:
-        if self._checking:
-            self._checking.cancel()
+        for task in self._checking.values():
+            task.cancel()
+
+
+class Toolset(Remote):
+    """A server with many tools, which appear under its name and may each have settings of their own."""
+
+    def __init__(self, surroundings: Surroundings, settings: ServerTools) -> None:
+        super().__init__(surroundings, settings)
+        self.name = f"{settings.name}.*"
+        self._shared = settings
+        for own in settings.tools.values():
+            check_policy(own)
+            if "tenants" in own.model_fields_set:
+                self.tenants = [*self.tenants, *own.tenants]
+
+    def offer(self, found: Sequence[tuple[str, Callable[[str, dict[str, Any]], Entry]]]) -> None:
+        """Takes each tool's own name, and what makes its entry from its full name and policy or raises ValueError."""
+        entries: dict[str, Entry] = {}
+        refused, settings = {}, self._shared
+        for own_name, make in found:
+            name, own = clean(f"{settings.name}.{own_name}"), settings.tools.get(own_name)
+            try:
+                if entries.pop(name, None) or name in refused:
+                    raise ValueError("the server has two tools of this name")
+                entries[name] = make(name, policy_of(settings) | (policy_of(own, exclude_unset=True) if own else {}))
+            except ValueError as error:
+                refused[name] = clean(str(error))
+        names = [name for name, _ in found]
+        self.entries, self.refused = entries, refused
+        self.absent = {
+            f"{settings.name}.{name}": f"the server has no such tool{suggest(name, names)}"
+            for name in settings.tools.keys() - names
+        }

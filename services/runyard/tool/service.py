@@ -12,8 +12,13 @@ from runyard.tool.builtin.records import record_tool
 from runyard.tool.builtin.tasks import task_tool
 from runyard.tool.builtin.web_fetch import fetch_tool
 from runyard.tool.builtin.web_search import search_tool
+from runyard.tool.calls import NoCredentials
 from runyard.tool.http_client import HttpClient
+from runyard.tool.ledger import Ledger
 from runyard.tool.registry import Registry
+from runyard.tool.remote import Surroundings
+from runyard.tool.runner import Runner
+from runyard.tool.secrecy import Secrets
 from runyard.tool.servicer import ToolServicer
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2
@@ -31,10 +36,16 @@ async def _builtins(node: Node, web: HttpClient) -> Extension:
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
+    settings, database, limits = node.settings, node.database, node.settings.limits
+    secrets, credentials = Secrets.of(settings.tools), NoCredentials()
+    surroundings = Surroundings(node.lifecycle, limits, secrets, credentials, node.one_off)
     async with (
         aclosing(HttpClient(reuse_connections=False)) as web,
-        aclosing(Registry(node, await _builtins(node, web))) as registry,
+        aclosing(Registry(settings.tools, await _builtins(node, web), node.extensions, surroundings)) as registry,
     ):
-        usage = Usage(node)
-        yield {tool_pb2.DESCRIPTOR.services_by_name["ToolService"]: ToolServicer(node, registry, usage)}
+        usage = Usage(database, node.meter, node.lifecycle)
+        runner = Runner(node.tracer, limits, usage, secrets, credentials)
+        ledger = Ledger(database, node.lifecycle, settings, node.instance, alone=node.alone)
+        servicer = ToolServicer(database, limits, registry, runner, ledger, usage)
+        yield {tool_pb2.DESCRIPTOR.services_by_name["ToolService"]: servicer}
         await usage.flush()

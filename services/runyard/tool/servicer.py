@@ -12,14 +12,18 @@ from runyard.ext.text import dump_json, parse_json
 from runyard.kit.audit import audit
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.node import Node
+from runyard.kit.settings.core import Limits
+from runyard.kit.sql import Database
 from runyard.kit.telemetry import traceparent
+from runyard.tool import attempts
+from runyard.tool.attempts import Attempt
 from runyard.tool.builtin.tasks import list_tasks
-from runyard.tool.calls import Call, Runner
+from runyard.tool.calls import Call
 from runyard.tool.entries import Entry
-from runyard.tool.ledger import Attempt, Ledger, erasure, pruning
+from runyard.tool.ledger import Ledger
 from runyard.tool.outcomes import failed
 from runyard.tool.registry import Registry
+from runyard.tool.runner import Runner
 from runyard.tool.tables import tasks
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2 as pb
@@ -30,17 +34,19 @@ SMALL_ARGUMENTS = 4096
 
 
 class ToolServicer:
-    def __init__(self, node: Node, registry: Registry, usage: Usage) -> None:
-        self._database = node.database
-        self._limits = node.settings.limits
+    def __init__(
+        self, database: Database, limits: Limits, registry: Registry, runner: Runner, ledger: Ledger, usage: Usage
+    ) -> None:
+        self._database = database
+        self._limits = limits
         self._registry = registry
         self._usage = usage
-        self._runner = Runner(node, usage)
-        self._ledger = Ledger(node)
+        self._runner = runner
+        self._ledger = ledger
 
     async def ListTools(self, request: pb.ListToolsRequest, caller: Caller) -> pb.ListToolsResponse:
-        problems = await self._registry.problems(caller.tenant, request.names) if request.with_status else {}
-        named = [entry for name in request.names for entry in await self._registry.expand(name, caller.tenant)]
+        problems = await self._registry.problems(caller, request.names) if request.with_status else {}
+        named = [entry for name in request.names for entry in await self._registry.expand(name, caller)]
         entries = {
             entry.tool.name: entry for entry in (named if request.names else self._registry.available(caller.tenant))
         }
@@ -57,7 +63,7 @@ class ToolServicer:
 
     async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:
         try:
-            entry = await self._registry.find(request.tool, caller.tenant)
+            entry = await self._registry.find(request.tool, caller)
             arguments = dump_json(await self._arguments(entry, request, caller))
             return pb.PrepareCallResponse(arguments_json=arguments, address=entry.definition.address)
         except (NotFound, Unavailable, ToolError) as error:
@@ -66,7 +72,7 @@ class ToolServicer:
     async def CallTool(self, request: pb.CallToolRequest, caller: Caller) -> pb.CallToolResponse:
         effect = request.effect or EFFECT_WRITE
         try:
-            entry = await self._registry.find(request.tool, caller.tenant)
+            entry = await self._registry.find(request.tool, caller)
             effect = max(request.effect, entry.definition.effect)
             if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
                 raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")
@@ -91,13 +97,14 @@ class ToolServicer:
             prefer_shared=request.prefer_shared,
             redact_pii=request.redact_pii,
             parent=traceparent(),
+            met=request.met if request.HasField("met") else None,
         )
-        work = partial(self._runner.run, entry.tool, arguments, call)
+        work = partial(self._runner.run, entry, arguments, call)
         if effect == EFFECT_READ:
             return await work()
         if not request.call_id:
             raise InvalidArgument("BAD_REQUEST", "a call that may change something needs a call_id")
-        return await self._ledger.run(_attempt(request, caller), work, idempotent=effect == EFFECT_IDEMPOTENT)
+        return await self._ledger.run(_attempt(request, caller), work, call.met, idempotent=effect == EFFECT_IDEMPOTENT)
 
     async def SettleCall(self, request: pb.SettleCallRequest, caller: Caller) -> pb.CallToolResponse:
         attempt = Attempt(caller, request.call_id, request.attempt, request.run_id)
@@ -107,14 +114,14 @@ class ToolServicer:
         return await list_tasks(self._database, request, caller)
 
     async def PruneCalls(self, request: pb.PruneCallsRequest, caller: Caller) -> pb.PruneCallsResponse:
-        await self._database.execute(pruning(caller.tenant, request.run_ids))
+        await self._database.transact(lambda connection: attempts.prune(connection, caller.tenant, request.run_ids))
         return pb.PruneCallsResponse()
 
     async def EraseToolData(self, request: pb.EraseToolDataRequest, caller: Caller) -> pb.EraseToolDataResponse:
         user = caller.subject(request.user)
 
         def erase(connection: Connection) -> None:
-            connection.execute(erasure(caller.tenant, user))
+            attempts.erase(connection, caller.tenant, user)
             connection.execute(tasks.delete().where(tasks.c.tenant == caller.tenant, tasks.c.user_id == user))
             audit(connection, caller, "tool.erase", user)
 

@@ -14,13 +14,14 @@ tool_calls = Table(
     Column("user_id", Text, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("tool", Text, nullable=False),
-    # open, succeeded, failed, in_need, unknown or erased.
+    # open, succeeded, failed, in_need, paused, unknown or erased.
     Column("state", Text, nullable=False),
     Column("holder", Text, nullable=False, default=""),
     Column("lease_until", Double, nullable=False, default=0),
     Column("repeatable", Boolean, nullable=False, default=False),
     Column("takeovers", Integer, nullable=False, default=0),
-    # A CallToolResponse, once the state is no longer open.
+    # A CallToolResponse, packed by kit.payloads, once the state is no longer open. Before that, a NeedMet
+    # if the attempt carries the answer for a paused one.
     Column("response", LargeBinary),
     Index("tool_calls_by_run", "run_id"),
     Index("tool_calls_by_user", "tenant", "user_id"),

@@ -3,11 +3,12 @@
 from collections import Counter
 from contextlib import suppress
 
+from opentelemetry.metrics import Meter
 from sqlalchemy import select
 
 from runyard.kit.errors import Outage
-from runyard.kit.node import Node
-from runyard.kit.sql import upsert
+from runyard.kit.node import Lifecycle
+from runyard.kit.sql import Database, upsert
 from runyard.tool.tables import tool_use
 
 FLUSH_SECONDS = 10
@@ -21,21 +22,21 @@ _ADD = _insert.on_conflict_do_update(
 
 
 class Usage:
-    def __init__(self, node: Node) -> None:
-        self._database = node.database
+    def __init__(self, database: Database, meter: Meter, lifecycle: Lifecycle) -> None:
+        self._database = database
         self._unsaved: dict[tuple[str, str], Counter[str]] = {}
-        self._duration = node.meter.create_histogram(
+        self._duration = meter.create_histogram(
             "runyard.tool.duration",
             "s",
             "Tool calls, by tool and outcome.",
             explicit_bucket_boundaries_advisory=DURATION_BUCKETS,
         )
-        node.lifecycle.every(FLUSH_SECONDS, self.flush)
+        lifecycle.every(FLUSH_SECONDS, self.flush)
 
     def count(self, tenant: str, tool: str, outcome: str, seconds: float) -> None:
         counts = self._unsaved.setdefault((tenant, tool), Counter())
         counts["calls"] += 1
-        counts["errors"] += outcome != "succeeded"
+        counts["errors"] += outcome in ("failed", "unknown")
         self._duration.record(seconds, {"tool": tool, "outcome": outcome})
 
     async def flush(self) -> None:

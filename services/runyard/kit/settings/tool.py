@@ -24,22 +24,32 @@ class ToolPolicy(Section):
     """Who may use it. `*` means all."""
 
 
-class HttpTool(ToolPolicy):
+class RemoteTools(ToolPolicy):
     name: str
     """What agents call it."""
+    headers: Headers = {}
+    """Sent with every request."""
+    credential: str = ""
+    """One of `credentials`, to send with each call. It takes the place of the same header in `headers`."""
+
+
+class ServerTools(RemoteTools):
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    """Its tools appear as `NAME.TOOL`."""
+    tools: dict[str, ToolPolicy] = {}
+    """Settings for single tools, by the server's own names for them. What is left out is as set for the server."""
+
+
+class HttpTool(RemoteTools):
     description: str = ""
     """Tells the model what it is for."""
     url: HttpUrl
     """Arguments are POSTed here as JSON, with an Idempotency-Key header. The body is the result."""
     input_schema: dict[str, Any] = {"type": "object"}
     """The JSON Schema of the arguments."""
-    headers: Headers = {}
-    """Sent with every call."""
 
 
-class GrpcTool(ToolPolicy):
-    name: str
-    """What agents call it."""
+class GrpcTool(RemoteTools):
     description: str = ""
     """Tells the model what it is for. By default, the method's name."""
     target: str
@@ -48,17 +58,13 @@ class GrpcTool(ToolPolicy):
     """A unary method, as `package.Service/Method`."""
     descriptor_set: ConfigPath | None = None
     """A file from `buf build` or `protoc --include_imports -o`. By default the server's reflection is asked."""
-    headers: Headers = {}
-    """Metadata sent with every call."""
     tls: bool = False
     """Connect with TLS."""
     ca_file: ConfigPath | None = None
     """The authority that signs the server's certificate. It turns TLS on. By default, the system's."""
 
 
-class McpServer(ToolPolicy):
-    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
-    """Its tools appear as `NAME.TOOL`."""
+class McpServer(ServerTools):
     command: str | None = None
     """A program that speaks MCP on its standard input and output."""
     args: list[str] = []
@@ -69,17 +75,15 @@ class McpServer(ToolPolicy):
     """The program's folder. By default, Runyard's own."""
     url: HttpUrl | None = None
     """A streamable HTTP server, in place of `command`."""
-    headers: Headers = {}
-    """Sent with every request to `url`."""
     connect_seconds: PositiveFloat = 30
     """The time that the server has to start and list its tools."""
-    tools: dict[str, ToolPolicy] = {}
-    """Settings for single tools, by the server's own names for them. What is left out is as set for the server."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("an MCP server needs either `command` or `url`")
+        if self.command and self.credential:
+            raise ValueError("a program takes no `credential`; give it one in `env`")
         return self
 
 

@@ -1,0 +1,1 @@
+"""The tools of MCP servers. Only `remote` may be imported at the start: the rest load the SDK, which is slow."""
