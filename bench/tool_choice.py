@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 from runyard.ext import Extension, tool
 from runyard.router.endpoints import LOCAL_MODEL
+from tests.support.fixed_day import fixed_day
 from tests.support.mesh import running_mesh
 from tests.support.runs import of_kind
 
@@ -107,4 +108,5 @@ async def main(model=f"local/{LOCAL_MODEL}"):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    with fixed_day():
+        asyncio.run(main(*sys.argv[1:]))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import fixed_day
 from tests.support.provider import call, steps_taken
 from tests.support.servers import ROOT
 
@@ -71,11 +72,14 @@ async def test_make_run_with_the_real_local_models(python, spawn, tmp_path, monk
     install(python, ROOT)
     # Tests share the cores, and a second thread would mostly wait for the first.
     (tmp_path / "runyard.yaml").write_text("providers: {local: {options: {threads: 1}}}")
+    pin = f"import runpy, sys\nif 'run' in sys.orig_argv: runpy.run_path({fixed_day.__file__!r})['fixed_day']().start()"
+    (tmp_path / "sitecustomize.py").write_text(pin)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     first_run = spawn(FIRST_RUN, program=[python], terminal=True)
     await first_run.expect(r"(?s)10 years.*Sources:\s+\[\d\] warranty.md")
     await first_run.expect(r"(?s)wants to call task_create.*30 days.*\[a\]pprove")
     first_run.type("a\n")
     said = await first_run.ended()
-    assert "← task_create: " in said
+    assert "← task_create: " in said and "sitecustomize" not in said
     assert said.count("tiny local model") == 1
     assert "What to try next" in said

@@ -10,6 +10,7 @@ from runyard.router.endpoints import LOCAL_MODEL
 from runyard.router.providers.local.files import gguf_for
 from runyard.v1.message_pb2 import SPEAKER_USER, Message, Part, Reference
 from runyard.v1.router_pb2 import STOP_REASON_LENGTH, GenerateRequest
+from tests.support.fixed_day import fixed_day
 from tests.support.mesh import eventually
 from tests.support.runs import of_kind, shown_text
 from tests.support.servers import free_port, tool
@@ -29,7 +30,8 @@ async def complete(mesh, request):
 
 
 async def check_the_agent_loop(mesh):
-    events = await mesh.events("Use the calculator to work out 1234 * 5678.", options={"tools": ["calculator"]})
+    with fixed_day():
+        events = await mesh.events("Use the calculator to work out 1234 * 5678.", options={"tools": ["calculator"]})
     assert [finished.result for finished in of_kind(events, "tool_finished")] == ["7006652"]
     assert shown_text(events) == events[-1].run_finished.run.output
     assert "7006652" in shown_text(events).replace(",", "")
