@@ -21,7 +21,7 @@ from runyard.v1 import run_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import ToolDefinition
 from runyard.v1.router_pb2 import ListModelsRequest
-from runyard.v1.tool_pb2 import Need, NeedMet, PrepareCallRequest, PrepareCallResponse
+from runyard.v1.tool_pb2 import CallToolResponse, NeedMet, PrepareCallRequest, PrepareCallResponse
 
 MAX_NEEDS = 20
 STEERED = "The call did not run, because the user sent a new message first."
@@ -78,7 +78,7 @@ class _Move:
             if wait.HasField("approval"):
                 await self._after_card(wait)
             elif step.met.HasField("need"):
-                self._after_need(wait)
+                await self._after_need(wait)
             else:
                 step.finish(KINDS[wait.kind].outcome(wait))
         elif step.started:
@@ -168,14 +168,14 @@ class _Move:
         else:
             response = await attempts.send(self._tool, self._agent)
         if response.HasField("need") and step.next_attempt - len(step.cards) <= MAX_NEEDS:
-            self._wait_for_need(response.need)
+            self._wait_for_need(response)
         elif response.outcome_unknown:
             self._ask(PrepareCallResponse(arguments_json=step.arguments, address=step.started.address), response.result)
         else:
             step.finish(attempts.outcome_of(response))
 
-    def _wait_for_need(self, need: Need) -> None:
-        step = self._step
+    def _wait_for_need(self, response: CallToolResponse) -> None:
+        step, need = self._step, response.need
         assert step.started
         if need.kind == common.WAIT_KIND_QUESTION and question.TOOL.name not in self._agent.tools:
             return self._start(step.arguments, step.started.address, NeedMet(need=need))
@@ -187,15 +187,17 @@ class _Move:
         entry.met.need.CopyFrom(need)
         return self._run.open_wait(step, entry)
 
-    def _after_need(self, wait: pb.Wait) -> None:
-        step = self._step
+    async def _after_need(self, wait: pb.Wait) -> None:
+        step, answered = self._step, wait.end == pb.WAIT_END_ANSWERED and not wait.is_error
         assert step.started
-        if wait.end == pb.WAIT_END_ANSWERED and not wait.is_error:
-            self._start(step.arguments, step.started.address, NeedMet(need=step.met.need, answer_json=wait.answer_json))
-        elif wait.end == pb.WAIT_END_ANSWERED and wait.kind == common.WAIT_KIND_QUESTION:
-            self._start(step.arguments, step.started.address, NeedMet(need=step.met.need))
-        else:
-            step.finish(not_run(f"The call did not run. It needed this first: {wait.prompt} {wait.note}"))
+        # A server whose question is declined still has the last word on its call.
+        declined = wait.kind == common.WAIT_KIND_QUESTION and wait.end != pb.WAIT_END_STEERED
+        if answered or declined:
+            met = NeedMet(need=step.met.need, answer_json=wait.answer_json if answered else "")
+            return self._start(step.arguments, step.started.address, met)
+        # A server that asks in mid-call may have acted already.
+        ended = await Attempts(step).look_up(f"The call did not run. It needed this first: {wait.prompt} {wait.note}")
+        return step.finish(unknown(ended.result) if ended.outcome_unknown else Attempts.outcome_of(ended))
 
     def _wait_as_tool(self, arguments: str) -> None:
         step, kind = self._step, KINDS[self._tool.waits]
