@@ -10,7 +10,7 @@ from runyard.client.changes import AtRest, Change, Finished
 from runyard.client.patience import Patience
 from runyard.client.view import ENDED, RunView
 from runyard.v1.orchestrator_pb2 import GetRunRequest, WaitRunRequest, WatchRunRequest
-from runyard.v1.run_pb2 import RUN_STATE_WAITING, CreateRunRequest, Run, RunEvent
+from runyard.v1.run_pb2 import JOINING_RETRY, RUN_STATE_WAITING, CreateRunRequest, Run, RunEvent
 
 # How soon a run's own cancellation is noticed while it is queued behind another.
 QUEUE_CHECK_SECONDS = 5
@@ -43,8 +43,15 @@ class Link(ABC):
                 await self._recover(error, patience)
 
     async def create(self, request: CreateRunRequest) -> Run:
-        """The request must have a `request_id`, since it may be sent again."""
-        return await self._insist("CreateRun", request, Patience(self.retry_seconds))
+        """The request must have a `request_id` or `joining`, since it may be sent again."""
+        patience = Patience(self.retry_seconds)
+        if request.joining:
+            try:
+                return await self._call("CreateRun", request, None)
+            except Exception as error:
+                await self._recover(error, patience)
+            request.joining = JOINING_RETRY
+        return await self._insist("CreateRun", request, patience)
 
     async def get(self, run_id: str) -> Run:
         return await self._insist("GetRun", GetRunRequest(id=run_id), Patience(self.retry_seconds))

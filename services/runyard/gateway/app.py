@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runyard.gateway import connect, console, errors, rest
+from runyard.gateway import connect, console, errors, protocols, rest
 from runyard.gateway.upstream import Upstream
 from runyard.kit.node import Lifecycle
 from runyard.kit.rpc.peers import Channels
@@ -27,19 +27,19 @@ RESPONSE_HEADERS = {
     # Or nginx holds a stream's events back.
     "x-accel-buffering": "no",
 }
+EXPOSED_HEADERS = ["retry-after", "location", "www-authenticate", "x-should-retry", "mcp-session-id"]
 _UNPRINTABLE = re.compile(rb"[^ -~]+")
 
 
 def build(settings: Settings, channels: Channels, tracer: Tracer, lifecycle: Lifecycle) -> ASGIApp:
     upstream = Upstream(settings, channels, lifecycle)
-    routes = [*rest.routes(upstream), *connect.routes(upstream), *console.routes()]
-    starlette = Starlette(routes=routes, exception_handlers=errors.HANDLERS)
+    routes = [*rest.routes(upstream), *connect.routes(upstream), *protocols.routes(upstream), *console.routes()]
+    starlette = Starlette(routes=routes, exception_handlers=errors.handlers())
     starlette.router.redirect_slashes = False
     app: ASGIApp = starlette
     if settings.http.cors_origins:
-        app = CORSMiddleware(
-            app, settings.http.cors_origins, ["GET", "POST"], ["*"], expose_headers=["retry-after", "location"]
-        )
+        methods = ["GET", "POST", "DELETE"]
+        app = CORSMiddleware(app, settings.http.cors_origins, methods, ["*"], expose_headers=EXPOSED_HEADERS)
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         # gRPC metadata is printable ASCII, and services read `runyard-user` percent-encoded.
@@ -70,6 +70,6 @@ def _add_headers(response: Message, secure: bool) -> None:
     if secure:
         headers["strict-transport-security"] = "max-age=31536000"
     if response["status"] == 401:
-        headers["www-authenticate"] = "Bearer"
+        headers.setdefault("www-authenticate", "Bearer")
     if response["status"] == 429:
         headers.setdefault("retry-after", "1")

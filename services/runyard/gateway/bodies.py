@@ -54,14 +54,14 @@ def _too_many_values(data: bytes) -> bool:
     return sum(map(outside_strings.count, b",[{")) > MAX_JSON_VALUES
 
 
-async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, Any]], T]) -> T:
+async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, Any]], T], mend: bool = False) -> T:
     """Parses and converts a JSON object, off the event loop if it is large."""
 
     def work() -> T:
         if len(data) > MAX_JSON_VALUES and _too_many_values(data):
             raise InvalidArgument("BAD_JSON", f"the body holds over {MAX_JSON_VALUES} JSON values")
         try:
-            value = parse_json(data.decode("utf-8-sig") or "{}", max_depth, mend=False)
+            value = parse_json(data.decode("utf-8-sig") or "{}", max_depth, mend=mend)
         except ValueError as error:
             raise InvalidArgument("BAD_JSON", f"the body is not usable JSON: {error}") from None
         if not isinstance(value, dict):
@@ -71,9 +71,19 @@ async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, An
     return work() if len(data) <= SMALL_BYTES else await asyncio.to_thread(work)
 
 
-async def read_shape(request: Request, upstream: Upstream, shape: type[S]) -> S:
-    """The JSON body of a REST route."""
+async def read_json(
+    request: Request, upstream: Upstream, convert: Callable[[dict[str, Any]], T], *, uploads: bool = False
+) -> T:
+    """A JSON body, converted. One that `uploads` may carry files, and has the larger limit.
+
+    It also has lone surrogates mended, since a chat app that cuts an emoji in two sends it with every later request.
+    """
     check_content_type(request, "application/json")
     await check_credential(request, upstream)
-    data = await read_body(request, upstream.settings.http.max_body_bytes, "http.max_body_bytes")
-    return await from_json(data, upstream.settings.limits.json_depth, shape.parse)
+    setting = "max_upload_bytes" if uploads else "max_body_bytes"
+    data = await read_body(request, getattr(upstream.settings.http, setting), f"http.{setting}")
+    return await from_json(data, upstream.settings.limits.json_depth, convert, mend=uploads)
+
+
+async def read_shape(request: Request, upstream: Upstream, shape: type[S]) -> S:
+    return await read_json(request, upstream, shape.parse)

@@ -1,6 +1,7 @@
 """Errors as HTTP responses."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from grpc import StatusCode
@@ -42,21 +43,28 @@ def retry_headers(error: RunyardError) -> dict[str, str]:
     return {} if error.retry_after is None else {"retry-after": str(max(1, math.ceil(error.retry_after)))}
 
 
-async def _refuse(request: Request, error: RunyardError) -> Response:
-    status = _STATUS_BY_REASON.get(error.reason) or _STATUS.get(error.code, 500)
-    return failure_of(error).as_response(status, retry_headers(error))
+def status_of(error: RunyardError) -> int:
+    return _STATUS_BY_REASON.get(error.reason) or _STATUS.get(error.code, 500)
 
 
-async def _no_route(request: Request, error: HTTPException) -> Response:
-    if error.status_code != 405:
-        return await _refuse(request, NotFound("NO_ROUTE", "no such route; /api/v1/openapi.json lists them"))
-    response = await _refuse(request, InvalidArgument("WRONG_METHOD", f"this route does not take {request.method}"))
-    response.headers.update(error.headers or {})
-    return response
+def refusal(error: RunyardError) -> Response:
+    return failure_of(error).as_response(status_of(error), retry_headers(error))
 
 
-async def _gone(request: Request, error: ClientDisconnect) -> Response:
-    return Response(status_code=499)
+def handlers(render: Callable[[RunyardError], Response] = refusal) -> dict[Any, Any]:
+    """For a Starlette application whose errors look as `render` makes them."""
 
+    async def refuse(request: Request, error: RunyardError) -> Response:
+        return render(error)
 
-HANDLERS: dict[Any, Any] = {RunyardError: _refuse, HTTPException: _no_route, ClientDisconnect: _gone}
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        if error.status_code != 405:
+            return render(NotFound("NO_ROUTE", "no such route; /api/v1/openapi.json lists them"))
+        response = render(InvalidArgument("WRONG_METHOD", f"this route does not take {request.method}"))
+        response.headers.update(error.headers or {})
+        return response
+
+    async def gone(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=499)
+
+    return {RunyardError: refuse, HTTPException: no_route, ClientDisconnect: gone}

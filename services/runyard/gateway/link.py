@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -24,9 +25,13 @@ class HttpLink(Link):
     def __init__(self, upstream: Upstream, headers: Mapping[str, str]) -> None:
         self._upstream, self._headers = upstream, headers
 
+    async def call(self, method: str, request: Message) -> Any:
+        """One attempt at any unary RPC of the orchestrator."""
+        return await self._upstream.call(f"OrchestratorService/{method}", request, self._headers)
+
     async def _call(self, method: str, request: Message, seconds: float | None) -> Run:
         async with asyncio.timeout(seconds):
-            run: Run = await self._upstream.call(f"OrchestratorService/{method}", request, self._headers)
+            run: Run = await self.call(method, request)
         return run
 
     async def _stream(self, method: str, request: Message) -> AsyncGenerator[RunEvent, None]:

@@ -27,7 +27,8 @@ async def as_it_stands(link: Link, run: pb.Run, with_steps: bool) -> Response:
     if run.state == pb.RUN_STATE_SUCCEEDED:
         return _answered(run, await _about(link, run, with_steps)).as_response()
     if run.state in (pb.RUN_STATE_FAILED, pb.RUN_STATE_CANCELLED):
-        return _failed(run)
+        status, failure = failure_of_run(run)
+        return failure.as_response(status)
     head = await link.head_of_queue(run)
     return _unfinished(run, list(head.waits), _lower(pb.RunState.Name(run.state), "RUN_STATE_"))
 
@@ -42,7 +43,7 @@ def _value(text: str) -> Any:
     return text or None
 
 
-def _wait(wait: pb.Wait) -> shapes.Wait:
+def shape_of_wait(wait: pb.Wait) -> shapes.Wait:
     return shapes.Wait(
         id=wait.id,
         run_id=wait.run_id,
@@ -63,12 +64,13 @@ def _unfinished(run: pb.Run, waits: list[pb.Wait], status: Any) -> Response:
         run_id=run.id,
         status=status,
         approval_ids=[wait.id for wait in waits if wait.kind == WAIT_KIND_APPROVAL],
-        waits=[_wait(wait) for wait in waits],
+        waits=[shape_of_wait(wait) for wait in waits],
     )
     return unfinished.as_response(202, {"location": f"/api/v1/runs/{run.id}/events"})
 
 
-def _failed(run: pb.Run) -> Response:
+def failure_of_run(run: pb.Run) -> tuple[int, shapes.Failure]:
+    """With its HTTP status, for a run that failed or was cancelled."""
     reason = run.error.reason or "CANCELLED"
     if run.state == pb.RUN_STATE_CANCELLED:
         status, code = 409, "aborted"
@@ -79,10 +81,9 @@ def _failed(run: pb.Run) -> Response:
     else:
         status, code = 422, "failed_precondition"
     message = run.error.message or "the run was cancelled"
-    failure = shapes.Failure(
+    return status, shapes.Failure(
         code=code, reason=reason, message=message, conversation_id=run.conversation_id, run_id=run.id
     )
-    return failure.as_response(status)
 
 
 async def _about(link: Link, run: pb.Run, with_steps: bool) -> shapes.AnswerMetadata:

@@ -17,6 +17,15 @@ Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
+def bad_request(error: ValidationError, not_an_object: str = "must be an object") -> InvalidArgument:
+    fields = {
+        ".".join(map(str, fault["loc"])): not_an_object if fault["type"] == "model_type" else fault["msg"]
+        for fault in error.errors()[:MAX_FAULTS]
+    }
+    message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
+    return InvalidArgument("BAD_REQUEST", message, fields=fields)
+
+
 class Shape(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, extra="forbid", strict=True, use_attribute_docstrings=True
@@ -34,12 +43,7 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fields = {
-                ".".join(map(str, fault["loc"])): NOT_AN_OBJECT if fault["type"] == "model_type" else fault["msg"]
-                for fault in error.errors()[:MAX_FAULTS]
-            }
-            message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
-            raise InvalidArgument("BAD_REQUEST", message, fields=fields) from None
+            raise bad_request(error, NOT_AN_OBJECT) from None
 
     def text(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_none=True)
