@@ -5,10 +5,8 @@ import itertools
 from collections import Counter
 
 import pytest
-from sqlalchemy import update
 
-from runyard.orchestrator.engine.log import RunLog, until_cancelled
-from runyard.orchestrator.engine.tables import runs
+from runyard.testing.crashes import crashes
 from runyard.v1 import memory_pb2
 from tests.strategies.scenarios import ENDINGS, SCENARIOS
 from tests.support.embeddings import ScriptedEmbeddings
@@ -18,35 +16,10 @@ SWEPT = SCENARIOS | ENDINGS
 
 
 @pytest.fixture
-def crash_points(monkeypatch):
+def crash_points():
     """Maps a conversation to the entry at which its run's owner dies, and whether that entry is stored first."""
-    points, dying = {}, set()
-    append, flush = RunLog.append, RunLog.flush
-
-    async def die(log):
-        await flush(log)
-        log._on_lost()
-        # Its lease ends at once, to keep the test short.
-        held = (runs.c.id == log._run.id) & (runs.c.epoch == log._run.epoch) & runs.c.owner.is_not(None)
-        await log._database.execute(update(runs).where(held).values(due_at=0, owner="dead"))
-
-    def append_or_die(log, entry, rider=None):
-        if hasattr(log, "dead"):
-            return
-        position, stored = points.get(log._run.conversation_id, (None, True))
-        fatal = position == len(log.entries) + 1
-        if stored or not fatal:
-            append(log, entry, rider)
-        if fatal:
-            log.dead = points.pop(log._run.conversation_id)
-            dying.add(asyncio.create_task(die(log)))
-
-    async def flush_unless_dead(log):
-        await (until_cancelled() if hasattr(log, "dead") else flush(log))
-
-    monkeypatch.setattr(RunLog, "append", append_or_die)
-    monkeypatch.setattr(RunLog, "flush", flush_unless_dead)
-    return points
+    with crashes({}) as to_come:
+        yield to_come
 
 
 async def drive(mesh, scenario, conversation):

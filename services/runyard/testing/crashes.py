@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 from sqlalchemy import update
 
+from runyard.orchestrator.engine import scheduler
 from runyard.orchestrator.engine.log import Rider, RunLog, until_cancelled
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1.log_pb2 import LogEntry
@@ -36,11 +37,11 @@ def crashes(planned: Mapping[str, Crash]) -> Iterator[dict[str, Crash]]:
     def append_or_die(log: RunLog, entry: LogEntry, rider: Rider | None = None) -> None:
         if log in dead:
             return
-        crash = to_come.get(log._run.conversation_id)
-        if crash is None or crash.sequence != len(log.entries) + 1:
+        sequence, stored = to_come.get(log._run.conversation_id, (None, True))
+        if sequence != len(log.entries) + 1:
             append(log, entry, rider)
             return
-        if crash.stored:
+        if stored:
             append(log, entry, rider)
         del to_come[log._run.conversation_id]
         dead.add(log)
@@ -49,5 +50,8 @@ def crashes(planned: Mapping[str, Crash]) -> Iterator[dict[str, Crash]]:
     async def flush_unless_dead(log: RunLog) -> None:
         await (until_cancelled() if log in dead else flush(log))
 
-    with patch.object(RunLog, "append", append_or_die), patch.object(RunLog, "flush", flush_unless_dead):
+    with (
+        patch.multiple(RunLog, append=append_or_die, flush=flush_unless_dead),
+        patch.object(scheduler, "SWEEP_SECONDS", 0.05),
+    ):
         yield to_come

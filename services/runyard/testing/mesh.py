@@ -23,18 +23,20 @@ from runyard.v1 import admin_pb2, orchestrator_pb2, run_pb2
 from runyard.v1.access_pb2 import ROLE_REVIEWER
 
 T = TypeVar("T")
-# What a test takes from a configuration file. The rest names stores, addresses and accounts that it must not touch.
-FROM_CONFIG = {"extensions", "tools", "credentials", "limits", "quotas"}
+# What a test takes from a configuration, with its extensions. The rest names stores and accounts that it must not touch.
+FROM_CONFIG = {"tools", "limits", "quotas"}
 
 
 @asynccontextmanager
 async def serving(
-    *services: str, extensions: Sequence[Extension] = (), one_off: bool = False, **values: Any
+    *services: str, extensions: Sequence[Extension | str] = (), one_off: bool = False, **values: Any
 ) -> AsyncIterator[tuple[Process, Settings]]:
     """On free ports: all services, unless some are named. `values` are settings, as in runyard.yaml."""
     ports = {name: {"listen": "127.0.0.1:0", **values.get(name, {})} for name in ("grpc", "http")}
-    settings = Settings.model_validate({"drain_seconds": 1, **values, **ports})
-    async with run_process(settings, services or SERVICES, extensions=extensions, one_off=one_off) as process:
+    listed = [each for each in extensions if isinstance(each, str)]
+    settings = Settings.model_validate({"drain_seconds": 1, "extensions": listed, **values, **ports})
+    given = [each for each in extensions if not isinstance(each, str)]
+    async with run_process(settings, services or SERVICES, extensions=given, one_off=one_off) as process:
         yield process, settings
 
 
@@ -60,7 +62,7 @@ class Mesh:
     http_url: str
 
     def __init__(
-        self, config: str | Path | None = None, *, extensions: Sequence[Extension] = (), **settings: Any
+        self, config: str | Path | None = None, *, extensions: Sequence[Extension | str] = (), **settings: Any
     ) -> None:
         self._config, self._extensions, self._settings = config, extensions, settings
         self.model = ScriptedModel()
@@ -84,7 +86,8 @@ class Mesh:
             values["models"] |= dict.fromkeys(config.models, values["models"]["default"])
             values |= {name: getattr(config, name) for name in FROM_CONFIG & config.model_fields_set}
             values |= {"data_dir": folder, **self._settings}
-            process, _ = await stack.enter_async_context(serving(extensions=self._extensions, **values))
+            extensions = [*config.extensions, *self._extensions]
+            process, _ = await stack.enter_async_context(serving(extensions=extensions, **values))
             self._address, self.http_url = process.grpc_address, f"http://{process.http_address}"
             self.client = stack.enter_context(Client(self._address, process.root_key))
             self._stack = stack.pop_all()
