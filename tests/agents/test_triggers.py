@@ -12,6 +12,7 @@ from standardwebhooks import Webhook
 from runyard.kit.errors import Outage
 from runyard.kit.signatures import is_signed, sign_webhook
 from runyard.kit.sql import open_database
+from runyard.kit.sql.restores import lineage
 from runyard.orchestrator.triggers.firing import Firing
 from runyard.orchestrator.triggers.schedules import next_time
 from runyard.orchestrator.triggers.tables import trigger_firings, triggers
@@ -272,3 +273,17 @@ def test_a_secret_without_the_prefix_works_as_it_stands_and_as_the_library_reads
 def test_a_secret_that_decodes_to_little_is_not_accepted_decoded():
     secret, moment = "!@#$%^&*()" * 3 + "abcd", datetime.fromtimestamp(1, UTC)
     assert not is_signed(Webhook(secret).sign("one", moment, b"{}"), secret, "one", "1", b"{}")
+
+
+async def test_a_firing_that_was_due_before_a_restore_asks_before_its_write(start_mesh, provider):
+    async with ToolEndpoint() as shop:
+        mesh = await start_mesh(**provider.settings, tools={"http": [shop.tool("refund", approval="none")]})
+        provider.by_turn(call("refund"), "done")
+        await put(mesh, Agent(name="shop", tools=["refund"]), **YEARLY | {"agent": "shop"}, overlap="queue")
+        async with open_database(mesh.settings) as database:
+            await database.execute(lineage.update().values(restored_at=1.5e9))
+        await set_due(mesh, 1.6e9)
+        await finished(mesh, (await eventually(lambda: runs(mesh)))[0].id)
+        await set_due(mesh, 1.4e9)
+        [card] = await pending(mesh, GetRunRequest())
+        assert "restored" in card.detail and len(shop.received) == 1

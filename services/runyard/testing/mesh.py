@@ -23,7 +23,7 @@ from runyard.v1 import admin_pb2, orchestrator_pb2, run_pb2
 from runyard.v1.access_pb2 import ROLE_REVIEWER
 
 T = TypeVar("T")
-# What a test takes from a configuration, with its extensions. The rest names stores and accounts that it must not touch.
+# What a test takes from a configuration, beside its extensions. The rest names stores and accounts to keep clear of.
 FROM_CONFIG = {"tools", "limits", "quotas"}
 
 
