@@ -20,6 +20,7 @@ def _origin(text: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
+PublicUrl = Annotated[str, Field(pattern=r"^https?://[^\s?#]+$"), AfterValidator(lambda url: url.rstrip("/"))]
 
 
 class JwtIssuer(Section):
@@ -81,6 +82,8 @@ class Auth(Section):
 class Http(Section):
     listen: Address = "127.0.0.1:8080"
     """Where this process serves `/metrics`, and the gateway if it runs here."""
+    public_url: PublicUrl | None = None
+    """Where people reach the gateway, for links to it. By default, the address that each request came to."""
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     """Web origins whose pages may call the gateway. `*` means any. By default, none."""
     max_body_bytes: PositiveInt = 8 * MIB
