@@ -51,4 +51,4 @@ async def main(seed):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 2))
+    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 3))

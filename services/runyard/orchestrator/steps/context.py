@@ -1,5 +1,6 @@
 """The step that gathers an agent's history, memories and documents."""
 
+import re
 from collections.abc import Sequence
 
 from runyard.ext.turns import references_only
@@ -19,6 +20,7 @@ from runyard.v1.run_pb2 import ContextAssembled, RunEvent
 MAX_QUERY_LENGTH = 2000
 # An embedding model reads little more than this of a text, and a message names its subject early.
 FOLLOWED_MESSAGES, FOLLOWED_BYTES = 6, 300
+WORD_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w[\w-]+")
 
 
 class ContextStep(RunStep):
@@ -68,9 +70,17 @@ class ContextStep(RunStep):
 
 
 def _followed(history: Sequence[Message], query: str) -> list[str]:
-    """What a question may take for granted: the user's last messages up to it, and the last of the whole exchange."""
+    """What a question may take for granted: the user's last messages, the last of both sides, and the last names."""
     said = [(message.speaker, text) for message in history for part in message.parts if (text := part.text.strip())]
+    if not said:
+        return []
     latest = [piece_of(text, FOLLOWED_BYTES) for _, text in said[-FOLLOWED_MESSAGES:]]
     asked = [text for speaker, text in said if speaker == SPEAKER_USER][-FOLLOWED_MESSAGES // 2 :]
     questions = [piece_of(text, FOLLOWED_BYTES) for text in (*asked, query)]
-    return ["\n".join(questions), "\n".join(latest)] if said else []
+    names = next(filter(None, map(_names_in, [query, *reversed(latest)])), "")
+    return ["\n".join(questions), "\n".join(latest), *([f"{names} {questions[-1]}"] if names else [])]
+
+
+def _names_in(text: str) -> str:
+    """Words with a capital that opens no sentence."""
+    return " ".join(word for word in WORD_INSIDE_A_SENTENCE.findall(text) if word != word.lower())
