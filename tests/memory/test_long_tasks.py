@@ -11,7 +11,7 @@ from runyard.v1 import orchestrator_pb2
 from tests.runs import test_every_step as sweep
 from tests.support.long_tasks import facts_in, facts_of, is_summary, page, reader, share_that_extend, summarising
 from tests.support.provider import Turn, call
-from tests.support.runs import apply, create, finished, of_kind, state
+from tests.support.runs import all_events, apply, create, finished, of_kind, state
 
 crash_points = sweep.crash_points
 
@@ -172,13 +172,16 @@ async def test_a_crash_at_any_entry_changes_nothing(start_desk, provider, crash_
         for _ in range(2):
             await mesh.run("Hi.", agent="desk", conversation_id=name)
 
+    async def drive(name):
+        return await all_events(mesh, await create(mesh, agent="desk", conversation_id=name))
+
     await greet("clean")
-    clean = await sweep.drive(mesh, "desk", "clean")
+    clean = await drive("clean")
     assert len(of_kind(clean, "context_compacted")) == 3
     points = {f"{at} {kept}": (at, kept) for at, kept in itertools.product(range(1, clean[-1].sequence), (False, True))}
     await asyncio.gather(*map(greet, points))
     crash_points.update(points)
-    crashed = await asyncio.gather(*(sweep.drive(mesh, "desk", name) for name in points))
+    crashed = await asyncio.gather(*map(drive, points))
     for name, events in zip(points, crashed, strict=True):
         assert sweep.work_done(events) == sweep.work_done(clean), name
         assert of_kind(events, "context_compacted") == of_kind(clean, "context_compacted"), name
