@@ -30,7 +30,7 @@ class ListToolsRequest(_message.Message):
     """Also report each tool's health and use."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty means all. `NAME.*` means every tool of that MCP server."""
+        """Empty means all. Each may be a glob, such as `shop.get*`."""
 
     def __init__(
         self,
@@ -71,6 +71,58 @@ class ListToolsResponse(_message.Message):
 Global___ListToolsResponse: _TypeAlias = ListToolsResponse  # noqa: Y015
 
 @_typing.final
+class SearchToolsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    AMONG_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    """A few words, or a tool's name. If it is empty, every tool matches."""
+    limit: _builtins.int
+    """By default, no limit."""
+    @_builtins.property
+    def among(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools' names. Empty means all that serve the caller's tenant."""
+
+    def __init__(
+        self,
+        *,
+        query: _builtins.str = ...,
+        among: _abc.Iterable[_builtins.str] | None = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among", b"among", "limit", b"limit", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchToolsRequest: _TypeAlias = SearchToolsRequest  # noqa: Y015
+
+@_typing.final
+class SearchToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.ToolDefinition]:
+        """The best first."""
+
+    def __init__(
+        self,
+        *,
+        tools: _abc.Iterable[_message_pb2.ToolDefinition] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchToolsResponse: _TypeAlias = SearchToolsResponse  # noqa: Y015
+
+@_typing.final
 class ToolStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -82,7 +134,7 @@ class ToolStatus(_message.Message):
     ERRORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     origin: _builtins.str
-    """builtin, extension, http, grpc or mcp."""
+    """builtin, extension, http, openapi, grpc or mcp."""
     healthy: _builtins.bool
     problem: _builtins.str
     calls: _builtins.int

@@ -40,6 +40,11 @@ class ToolServiceStub:
                 request_serializer=runyard_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.SearchTools = channel.unary_unary(
+                '/runyard.v1.ToolService/SearchTools',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.SearchToolsRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.SearchToolsResponse.FromString,
+                _registered_method=True)
         self.PrepareCall = channel.unary_unary(
                 '/runyard.v1.ToolService/PrepareCall',
                 request_serializer=runyard_dot_v1_dot_tool__pb2.PrepareCallRequest.SerializeToString,
@@ -79,6 +84,13 @@ class ToolServiceServicer:
     def ListTools(self, request, context):
         """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
         is UNAVAILABLE.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchTools(self, request, context):
+        """The best matches among some tools. Those that are gone, or whose server is down, are passed over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -132,6 +144,11 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.ListTools,
                     request_deserializer=runyard_dot_v1_dot_tool__pb2.ListToolsRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_tool__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'SearchTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchTools,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.SearchToolsRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.SearchToolsResponse.SerializeToString,
             ),
             'PrepareCall': grpc.unary_unary_rpc_method_handler(
                     servicer.PrepareCall,
@@ -192,6 +209,33 @@ class ToolService:
             '/runyard.v1.ToolService/ListTools',
             runyard_dot_v1_dot_tool__pb2.ListToolsRequest.SerializeToString,
             runyard_dot_v1_dot_tool__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/SearchTools',
+            runyard_dot_v1_dot_tool__pb2.SearchToolsRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.SearchToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class ToolServiceStub:
     """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
     is UNAVAILABLE.
     """
+    SearchTools: _grpc.UnaryUnaryMultiCallable[_tool_pb2.SearchToolsRequest, _tool_pb2.SearchToolsResponse]
+    """The best matches among some tools. Those that are gone, or whose server is down, are passed over."""
     PrepareCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.PrepareCallRequest, _tool_pb2.PrepareCallResponse]
     """Checks and binds arguments without running anything, so that a person sees exactly what would go out."""
     CallTool: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]
@@ -59,6 +61,8 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
     is UNAVAILABLE.
     """
+    SearchTools: _aio.UnaryUnaryMultiCallable[_tool_pb2.SearchToolsRequest, _tool_pb2.SearchToolsResponse]  # type: ignore[assignment]
+    """The best matches among some tools. Those that are gone, or whose server is down, are passed over."""
     PrepareCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.PrepareCallRequest, _tool_pb2.PrepareCallResponse]  # type: ignore[assignment]
     """Checks and binds arguments without running anything, so that a person sees exactly what would go out."""
     CallTool: _aio.UnaryUnaryMultiCallable[_tool_pb2.CallToolRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
@@ -84,6 +88,14 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         """The tools that serve the caller's tenant. A named tool that does not is NOT_FOUND, and one whose server is down
         is UNAVAILABLE.
         """
+
+    @_abc_1.abstractmethod
+    def SearchTools(
+        self,
+        request: _tool_pb2.SearchToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.SearchToolsResponse, _abc.Awaitable[_tool_pb2.SearchToolsResponse]]:
+        """The best matches among some tools. Those that are gone, or whose server is down, are passed over."""
 
     @_abc_1.abstractmethod
     def PrepareCall(

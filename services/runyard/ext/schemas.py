@@ -24,7 +24,7 @@ MAX_FITTED_PARTS = 5000
 FITTING_ROUNDS = 5
 # Not `1.000`, which is a thousand in half the world, nor `007`.
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,99}))(?:\.00?)?")
-_WRAPPERS = ("args", "arguments", "input", "parameters", "properties")
+_WRAPPERS = ("args", "arguments", "body", "input", "parameters", "properties", "requestBody")
 _LEFT_OUT = object()
 
 # Where in a value, and what to put there.
@@ -166,9 +166,10 @@ def _as_type(value: Any, wanted: str) -> list[Any]:
 
 def _renamed(value: dict[str, Any], declared: Any) -> list[Any]:
     """With `orderId` as `order_id`, or without a needless `{"arguments": ...}` around it."""
-    (first, inner), *others = list(value.items()) or [("", None)]
-    if first in _WRAPPERS and first not in declared and not others and isinstance(inner, dict):
-        return [inner]
+    for wrapper in _WRAPPERS:
+        inner = value.get(wrapper)
+        if isinstance(inner, dict) and wrapper not in declared and value.keys().isdisjoint(inner):
+            return [{key: item for key, item in value.items() if key != wrapper} | inner]
     renamed = {}
     for key, item in value.items():
         meant = [] if key in declared else [name for name in declared if folded(name) == folded(key)]

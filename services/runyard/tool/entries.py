@@ -1,7 +1,7 @@
 """A tool as the service holds it: its definition, and the check and binding of its arguments."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from pydantic import SecretStr
@@ -41,14 +41,25 @@ def check_policy(policy: Tool | ToolPolicy) -> None:
 
 
 class Entry:
-    def __init__(self, tool: Tool, origin: str, address: str = "", credential: str = "") -> None:
-        """Raises ValueError, with the cause, if the tool cannot be offered to a model."""
+    def __init__(
+        self,
+        tool: Tool,
+        origin: str,
+        address: str = "",
+        credential: str = "",
+        check: Callable[[dict[str, Any]], object] | None = None,
+    ) -> None:
+        """Raises ValueError, with the cause, if the tool cannot be offered to a model.
+
+        `check` raises ToolError for arguments that meet the schema but cannot be sent, so that nobody is asked first.
+        """
         if not NAME.fullmatch(tool.name):
             raise ValueError("a name has up to 200 letters, digits and `_-./`")
         if isinstance(tool.tenants, str):
             raise ValueError("tenants must be a list")
         check_policy(tool)
         self.tool, self.origin, self.credential = tool, origin, credential
+        self._check = check
         try:
             schema = dump_json({"type": "object", **tool.input_schema})
             compile_schema(schema)
@@ -88,7 +99,10 @@ class Entry:
                     raise ToolError(f"Bad arguments for {self.tool.name}: write {key!r} as {meant!r}.")
         if problems := schema_problems(self.definition.input_schema_json, arguments):
             raise ToolError(f"Bad arguments for {self.tool.name}: {describe(problems)}")
-        return arguments | {key: self._bound_value(key, caller, variables) for key in self.tool.bind}
+        arguments |= {key: self._bound_value(key, caller, variables) for key in self.tool.bind}
+        if self._check:
+            self._check(arguments)
+        return arguments
 
     def _unbound(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in arguments.items() if not self._lookalike(key, self.tool.bind)}

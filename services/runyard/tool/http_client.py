@@ -5,6 +5,7 @@ import importlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Any
 
 from w3lib.encoding import html_to_unicode
@@ -12,7 +13,7 @@ from w3lib.encoding import html_to_unicode
 from runyard.ext import OutcomeUnknown, ToolError
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse, ClientSession
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 
 MAX_HEADER_BYTES = 64 * 1024
 
@@ -23,11 +24,27 @@ class NotConnected(ToolError):
         super().__init__(f"Could not connect: {reason or type(cause).__name__}.")
 
 
-class HttpClient:
-    """It keeps no cookies, follows no redirects and never resends a POST."""
+def _broken(error: Exception) -> OutcomeUnknown:
+    return OutcomeUnknown(f"The connection broke after the request was sent ({type(error).__name__}).")
 
-    def __init__(self, *, reuse_connections: bool) -> None:
-        self._reuse = reuse_connections
+
+async def _only_once(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
+    """Left to itself, aiohttp sends a PUT, DELETE or GET again when the connection breaks."""
+    import aiohttp
+
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        raise _broken(error) from None
+
+
+class HttpClient:
+    """It keeps no cookies, follows no redirects and never sends a request twice."""
+
+    def __init__(self, *, reuse_connections: bool, trust: SSLContext | None = None) -> None:
+        self._reuse, self._trust = reuse_connections, trust
         self._session: ClientSession | None = None
 
     @asynccontextmanager
@@ -40,9 +57,11 @@ class HttpClient:
         import aiohttp
 
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=not self._reuse),
+            connector=aiohttp.TCPConnector(limit=0, force_close=not self._reuse, ssl=self._trust or True),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"user-agent": "Runyard"},
+            skip_auto_headers=["content-type"],
+            middlewares=[_only_once],
             max_field_size=MAX_HEADER_BYTES,
         )
         timeout = aiohttp.ClientTimeout(connect=connect_seconds)
@@ -54,7 +73,7 @@ class HttpClient:
         except aiohttp.ClientConnectorError as error:
             raise NotConnected(error.os_error) from None
         except aiohttp.ClientError as error:
-            raise OutcomeUnknown(f"The connection broke after the request was sent ({type(error).__name__}).") from None
+            raise _broken(error) from None
 
     async def aclose(self) -> None:
         if self._session:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -14,9 +14,10 @@ from runyard.kit.identity import Caller, serves
 from runyard.kit.settings.tool import Tools
 from runyard.tool.entries import Entry
 from runyard.tool.grpc import GrpcRemote
-from runyard.tool.http import HttpRemote
 from runyard.tool.mcp.remote import McpRemote
 from runyard.tool.remote import Remote, Surroundings
+from runyard.tool.rest.openapi import OpenApiRemote
+from runyard.tool.rest.remote import HttpRemote
 from runyard.v1.tool_pb2 import ToolStatus
 
 GLOB = re.compile(r"[*?[]")
@@ -46,7 +47,7 @@ class Registry:
                     self._local[tool.name] = Entry(tool, "builtin" if extension is builtins else "extension")
                 except ValueError as error:
                     faults.append(f"tool {tool.name!r} of {extension.name}: {error}")
-        for kind in (HttpRemote, GrpcRemote, McpRemote):
+        for kind in (HttpRemote, OpenApiRemote, GrpcRemote, McpRemote):
             for index, settings in enumerate(getattr(tools, kind.origin)):
                 try:
                     remote = kind(surroundings, settings)
@@ -89,13 +90,23 @@ class Registry:
             return [await self.find(name, caller)]
         if not (named := await self._remote(name, caller)):
             start = GLOB.split(name)[0]
-            unseen = (each for each in self._remotes.values() if each.name.startswith(start) and not each.entries)
-            waited = [each.check(caller) for each in unseen if serves(each.tenants, caller.tenant) and not each.problem]
-            await asyncio.gather(*waited)
+            await self._first_checks((server for server in self._remotes if server.startswith(start)), caller)
         found = [entry for entry in self.available(caller.tenant) if fnmatchcase(entry.tool.name, name)]
         if not found and not (named and named.name == name):
             raise NotFound("TOOL_NOT_FOUND", f"no tool matches {name!r}")
         return found
+
+    async def among(self, names: Collection[str], caller: Caller) -> list[Entry]:
+        """Those of these tools that can be called, or with no names, all."""
+        await self._first_checks({*names, *map(_server_of, names)} or self._remotes, caller)
+        return [entry for entry in self.available(caller.tenant) if not names or entry.tool.name in names]
+
+    async def _first_checks(self, servers: Iterable[str], caller: Caller) -> None:
+        """Waits for those that have not yet been heard from, as just after the start."""
+        remotes = (
+            each for name in servers if (each := self._remotes.get(name)) and serves(each.tenants, caller.tenant)
+        )
+        await asyncio.gather(*(each.check(caller) for each in remotes if not (each.entries or each.problem)))
 
     async def problems(self, caller: Caller, names: Sequence[str]) -> dict[str, ToolStatus]:
         """Checks the servers of these tools, or all, and gives those that are down and the tools that were refused."""

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from runyard.ext.text import clean
@@ -15,10 +16,11 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 def _named_values(tools: Tools) -> Iterator[tuple[str, str]]:
-    for server in (*tools.http, *tools.grpc, *tools.mcp):
+    for server in tools.remote:
         for name, value in server.headers.items():
             yield from _of_header(name, value.get_secret_value())
-    for url in (*(tool.url for tool in tools.http), *(server.url for server in tools.mcp)):
+    apis = (url for api in tools.openapi for url in (api.base_url, api.spec) if not isinstance(url, Path))
+    for url in (*(tool.url for tool in tools.http), *apis, *(server.url for server in tools.mcp)):
         yield from _of_url(str(url or ""))
     for program in tools.mcp:
         environment = {name: value.get_secret_value().strip() for name, value in program.env.items()}

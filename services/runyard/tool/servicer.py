@@ -24,6 +24,7 @@ from runyard.tool.ledger import Ledger
 from runyard.tool.outcomes import failed
 from runyard.tool.registry import Registry
 from runyard.tool.runner import Runner
+from runyard.tool.search import best_matches
 from runyard.tool.tables import tasks
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2 as pb
@@ -60,6 +61,12 @@ class ToolServicer:
                 status.calls, status.errors = totals.get(name, (0, 0))
                 response.statuses.append(status)
         return response
+
+    async def SearchTools(self, request: pb.SearchToolsRequest, caller: Caller) -> pb.SearchToolsResponse:
+        tools = [entry.definition for entry in await self._registry.among(set(request.among), caller)]
+        if request.query:
+            tools = await asyncio.to_thread(best_matches, tools, request.query)
+        return pb.SearchToolsResponse(tools=tools[: request.limit or None])
 
     async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:
         try:

@@ -1,12 +1,41 @@
 """Settings for tools."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, HttpUrl, IPvAnyNetwork, PositiveFloat, SecretStr, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+    PositiveFloat,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from runyard.kit.settings.base import ConfigPath, HeaderValue, Section
 
-Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], HeaderValue]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+Headers = dict[HeaderName, HeaderValue]
+
+_EXPRESSION = re.compile(r"\{[?&+#./;]?[\w.,*-]+\}")
+_SAFE_EXPRESSION = re.compile(r"\{(\w[\w.-]*|[?&][\w.,*-]+)\}")
+_STAND_IN = "runyardexpression"
+
+
+def _url_template(given: object) -> str:
+    """The URL in its normal form, with its expressions as they were."""
+    expressions = _EXPRESSION.findall(str(given))
+    try:
+        url = HttpUrl(_EXPRESSION.sub(_STAND_IN, str(given)))
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from None
+    if _STAND_IN in f"{url.username}{url.password}{url.host}" or not all(map(_SAFE_EXPRESSION.fullmatch, expressions)):
+        raise ValueError("arguments stand only in the path or the query, as `{name}` or `{?name,other}`")
+    literal = str(url).partition("#")[0].replace("{", "%7B").replace("}", "%7D")
+    return re.sub(_STAND_IN, lambda _: expressions.pop(0), literal)
 
 
 class ToolPolicy(Section):
@@ -43,10 +72,31 @@ class ServerTools(RemoteTools):
 class HttpTool(RemoteTools):
     description: str = ""
     """Tells the model what it is for."""
-    url: HttpUrl
-    """Arguments are POSTed here as JSON, with an Idempotency-Key header. The body is the result."""
+    method: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]+$")] = "POST"
+    """With GET or HEAD, the tool is a `read` unless `effect` says otherwise."""
+    url: Annotated[str, BeforeValidator(_url_template)]
+    """Where calls go. `{name}` in its path or query stands for that argument. The reply's body is the result."""
+    query: list[str] = []
+    """Arguments that go in the query, although the request has a body."""
+    header_arguments: dict[str, HeaderName] = {}
+    """Arguments that go in headers, each with the name of its header."""
+    body: Literal["json", "form", "none"] | None = None
+    """How the other arguments are sent. With `none`, the default for GET, HEAD and DELETE, they go in the query."""
+    ca_file: ConfigPath | None = None
+    """The authority that signs the server's certificate. By default, the system's."""
     input_schema: dict[str, Any] = {"type": "object"}
     """The JSON Schema of the arguments."""
+
+
+class OpenApi(ServerTools):
+    spec: Annotated[HttpUrl | ConfigPath, Field(union_mode="left_to_right")]
+    """An OpenAPI 3.0 or 3.1 description, as JSON or YAML: a file, or a URL that is read again every five minutes."""
+    base_url: HttpUrl | None = None
+    """What the description's paths are added to. By default, the first of its `servers`."""
+    operations: list[str] = []
+    """Globs for the ids of the operations to offer. By default, all. GET and HEAD are reads unless `effect` is set."""
+    ca_file: ConfigPath | None = None
+    """The authority that signs the server's certificate. By default, the system's."""
 
 
 class GrpcTool(RemoteTools):
@@ -131,11 +181,16 @@ class WebFetch(Section):
 
 class Tools(Section):
     http: list[HttpTool] = []
+    openapi: list[OpenApi] = []
     grpc: list[GrpcTool] = []
     mcp: list[McpServer] = []
     records: list[Records] = []
     web_search: WebSearch | None = None
     web_fetch: WebFetch = WebFetch()
+
+    @property
+    def remote(self) -> list[RemoteTools]:
+        return [*self.http, *self.openapi, *self.grpc, *self.mcp]
 
 
 class ToolSettings(Section):

@@ -101,10 +101,14 @@ def _readable(page: Page, url: str) -> tuple[str, str]:
     from bs4 import BeautifulSoup  # Slow to import.
     from markdownify import MarkdownConverter
 
+    from runyard.kit.html_unseen import drop_unseen
+
     soup = BeautifulSoup(decoded(page.body, page.charset, html=True), "lxml")
     title = soup.title.get_text(strip=True)[:QUOTED_CHARACTERS] if soup.title else ""
     for element in soup(NOT_CONTENT):
         element.decompose()
+    for image in soup("img", alt=True):
+        image.name, image.string = "span", f" [image: {image['alt']}] " if str(image["alt"]).strip() else ""
     for link in soup("a", href=True):
         try:
             link["href"] = urljoin(url, str(link["href"]))
@@ -112,6 +116,7 @@ def _readable(page: Page, url: str) -> tuple[str, str]:
             del link["href"]
     converter = MarkdownConverter(heading_style="atx", strip=["img"], escape_asterisks=False, escape_underscores=False)
     try:
+        drop_unseen(soup)
         return title, converter.convert_soup(soup).strip()
     except RecursionError:
         return title, soup.get_text("\n", strip=True)

@@ -1,0 +1,1 @@
+"""REST APIs as tools: one by one under `tools.http`, or from a description under `tools.openapi`."""
