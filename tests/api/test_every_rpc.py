@@ -13,6 +13,7 @@ from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.mesh import Stubs
 from tests.support.runs import apply
 
+ROOT_KEY_ONLY = {"RotateDataKey"}
 HARD_TEXT = [
     "", " ", "a\0b", "'; DROP TABLE runs; --", "%_\\", "../../x", "@memories", "*",
     "é😀\u202e\uffff", "x" * 255, "😀" * 256,
@@ -46,7 +47,8 @@ async def test_every_rpc_needs_a_credential_and_the_role_that_it_declares(mesh):
         if access_of(method) != access.ACCESS_PROOF:
             for role, stubs in callers.items():
                 status, _ = await attempt(stubs, method, request)
-                assert (status == "PERMISSION_DENIED") == (role not in ALLOWED[access_of(method)]), (method.name, role)
+                allowed = role in ALLOWED[access_of(method)] and method.name not in ROOT_KEY_ONLY
+                assert (status == "PERMISSION_DENIED") != allowed, (method.name, role)
 
 
 async def test_hard_input_never_gives_an_internal_error_or_a_hang(mesh, caplog):
