@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from runyard.v1 import message_pb2 as _message_pb2
 from runyard.v1 import run_pb2 as _run_pb2
 import builtins as _builtins
 import sys
@@ -186,6 +187,26 @@ Global___SendEventResponse: _TypeAlias = SendEventResponse  # noqa: Y015
 class ListRunsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENT_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
@@ -193,15 +214,41 @@ class ListRunsRequest(_message.Message):
     QUERY_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     state: _run_pb2.RunState.ValueType
     conversation_id: _builtins.str
     user: _builtins.str
     """For an admin, empty means every user, unless a conversation is named."""
     query: _builtins.str
-    """Matches the start of the id, or text in the first 500 characters of the input."""
+    """Matches the start of the id, a version such as `qa@1`, or text in the input, whatever its case and spacing."""
     page_size: _builtins.int
     page_token: _builtins.str
+    rating: _run_pb2.Rating.ValueType
+    agent_version: _builtins.int
+    """Of `agent`, which it needs. 0 is a draft or a built-in agent."""
+    trigger: _builtins.str
+    reason: _builtins.str
+    """Of the run's `error`, such as TIME_LIMIT."""
+    purpose: _run_pb2.RunPurpose.ValueType
+    """Unspecified means all. The statistics count only ordinary runs."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A run must have them all."""
+
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Runs that ended from `since` on, and before `until`, which is how the statistics count them."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -212,12 +259,22 @@ class ListRunsRequest(_message.Message):
         query: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        rating: _run_pb2.Rating.ValueType = ...,
+        agent_version: _builtins.int | None = ...,
+        trigger: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        purpose: _run_pb2.RunPurpose.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_version", b"_agent_version", "agent_version", b"agent_version", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "conversation_id", b"conversation_id", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "state", b"state", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_version", b"_agent_version", "agent", b"agent", "agent_version", b"agent_version", "conversation_id", b"conversation_id", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "purpose", b"purpose", "query", b"query", "rating", b"rating", "reason", b"reason", "since", b"since", "state", b"state", "trigger", b"trigger", "until", b"until", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__agent_version: _TypeAlias = _typing.Literal["agent_version"]  # noqa: Y015
+    _WhichOneofArgType__agent_version: _TypeAlias = _typing.Literal["_agent_version", b"_agent_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agent_version) -> _WhichOneofReturnType__agent_version | None: ...
 
 Global___ListRunsRequest: _TypeAlias = ListRunsRequest  # noqa: Y015
 
@@ -227,7 +284,10 @@ class ListRunsResponse(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INDEXING_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    indexing: _builtins.bool
+    """Older runs are still being indexed, as after an upgrade, and filters miss them until then."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Run]: ...
     def __init__(
@@ -235,10 +295,11 @@ class ListRunsResponse(_message.Message):
         *,
         runs: _abc.Iterable[_run_pb2.Run] | None = ...,
         next_page_token: _builtins.str = ...,
+        indexing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["indexing", b"indexing", "next_page_token", b"next_page_token", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -265,7 +326,7 @@ Global___CancelRunRequest: _TypeAlias = CancelRunRequest  # noqa: Y015
 
 @_typing.final
 class ReplayRunRequest(_message.Message):
-    """Runs the same input and history again, in a new conversation."""
+    """Runs the same input and history again, as a run of the caller's that is apart. See `RunPurpose`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -300,15 +361,19 @@ class ExportRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    WITHOUT_MODEL_REQUESTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    without_model_requests: _builtins.bool
+    """Leave out `model_requests`, which are most of a long run's export."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        without_model_requests: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "without_model_requests", b"without_model_requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -320,23 +385,113 @@ class ExportRunResponse(_message.Message):
 
     RUN_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    MODEL_REQUESTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def run(self) -> _run_pb2.Run: ...
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.RunEvent]: ...
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Attachment]: ...
+    @_builtins.property
+    def model_requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelRequest]:
+        """For an admin: one for each model step, in order. Those that do not fit one reply have only a `note`."""
+
     def __init__(
         self,
         *,
         run: _run_pb2.Run | None = ...,
         events: _abc.Iterable[_run_pb2.RunEvent] | None = ...,
+        attachments: _abc.Iterable[_message_pb2.Attachment] | None = ...,
+        model_requests: _abc.Iterable[Global___ModelRequest] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "events", b"events", "model_requests", b"model_requests", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExportRunResponse: _TypeAlias = ExportRunResponse  # noqa: Y015
+
+@_typing.final
+class GetModelRequestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    step: _builtins.str
+    """The `step` of a `model_started` event."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        step: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetModelRequestRequest: _TypeAlias = GetModelRequestRequest  # noqa: Y015
+
+@_typing.final
+class ModelRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_JSON_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    request_json: _builtins.str
+    """The body in the provider's own form, after fitting and redaction. Headers, and so credentials, are no part of it."""
+    step: _builtins.str
+    model: _builtins.str
+    """The model that answered, or else the last that was tried."""
+    note: _builtins.str
+    """Why `request_json` is missing, or may differ from what was sent. Empty if it is exact."""
+    def __init__(
+        self,
+        *,
+        request_json: _builtins.str = ...,
+        step: _builtins.str = ...,
+        model: _builtins.str = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "note", b"note", "request_json", b"request_json", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelRequest: _TypeAlias = ModelRequest  # noqa: Y015
+
+@_typing.final
+class RateRunRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    rating: _run_pb2.Rating.ValueType
+    """Unspecified takes the rating back."""
+    comment: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        rating: _run_pb2.Rating.ValueType = ...,
+        comment: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "id", b"id", "rating", b"rating"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RateRunRequest: _TypeAlias = RateRunRequest  # noqa: Y015
 
 @_typing.final
 class GetArtifactRequest(_message.Message):
@@ -365,6 +520,9 @@ class GetRunStatsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SINCE_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    """Empty means every agent."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """Counts from the start of this time's UTC day. The default is the last 30 days."""
@@ -373,10 +531,11 @@ class GetRunStatsRequest(_message.Message):
         self,
         *,
         since: _timestamp_pb2.Timestamp | None = ...,
+        agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "since", b"since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -387,22 +546,72 @@ class GetRunStatsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATS_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    INDEXING_FIELD_NUMBER: _builtins.int
+    indexing: _builtins.bool
+    """Older runs are still being counted, as after an upgrade."""
     @_builtins.property
     def stats(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunStats]:
         """Finished runs by agent and by the UTC day of their end: the caller's own, or the tenant's for an admin."""
+
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunStats]:
+        """The same runs by agent and version, over the whole period. These have no `day`."""
+
+    @_builtins.property
+    def failures(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailureStats]:
+        """The failed ones by agent, version and reason, most first."""
+
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """The start of the period. With it and the purpose ORDINARY, `ListRuns` gives the runs behind a number."""
 
     def __init__(
         self,
         *,
         stats: _abc.Iterable[Global___RunStats] | None = ...,
+        versions: _abc.Iterable[Global___RunStats] | None = ...,
+        failures: _abc.Iterable[Global___FailureStats] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        indexing: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["stats", b"stats"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failures", b"failures", "indexing", b"indexing", "since", b"since", "stats", b"stats", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetRunStatsResponse: _TypeAlias = GetRunStatsResponse  # noqa: Y015
+
+@_typing.final
+class FailureStats(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    agent_version: _builtins.int
+    reason: _builtins.str
+    runs: _builtins.int
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        agent_version: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        runs: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_version", b"agent_version", "reason", b"reason", "runs", b"runs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailureStats: _TypeAlias = FailureStats  # noqa: Y015
 
 @_typing.final
 class RunStats(_message.Message):
@@ -416,6 +625,9 @@ class RunStats(_message.Message):
     ACTIVE_SECONDS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
     UNPRICED_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    RATED_GOOD_FIELD_NUMBER: _builtins.int
+    RATED_BAD_FIELD_NUMBER: _builtins.int
     day: _builtins.str
     agent: _builtins.str
     succeeded: _builtins.int
@@ -425,6 +637,10 @@ class RunStats(_message.Message):
     cost_usd: _builtins.float
     unpriced: _builtins.bool
     """Some of these runs used a model with no price, so `cost_usd` is too low."""
+    agent_version: _builtins.int
+    """Only in `versions`."""
+    rated_good: _builtins.int
+    rated_bad: _builtins.int
     def __init__(
         self,
         *,
@@ -436,10 +652,13 @@ class RunStats(_message.Message):
         active_seconds: _builtins.float = ...,
         cost_usd: _builtins.float = ...,
         unpriced: _builtins.bool = ...,
+        agent_version: _builtins.int = ...,
+        rated_good: _builtins.int = ...,
+        rated_bad: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent", b"agent", "cancelled", b"cancelled", "cost_usd", b"cost_usd", "day", b"day", "failed", b"failed", "succeeded", b"succeeded", "unpriced", b"unpriced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent", b"agent", "agent_version", b"agent_version", "cancelled", b"cancelled", "cost_usd", b"cost_usd", "day", b"day", "failed", b"failed", "rated_bad", b"rated_bad", "rated_good", b"rated_good", "succeeded", b"succeeded", "unpriced", b"unpriced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -96,6 +96,16 @@ class OrchestratorServiceStub:
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.ExportRunRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ExportRunResponse.FromString,
                 _registered_method=True)
+        self.GetModelRequest = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/GetModelRequest',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.GetModelRequestRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ModelRequest.FromString,
+                _registered_method=True)
+        self.RateRun = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/RateRun',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.RateRunRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_run__pb2.Run.FromString,
+                _registered_method=True)
         self.GetArtifact = channel.unary_unary(
                 '/runyard.v1.OrchestratorService/GetArtifact',
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.GetArtifactRequest.SerializeToString,
@@ -203,6 +213,20 @@ class OrchestratorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetModelRequest(self, request, context):
+        """What a model was sent in one step. It shows the agent's instructions, so it is for admins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RateRun(self, request, context):
+        """Rates a run that has ended, as its owner or an admin. The last rating stands.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetArtifact(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -291,6 +315,16 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.ExportRun,
                     request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ExportRunRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_orchestrator__pb2.ExportRunResponse.SerializeToString,
+            ),
+            'GetModelRequest': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetModelRequest,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.GetModelRequestRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_orchestrator__pb2.ModelRequest.SerializeToString,
+            ),
+            'RateRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.RateRun,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.RateRunRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_run__pb2.Run.SerializeToString,
             ),
             'GetArtifact': grpc.unary_unary_rpc_method_handler(
                     servicer.GetArtifact,
@@ -638,6 +672,60 @@ class OrchestratorService:
             '/runyard.v1.OrchestratorService/ExportRun',
             runyard_dot_v1_dot_orchestrator__pb2.ExportRunRequest.SerializeToString,
             runyard_dot_v1_dot_orchestrator__pb2.ExportRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetModelRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/GetModelRequest',
+            runyard_dot_v1_dot_orchestrator__pb2.GetModelRequestRequest.SerializeToString,
+            runyard_dot_v1_dot_orchestrator__pb2.ModelRequest.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RateRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/RateRun',
+            runyard_dot_v1_dot_orchestrator__pb2.RateRunRequest.SerializeToString,
+            runyard_dot_v1_dot_run__pb2.Run.FromString,
             options,
             channel_credentials,
             insecure,

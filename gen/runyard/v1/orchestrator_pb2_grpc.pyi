@@ -56,6 +56,10 @@ class OrchestratorServiceStub:
     ReplayRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ReplayRunRequest, _run_pb2.Run]
     ExportRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ExportRunRequest, _orchestrator_pb2.ExportRunResponse]
     """The run with every event so far."""
+    GetModelRequest: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetModelRequestRequest, _orchestrator_pb2.ModelRequest]
+    """What a model was sent in one step. It shows the agent's instructions, so it is for admins."""
+    RateRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.RateRunRequest, _run_pb2.Run]
+    """Rates a run that has ended, as its owner or an admin. The last rating stands."""
     GetArtifact: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]
     GetRunStats: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]
@@ -90,6 +94,10 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     ReplayRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ReplayRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     ExportRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ExportRunRequest, _orchestrator_pb2.ExportRunResponse]  # type: ignore[assignment]
     """The run with every event so far."""
+    GetModelRequest: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetModelRequestRequest, _orchestrator_pb2.ModelRequest]  # type: ignore[assignment]
+    """What a model was sent in one step. It shows the agent's instructions, so it is for admins."""
+    RateRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.RateRunRequest, _run_pb2.Run]  # type: ignore[assignment]
+    """Rates a run that has ended, as its owner or an admin. The last rating stands."""
     GetArtifact: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]  # type: ignore[assignment]
     GetRunStats: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]  # type: ignore[assignment]
     ListApprovals: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]  # type: ignore[assignment]
@@ -193,6 +201,22 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.ExportRunResponse, _abc.Awaitable[_orchestrator_pb2.ExportRunResponse]]:
         """The run with every event so far."""
+
+    @_abc_1.abstractmethod
+    def GetModelRequest(
+        self,
+        request: _orchestrator_pb2.GetModelRequestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.ModelRequest, _abc.Awaitable[_orchestrator_pb2.ModelRequest]]:
+        """What a model was sent in one step. It shows the agent's instructions, so it is for admins."""
+
+    @_abc_1.abstractmethod
+    def RateRun(
+        self,
+        request: _orchestrator_pb2.RateRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
+        """Rates a run that has ended, as its owner or an admin. The last rating stands."""
 
     @_abc_1.abstractmethod
     def GetArtifact(

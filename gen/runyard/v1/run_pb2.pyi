@@ -52,6 +52,43 @@ RUN_STATE_FAILED: RunState.ValueType  # 5
 RUN_STATE_CANCELLED: RunState.ValueType  # 6
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
 
+class _Rating:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RatingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Rating.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RATING_UNSPECIFIED: _Rating.ValueType  # 0
+    RATING_GOOD: _Rating.ValueType  # 1
+    RATING_BAD: _Rating.ValueType  # 2
+
+class Rating(_Rating, metaclass=_RatingEnumTypeWrapper): ...
+
+RATING_UNSPECIFIED: Rating.ValueType  # 0
+RATING_GOOD: Rating.ValueType  # 1
+RATING_BAD: Rating.ValueType  # 2
+Global___Rating: _TypeAlias = Rating  # noqa: Y015
+
+class _RunPurpose:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RunPurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunPurpose.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RUN_PURPOSE_UNSPECIFIED: _RunPurpose.ValueType  # 0
+    RUN_PURPOSE_ORDINARY: _RunPurpose.ValueType  # 1
+    RUN_PURPOSE_REPLAY: _RunPurpose.ValueType  # 2
+    RUN_PURPOSE_TEST: _RunPurpose.ValueType  # 3
+
+class RunPurpose(_RunPurpose, metaclass=_RunPurposeEnumTypeWrapper):
+    """Replays and tests are apart: they belong to whoever started them, and stay out of history, memory and statistics."""
+
+RUN_PURPOSE_UNSPECIFIED: RunPurpose.ValueType  # 0
+RUN_PURPOSE_ORDINARY: RunPurpose.ValueType  # 1
+RUN_PURPOSE_REPLAY: RunPurpose.ValueType  # 2
+RUN_PURPOSE_TEST: RunPurpose.ValueType  # 3
+Global___RunPurpose: _TypeAlias = RunPurpose  # noqa: Y015
+
 class _Joining:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -162,6 +199,26 @@ class Run(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
@@ -188,6 +245,13 @@ class Run(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    RATING_COMMENT_FIELD_NUMBER: _builtins.int
+    RATED_BY_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    STARTED_BY_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___RunState.ValueType
     output: _builtins.str
@@ -210,6 +274,14 @@ class Run(_message.Message):
     """A model's answer was cut short at its output limit, so `output` may be incomplete."""
     unknown_outcomes: _builtins.int
     """Calls that may or may not have taken effect, and that nobody has settled. Check the systems that they went to."""
+    rating: Global___Rating.ValueType
+    rating_comment: _builtins.str
+    rated_by: _builtins.str
+    trigger: _builtins.str
+    """The trigger that started it, if one did."""
+    started_by: _builtins.str
+    """Whose credential started it, if that was not its owner's: a service or an admin that acted for `user`."""
+    purpose: Global___RunPurpose.ValueType
     @_builtins.property
     def error(self) -> _message_pb2.Error: ...
     @_builtins.property
@@ -236,6 +308,8 @@ class Run(_message.Message):
     def waits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Wait]:
         """The open ones, oldest first. `ListRuns` leaves them out."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
         *,
@@ -265,10 +339,17 @@ class Run(_message.Message):
         truncated: _builtins.bool = ...,
         unknown_outcomes: _builtins.int = ...,
         waits: _abc.Iterable[Global___Wait] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        rating: Global___Rating.ValueType = ...,
+        rating_comment: _builtins.str = ...,
+        rated_by: _builtins.str = ...,
+        trigger: _builtins.str = ...,
+        started_by: _builtins.str = ...,
+        purpose: Global___RunPurpose.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "model", b"model", "output", b"output", "replay_of", b"replay_of", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "labels", b"labels", "model", b"model", "output", b"output", "purpose", b"purpose", "rated_by", b"rated_by", "rating", b"rating", "rating_comment", b"rating_comment", "replay_of", b"replay_of", "started_by", b"started_by", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "trigger", b"trigger", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,6 +379,26 @@ class CreateRunRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENT_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
@@ -309,6 +410,7 @@ class CreateRunRequest(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     JOINING_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
     input: _builtins.str
@@ -337,6 +439,10 @@ class CreateRunRequest(_message.Message):
         It is the caller's word, and never counts as a write made or an approval given.
         """
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The caller's own marks, by which `ListRuns` finds the run. No model sees them."""
+
     def __init__(
         self,
         *,
@@ -351,10 +457,11 @@ class CreateRunRequest(_message.Message):
         history: _abc.Iterable[_message_pb2.Message] | None = ...,
         instructions: _builtins.str = ...,
         joining: Global___Joining.ValueType = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "labels", b"labels", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1386,6 +1493,8 @@ class Approval(_message.Message):
     EDITED_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     STEERED_BY_FIELD_NUMBER: _builtins.int
+    REPLAY_OF_FIELD_NUMBER: _builtins.int
+    DONE_BEFORE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     run_id: _builtins.str
     tool: _builtins.str
@@ -1412,6 +1521,8 @@ class Approval(_message.Message):
     """What was approved in place of `arguments_json`, if anything."""
     input_schema_json: _builtins.str
     """For an approval before a call: the schema that edited arguments must fit."""
+    replay_of: _builtins.str
+    """In a replay: the first run, and its calls of this tool that took effect or may have. `reason` says so too."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1422,6 +1533,8 @@ class Approval(_message.Message):
     def steered_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who had sent messages to the run. Like whoever started it, they cannot be its reviewer."""
 
+    @_builtins.property
+    def done_before(self) -> _containers.RepeatedCompositeFieldContainer[Global___DoneBefore]: ...
     def __init__(
         self,
         *,
@@ -1446,11 +1559,38 @@ class Approval(_message.Message):
         edited_arguments_json: _builtins.str = ...,
         input_schema_json: _builtins.str = ...,
         steered_by: _abc.Iterable[_builtins.str] | None = ...,
+        replay_of: _builtins.str = ...,
+        done_before: _abc.Iterable[Global___DoneBefore] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "run_id", b"run_id", "steered_by", b"steered_by", "tool", b"tool", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "done_before", b"done_before", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "replay_of", b"replay_of", "run_id", b"run_id", "steered_by", b"steered_by", "tool", b"tool", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Approval: _TypeAlias = Approval  # noqa: Y015
+
+@_typing.final
+class DoneBefore(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
+    arguments_json: _builtins.str
+    result: _builtins.str
+    outcome_unknown: _builtins.bool
+    def __init__(
+        self,
+        *,
+        arguments_json: _builtins.str = ...,
+        result: _builtins.str = ...,
+        outcome_unknown: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DoneBefore: _TypeAlias = DoneBefore  # noqa: Y015

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
+from runyard.kit.errors import FailedPrecondition
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database
 from runyard.orchestrator.engine.scheduler import Scheduler
@@ -108,6 +109,14 @@ class OrchestratorServicer:
 
     async def ExportRun(self, request: api.ExportRunRequest, caller: Caller) -> api.ExportRunResponse:
         return await self._queries.export(caller, request.id)
+
+    async def GetModelRequest(self, request: api.GetModelRequestRequest, caller: Caller) -> api.ModelRequest:
+        await self._queries.find(caller, request.run_id)
+        raise FailedPrecondition("REQUEST_NOT_KEPT", "this run's model requests were not kept")
+
+    async def RateRun(self, request: api.RateRunRequest, caller: Caller) -> pb.Run:
+        await self._queries.find(caller, request.id)
+        raise FailedPrecondition("RATINGS_NOT_KEPT", "ratings are not kept yet")
 
     async def GetArtifact(self, request: api.GetArtifactRequest, caller: Caller) -> pb.Artifact:
         return await self._queries.artifact(caller, request)
