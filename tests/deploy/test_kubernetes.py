@@ -47,7 +47,7 @@ SERVICE_MONITORS = {
 async def api(tmp_path):
     tls, token, port = write_certificates(tmp_path), secrets.token_hex(), free_port()
     url, etcd, peer = f"https://127.0.0.1:{port}", *(f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    (tmp_path / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
+    (tmp_path / "tokens.csv").write_text(f"{token},admin,1,system:masters\n{token}-ann,ann,2\n{token}-bob,bob,3\n")
     kubeconfig = {
         "clusters": [{"name": "test", "cluster": {"server": url, "certificate-authority": "ca.crt"}}],
         "users": [{"name": "test", "user": {"token": token}}],

@@ -15,6 +15,29 @@ from tests.tool.calling import definitions, error, result, statuses
 
 SHOP = Path(__file__).with_name("shop.yaml")
 GITHUB = os.environ.get("GITHUB_OPENAPI")
+# Model-labelled.
+GITHUB_QUERIES = {
+    "create an issue": "issues/create",
+    "list open pull requests of a repository": "pulls/list",
+    "merge a pull request": "pulls/merge",
+    "read a file from a repository": "repos/get-content",
+    "comment on an issue": "issues/create-comment",
+    "delete a repository": "repos/delete",
+    "add labels to an issue": "issues/add-labels",
+    "rerun a failed workflow": "actions/re-run-workflow-failed-jobs",
+    "latest release": "repos/get-latest-release",
+    "search code": "search/code",
+    "who am I, the authenticated user": "users/get-authenticated",
+    "fork a repo": "repos/create-fork",
+    "close an issue": "issues/update",
+    "list branches": "repos/list-branches",
+    "star a repository": "activity/star-repo-for-authenticated-user",
+    "request reviewers for a pull request": "pulls/request-reviewers",
+    "members of an organization": "orgs/list-members",
+    "create a gist": "gists/create",
+    "compare two commits": "repos/compare-commits",
+    "invite a collaborator": "repos/add-collaborator",
+}
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +162,10 @@ async def test_faults_stop_the_start(start_mesh, tmp_path, settings, text, words
 async def test_githubs_description(start_mesh, endpoint):
     mesh = await start_mesh("tool", tools={"openapi": [{"name": "gh", "spec": GITHUB, "base_url": endpoint.url}]})
     assert len(await definitions(mesh, "gh.*")) > 1000
-    for query, name in {"merge a pull request": "gh.pulls/merge", "create an issue": "gh.issues/create"}.items():
-        assert (await mesh.tool.SearchTools(pb.SearchToolsRequest(query=query, limit=1))).tools[0].name == name
+    first = found = 0
+    for query, name in GITHUB_QUERIES.items():
+        best = [tool.name for tool in (await mesh.tool.SearchTools(pb.SearchToolsRequest(query=query, limit=10))).tools]
+        first, found = first + (best[0] == f"gh.{name}"), found + (f"gh.{name}" in best)
+    assert first >= 11 and found >= 17
     await result(mesh.peer(), "gh.repos/get-content", {"owner": "a", "repo": "b", "path": "docs/c.md"})
     assert endpoint.received[0].path == "/repos/a/b/contents/docs%2Fc.md"

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from runyard.v1 import tool_pb2 as pb
 from runyard.v1.message_pb2 import WAIT_KIND_QUESTION
+from tests.support.mesh import eventually
 from tests.tool.calling import call
+from tests.tool.test_mcp import SessionServer
 
 
 def asking(revision, **settings):
@@ -90,6 +92,46 @@ async def test_another_replica_passes_the_answer_on(start_mesh, cluster, tmp_pat
     await paying.send(first)
     assert (await paying.send(second, {"row": 9})).result == "row 9"
     assert paying.effects == ["paid"]
+
+
+class AskingOverHttp(SessionServer):
+    """Asks on each call's own stream, once two calls are open."""
+
+    def __init__(self):
+        super().__init__()
+        self.answers, self.answer = {}, self.ask
+
+    async def respond(self, request, writer):
+        if request.method == "POST" and "result" in request.json:
+            self.answers[request.json["id"]] = request.json["result"]
+            return self.send(writer, 202, "")
+        return await super().respond(request, writer)
+
+    async def ask(self, writer):
+        def send(**message):
+            writer.write(f"data: {json.dumps({'jsonrpc': '2.0', **message})}\n\n".encode())
+
+        request = self.calls[-1].json
+        file = request["params"]["arguments"]["file"]
+        await eventually(lambda: len(self.calls) == 2)
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+        form = {"type": "object", "properties": {"row": {"type": "integer"}}}
+        send(id=file, method="elicitation/create", params={"message": file, "requestedSchema": form})
+        answer = await eventually(lambda: self.answers.get(file))
+        send(id=request["id"], result={"content": [], "structuredContent": answer["content"]})
+        writer.close()
+
+
+async def test_calls_side_by_side_get_their_own_questions(start_mesh, tmp_path):
+    async with AskingOverHttp() as server:
+        mesh = await start_mesh("tool", tools={"mcp": [{"name": "old", "url": server.url}]})
+        callers = [Caller("old.send", tmp_path / name) for name in "ab"]
+        await asyncio.gather(*(each.send(mesh) for each in callers))
+        for row, each in enumerate(callers):
+            assert each.last.need.prompt == str(each.file)
+            assert json.loads((await each.send(mesh, {"row": row})).result) == {"row": row}
+        await mesh.stop()
+    assert len(server.calls) == 2
 
 
 async def test_a_read_that_asks_half_way_starts_again(start_mesh, tmp_path):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Executable
 
@@ -118,7 +118,8 @@ class Ledger:
             doubted = bool(claimed.takeovers) or in_doubt(earlier, attempt.number)
             lease = Lease(doubted, partial(self._still_held, mine), partial(self._ask, mine))
             mine.work = self._lifecycle.spawn(self._finish(mine, work(lease)))
-            await asyncio.wait([mine.work, mine.paused], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [mine.work, mine.paused]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             return None if mine.paused.done() else mine.work.result()
         finally:
             del self._running[attempt.key]

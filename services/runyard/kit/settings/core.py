@@ -62,6 +62,8 @@ class Limits(Section):
     """Model calls by an agent each time that it is called, unless it sets its own."""
     max_tool_calls: PositiveInt = 50
     """Tool calls in a run, unless the agent sets its own."""
+    offered_tools: PositiveInt = 64
+    """The tools that one model request holds. An agent with more finds them with `tool_search`."""
     member_depth: PositiveInt = 10
     """How deep teams may nest."""
     member_calls: PositiveInt = 200

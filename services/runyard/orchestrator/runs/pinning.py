@@ -13,6 +13,7 @@ from runyard.kit.telemetry import traceparent
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.offerings import Offerings
 from runyard.orchestrator.runs.requests import check_request, invalid, not_allowed
+from runyard.orchestrator.steps.finding import to_pin
 from runyard.orchestrator.steps.member import check_input
 from runyard.orchestrator.steps.waits import WAITING_TOOLS, caller_tool
 from runyard.v1.agent_pb2 import Agent, Limits
@@ -65,7 +66,7 @@ def _shape_answer(agent: Agent, options: RunOptions) -> None:
 def _pin_caller_tools(spec: RunSpec, agents: Mapping[str, Agent]) -> None:
     if spec.request.caller_tools and (root := agents[spec.root]).input_schema_json:
         raise invalid("BAD_REQUEST", "caller_tools", f"{root.name} has an input_schema, so it takes no caller_tools")
-    taken = {*(tool.name for tool in spec.tools), *(agent.name for agent in agents.values()), *RESERVED_TOOL_NAMES}
+    taken = {name for agent in agents.values() for name in (agent.name, *agent.tools)} | {*RESERVED_TOOL_NAMES}
     for index, tool in enumerate(spec.request.caller_tools):
         if tool.name in taken:
             raise invalid("BAD_REQUEST", f"caller_tools[{index}].name", f"the name {tool.name!r} is taken")
@@ -122,19 +123,20 @@ class Pinner:
         options = spec.request.options
         pinned: dict[str, ToolDefinition] = {}
         chosen = await self._offerings.tools(caller, options.tools) if options.tools and not options.no_tools else ()
-        for agent in agents.values():
+        owned: dict[str, dict[str, ToolDefinition]] = {}
+        wanted = {tool.name for tool in chosen}
+        for reference, agent in agents.items():
             tools = await self._offerings.tools(caller, agent.tools) if agent.tools and not options.no_tools else ()
-            if chosen:
-                tools = [tool for tool in tools if any(tool.name == each.name for each in chosen)]
-            pinned |= {tool.name: tool for tool in tools}
-            agent.tools[:] = list({tool.name: None for tool in tools})
-        if extra := [tool.name for tool in chosen if tool.name not in pinned]:
+            owned[reference] = {tool.name: tool for tool in tools if not wanted or tool.name in wanted}
+        if extra := {tool.name: tool for tool in chosen if not any(tool.name in own for own in owned.values())}:
             if not caller.is_admin:
-                raise not_allowed(
-                    "options.tools", f"{agents[spec.root].name} has no tool {extra[0]!r}, and only an admin may add one"
-                )
-            agents[spec.root].tools.extend(extra)
-            pinned |= {tool.name: tool for tool in chosen}
+                message = f"{agents[spec.root].name} has no tool {next(iter(extra))!r}, and only an admin may add one"
+                raise not_allowed("options.tools", message)
+            owned[spec.root] |= extra
+        for reference, agent in agents.items():
+            shown = to_pin(list(owned[reference].values()), agent.tools, self._defaults.offered_tools)
+            pinned |= {tool.name: tool for tool in shown}
+            agent.tools[:] = dict.fromkeys([*owned[reference], *(tool.name for tool in shown)])
         spec.tools.extend(pinned.values())
 
     async def _model_names(self, caller: Caller, names: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from runyard.orchestrator.steps import rereading
 from runyard.orchestrator.steps.base import Means, RunStep, open_step
 from runyard.orchestrator.steps.batch import make_calls
 from runyard.orchestrator.steps.context import ContextStep
+from runyard.orchestrator.steps.finding import AgentTools
 from runyard.orchestrator.steps.member import MemberStep
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.notes import NoteStep
@@ -67,7 +68,7 @@ class Scope:
         self._means, self._run, self._strategies, self._tracer = means, means.run, strategies, tracer
         self.agent, self.input, self._prefix = agent, input, prefix
         self.max_steps = self.steps_left = agent.limits.max_steps
-        self._prompts = Prompts(means, agent, input, prefix, self._tools)
+        self._prompts = Prompts(means, agent, input, prefix, self._tools.known)
         self._models_calls: set[tuple[str, str]] = set()
 
     async def perform(self) -> str:
@@ -95,14 +96,13 @@ class Scope:
         return {agent.name: agent for agent in agents}
 
     @cached_property
-    def _tools(self) -> Mapping[str, ToolDefinition]:
-        pinned = {tool.name: tool for tool in self._means.spec.tools}
+    def _tools(self) -> AgentTools:
         callers = () if self._prefix else self._means.spec.request.caller_tools
-        return {name: pinned[name] for name in (*self.agent.tools, *(tool.name for tool in callers))}
+        return AgentTools(self._means, [*self.agent.tools, *(tool.name for tool in callers)], self.record)
 
     @property
     def tool_definitions(self) -> Sequence[ToolDefinition]:
-        return list(self._tools.values())
+        return self._tools.offered
 
     @property
     def citations(self) -> Sequence[Hit]:
@@ -150,15 +150,18 @@ class Scope:
         counted.update(step.place.key for step in steps)
         if len(counted) > limit:
             await self._run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
+        await self._tools.load(key, calls)
         asked = (step for step in steps if (step.call.id, step.call.tool) in self._models_calls)
-        tools = {step: tool for step in asked if (tool := self._tools.get(step.call.tool))}
+        tools = {step: tool for step in asked if (tool := self._tools.known.get(step.call.tool))}
         writes = {step: tool for step, tool in tools.items() if tool.effect != common.EFFECT_READ}
 
         async def make(step: ToolStep) -> None:
             name = step.call.tool
-            if name == rereading.TOOL.name and self._tools.get(name, rereading.TOOL) == rereading.TOOL:
+            if self._tools.is_search(step.call):
+                return await self._tools.search(step.place.key.removeprefix(self._prefix), step)
+            if name == rereading.TOOL.name and self._tools.known.get(name, rereading.TOOL) == rereading.TOOL:
                 return await self._prompts.reread(step)
-            return await step.make(self._tools, self.agent, reason)
+            return await step.make(self._tools.known, self.agent, reason)
 
         await make_calls(self._means, steps, make, writes, self.steps_left)
         return [step.result() for step in steps]

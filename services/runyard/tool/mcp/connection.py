@@ -155,7 +155,7 @@ class Connection:
         dialogue, resumed, relisted = this.dialogue, this.dialogue.round, False
         meta: Any = {"runyard/idempotency-key": this.call.call_id}
         while True:
-            responses, state = dialogue.responses(), dialogue.round and dialogue.round.request_state
+            responses, state = dialogue.responses(), dialogue.round.request_state if dialogue.round else None
             try:
                 with _exchanging(Exchange(this.call.headers(), only_first=True)) as exchange:
                     result = await client.session.call_tool(
@@ -171,8 +171,7 @@ class Connection:
                 raise SessionLost from None
             except MCPError as error:
                 if exchange.too_long or self._overflowed:
-                    limit = transports.MAX_MESSAGE_BYTES
-                    raise ServerFailure(f"The reply is longer than {limit} bytes, and was dropped.") from None
+                    raise transports.reply_too_long() from None
                 if error.code == types.INVALID_PARAMS and state and dialogue.round is resumed:
                     dialogue.start_again()  # The state has expired, or was made by a server that has since restarted.
                 elif error.code == types.HEADER_MISMATCH and not relisted:

@@ -22,6 +22,7 @@ from mcp_types import jsonrpc_message_adapter
 from runyard.ext.text import parse_json
 from runyard.kit.rpc.transport import MAX_MESSAGE_BYTES
 from runyard.kit.settings.tool import McpServer
+from runyard.tool.calls import ServerFailure
 from runyard.tool.entries import revealed
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,10 @@ class Exchange:
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+def reply_too_long() -> ServerFailure:
+    return ServerFailure(f"The reply is longer than {MAX_MESSAGE_BYTES} bytes, and was dropped.")
 
 
 class _Capped(httpx2.AsyncByteStream):

@@ -186,8 +186,8 @@ class Description:
         media, required = offered[media_type], bool(body.get("required"))
         media_type = JSON if media_type.endswith("*") and media_type != "text/*" else media_type.replace("*", "plain")
         is_text = media_type != FORM and not media_type.endswith("json")
-        inner = {"type": "string"} if is_text else self._schemas.of(media.get("schema"))
-        fields = inner.get("properties", {})
+        inner: Schema = {"type": "string"} if is_text else self._schemas.of(media.get("schema"))
+        fields: Schema = inner.get("properties", {})
         encodings = {name: Encoding.model_validate(each) for name, each in (media.get("encoding") or {}).items()}
         form = {name: _field(name, each.style, each.explode) for name, each in encodings.items() if each.style}
         route = replace(route, media_type=media_type, needs_body=required, form=form)

@@ -147,7 +147,7 @@ def _bound(bind: Mapping[str, str], needed: Mapping[str, str], schema: Any, body
     """The bindings that this operation has arguments for, under its own spelling of them."""
     body = schema["properties"].get(body_argument, {})
     inside = {folded(name) for each in (body, *body.get("anyOf", ())) for name in each.get("properties", ())}
-    bound = {}
+    bound: dict[str, str] = {}
     for name, source in bind.items():
         if folded(name) in inside:
             raise ValueError(f"{name} cannot be bound, since it is inside `{body_argument}`")
