@@ -1,6 +1,7 @@
-"""The snippets in docs/tools.md, straight from the page."""
+"""The snippets in the pages on tools, as they stand there."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,8 +16,9 @@ async def test_the_page(start_mesh, endpoint, tmp_path, monkeypatch):
         monkeypatch.setenv(name, "key")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     (tmp_path / "orders.csv").write_text("id,customer\n1,ann\n")
+    shutil.copy(Path(__file__).with_name("shop.yaml"), tmp_path)
     tools, module = {}, {}
-    for text in blocks("tools.md", "yaml"):
+    for text in (text for page in ("tools.md", "rest.md", "mcp.md") for text in blocks(page, "yaml")):
         text = re.sub(r":900[12]", f":{free_port()}", text).replace(":9000", f":{endpoint.port}")
         (tmp_path / "runyard.yaml").write_text(text)
         section = load_settings(tmp_path / "runyard.yaml").tools
@@ -26,6 +28,9 @@ async def test_the_page(start_mesh, endpoint, tmp_path, monkeypatch):
 
     await result(ann, "refund", {"order_id": "1", "amount": 5})
     assert endpoint.arguments == [{"order_id": "1", "amount": 5, "customer_id": "ann"}]
+    await result(ann, "find_order", {"id": "1", "fields": "total"})
+    await result(ann, "shop.dropOrder", {"id": "1"})
+    assert [each.path for each in endpoint.received[1:]] == ["/orders/1?fields=total", "/v1/orders/1"]
     assert '"matches":1' in await result(ann, "record_lookup", {"table": "orders"})
     assert await result(ann, "stock_level", {"item": "tea"}) == '{"tea":12}'
     assert await error(ann, "stock_level", {"item": "cake"}) == "default does not sell cake."
