@@ -73,7 +73,12 @@ async def test_the_audit_log_is_searched_as_plain_text(mesh):
     made = await create(mesh, user="1000 sure")
     await mesh.admin.RevokeApiKey(pb.RevokeApiKeyRequest(id=made.key.id))
     revoked, created, first = await audited(mesh, action="key.", actor="root")
-    assert json.loads(first.details_json) == {"tenant": "default", "user": "100%_Sure", "role": "ROLE_MEMBER"}
+    assert json.loads(first.details_json) == {
+        "tenant": "default",
+        "user": "100%_Sure",
+        "role": "ROLE_MEMBER",
+        "name": "",
+    }
     assert await audited(mesh, query="%_sure") == [first]
     assert await audited(mesh, query=made.key.id, action="key.rev") == [revoked]
     assert await audited(mesh, since=created.time) == [revoked, created]

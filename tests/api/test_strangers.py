@@ -25,7 +25,7 @@ READS = ("Get", "List", "Search", "Export", "Watch", "Wait", "Diff")
 IMPERSONAL = {"WhoAmI", "RotateDataKey", "Generate", "EstimateCall", "Embed", "Rerank", "ListModels", "ListTools"}
 # Within a tenant, all see its agents, and a reviewer its approvals.
 AGENT_READS = {"ListAgents", "GetAgent", "ListAgentVersions", "DiffAgents"}
-REVIEWING = {"ListApprovals", "DecideApproval"}
+REVIEWING = {"ListApprovals", "GetApprovalBackground", "DecideApproval"}
 # What these take away, others need, so they come last and in this order.
 LAST = ("Steer", "Cancel", "Archive", "DeleteDocument", "Delete", "Revoke", "Erase")
 
@@ -55,6 +55,7 @@ SPECIAL = {
     "SaveDraft": {"agent": True, "name": "another"},
     "ValidateAgent": {"agent": True, "name": "desk"},
     "DeleteDraft": {"name": "spare"},
+    "RenewTriggerSecret": {"name": "hook"},
     "Apply": {"name": "desk"},
     "ListAgents": {"query": None},
     "ListAuditEvents": {"query": None},
@@ -120,7 +121,9 @@ async def stock(admin, ann):
     """Gives ann one of everything, and her tenant too."""
     await apply(admin, name="desk", instructions="SECRET", tools=["task_create", "ask_user"])
     trigger = {"name": "yearly", "agent": "assistant", "input": "SECRET", "schedule": {"cron": "0 0 29 2 *"}}
-    await admin.agents.Apply(agents_pb2.ApplyRequest(triggers=[trigger]))
+    await admin.agents.Apply(
+        agents_pb2.ApplyRequest(triggers=[trigger, {"name": "hook", "agent": "assistant", "webhook": {}}])
+    )
     for name in ("draft", "spare"):
         await admin.agents.SaveDraft(agents_pb2.SaveDraftRequest(agent={"name": name, "instructions": "SECRET"}))
     key = await admin.admin.CreateApiKey(admin_pb2.CreateApiKeyRequest(user="spare", name="SECRET"))

@@ -31,6 +31,7 @@ class AgentEntry(_message.Message):
     ARCHIVED_FIELD_NUMBER: _builtins.int
     BUILTIN_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     etag: _builtins.str
     """Changes with every edit. Send it back, and an edit made meanwhile gives ABORTED."""
@@ -47,6 +48,10 @@ class AgentEntry(_message.Message):
 
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """Only from ArchiveAgent: the teams and triggers that fail while it is archived."""
+
     def __init__(
         self,
         *,
@@ -57,10 +62,11 @@ class AgentEntry(_message.Message):
         archived: _builtins.bool = ...,
         builtin: _builtins.bool = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        warnings: _abc.Iterable[Global___Problem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "published", b"published", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "builtin", b"builtin", "draft", b"draft", "etag", b"etag", "name", b"name", "published", b"published", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "builtin", b"builtin", "draft", b"draft", "etag", b"etag", "name", b"name", "published", b"published", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -75,8 +81,11 @@ class AgentVersion(_message.Message):
     AUTHOR_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    UNCHANGED_FIELD_NUMBER: _builtins.int
     notes: _builtins.str
     author: _builtins.str
+    unchanged: _builtins.bool
+    """In the reply to publishing or a roll back: the newest version was already the same, so none was made."""
     @_builtins.property
     def agent(self) -> _agent_pb2.Agent: ...
     @_builtins.property
@@ -93,10 +102,11 @@ class AgentVersion(_message.Message):
         author: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         warnings: _abc.Iterable[Global___Problem] | None = ...,
+        unchanged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "author", b"author", "create_time", b"create_time", "notes", b"notes", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "author", b"author", "create_time", b"create_time", "notes", b"notes", "unchanged", b"unchanged", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -131,10 +141,31 @@ class ApplyRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TriggerEtagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENTS_FIELD_NUMBER: _builtins.int
     TRIGGERS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    TRIGGER_ETAGS_FIELD_NUMBER: _builtins.int
     notes: _builtins.str
     validate_only: _builtins.bool
     """Make every check, but change nothing and answer only with warnings."""
@@ -142,6 +173,12 @@ class ApplyRequest(_message.Message):
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[_agent_pb2.Agent]: ...
     @_builtins.property
     def triggers(self) -> _containers.RepeatedCompositeFieldContainer[_agent_pb2.Trigger]: ...
+    @_builtins.property
+    def trigger_etags(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By name, the etag of each trigger as it was read, or empty for one that must be new. If that no longer holds,
+        nothing is applied: ABORTED, or ALREADY_EXISTS. A trigger that is not listed is set whatever it was.
+        """
+
     def __init__(
         self,
         *,
@@ -149,10 +186,11 @@ class ApplyRequest(_message.Message):
         triggers: _abc.Iterable[_agent_pb2.Trigger] | None = ...,
         notes: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
+        trigger_etags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "notes", b"notes", "triggers", b"triggers", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "notes", b"notes", "trigger_etags", b"trigger_etags", "triggers", b"triggers", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -427,18 +465,22 @@ class ArchiveAgentRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     RESTORE_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     restore: _builtins.bool
     """Bring an archived agent back."""
+    validate_only: _builtins.bool
+    """Change nothing, and answer with the warnings."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         restore: _builtins.bool = ...,
+        validate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "restore", b"restore"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "restore", b"restore", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -451,6 +493,7 @@ class DuplicateAgentRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     NEW_NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """`name`, `name@3` or `name@draft`."""
     new_name: _builtins.str
     def __init__(
         self,
@@ -617,9 +660,12 @@ class TriggerStatus(_message.Message):
     NEXT_TIME_FIELD_NUMBER: _builtins.int
     LAST_RUN_ID_FIELD_NUMBER: _builtins.int
     LAST_PROBLEM_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     last_run_id: _builtins.str
     last_problem: _builtins.str
     """Why the last firing started no run, if it did not."""
+    etag: _builtins.str
+    """Changes with its definition. See `ApplyRequest.trigger_etags`."""
     @_builtins.property
     def trigger(self) -> _agent_pb2.Trigger: ...
     @_builtins.property
@@ -631,10 +677,11 @@ class TriggerStatus(_message.Message):
         next_time: _timestamp_pb2.Timestamp | None = ...,
         last_run_id: _builtins.str = ...,
         last_problem: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["next_time", b"next_time", "trigger", b"trigger"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_problem", b"last_problem", "last_run_id", b"last_run_id", "next_time", b"next_time", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "last_problem", b"last_problem", "last_run_id", b"last_run_id", "next_time", b"next_time", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -718,6 +765,25 @@ class DeleteTriggerResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteTriggerResponse: _TypeAlias = DeleteTriggerResponse  # noqa: Y015
+
+@_typing.final
+class RenewTriggerSecretRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewTriggerSecretRequest: _TypeAlias = RenewTriggerSecretRequest  # noqa: Y015
 
 @_typing.final
 class RunTriggerRequest(_message.Message):

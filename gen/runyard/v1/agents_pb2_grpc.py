@@ -105,6 +105,11 @@ class AgentServiceStub:
                 request_serializer=runyard_dot_v1_dot_agents__pb2.DeleteTriggerRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_agents__pb2.DeleteTriggerResponse.FromString,
                 _registered_method=True)
+        self.RenewTriggerSecret = channel.unary_unary(
+                '/runyard.v1.AgentService/RenewTriggerSecret',
+                request_serializer=runyard_dot_v1_dot_agents__pb2.RenewTriggerSecretRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_agents__pb2.Applied.FromString,
+                _registered_method=True)
         self.RunTrigger = channel.unary_unary(
                 '/runyard.v1.AgentService/RunTrigger',
                 request_serializer=runyard_dot_v1_dot_agents__pb2.RunTriggerRequest.SerializeToString,
@@ -208,6 +213,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenewTriggerSecret(self, request, context):
+        """Replaces a webhook's signing secret with a new one. The old one stops working at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RunTrigger(self, request, context):
         """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move.
         """
@@ -294,6 +306,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.DeleteTrigger,
                     request_deserializer=runyard_dot_v1_dot_agents__pb2.DeleteTriggerRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_agents__pb2.DeleteTriggerResponse.SerializeToString,
+            ),
+            'RenewTriggerSecret': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewTriggerSecret,
+                    request_deserializer=runyard_dot_v1_dot_agents__pb2.RenewTriggerSecretRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_agents__pb2.Applied.SerializeToString,
             ),
             'RunTrigger': grpc.unary_unary_rpc_method_handler(
                     servicer.RunTrigger,
@@ -685,6 +702,33 @@ class AgentService:
             '/runyard.v1.AgentService/DeleteTrigger',
             runyard_dot_v1_dot_agents__pb2.DeleteTriggerRequest.SerializeToString,
             runyard_dot_v1_dot_agents__pb2.DeleteTriggerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewTriggerSecret(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.AgentService/RenewTriggerSecret',
+            runyard_dot_v1_dot_agents__pb2.RenewTriggerSecretRequest.SerializeToString,
+            runyard_dot_v1_dot_agents__pb2.Applied.FromString,
             options,
             channel_credentials,
             insecure,

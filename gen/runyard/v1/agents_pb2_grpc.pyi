@@ -50,6 +50,8 @@ class AgentServiceStub:
     DiffAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]
     ListTriggers: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]
     DeleteTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]
+    RenewTriggerSecret: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RenewTriggerSecretRequest, _agents_pb2.Applied]
+    """Replaces a webhook's signing secret with a new one. The old one stops working at once."""
     RunTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]
     """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]
@@ -77,6 +79,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     DiffAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]  # type: ignore[assignment]
     ListTriggers: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]  # type: ignore[assignment]
     DeleteTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]  # type: ignore[assignment]
+    RenewTriggerSecret: _aio.UnaryUnaryMultiCallable[_agents_pb2.RenewTriggerSecretRequest, _agents_pb2.Applied]  # type: ignore[assignment]
+    """Replaces a webhook's signing secret with a new one. The old one stops working at once."""
     RunTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
     """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
@@ -185,6 +189,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.DeleteTriggerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.DeleteTriggerResponse, _abc.Awaitable[_agents_pb2.DeleteTriggerResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def RenewTriggerSecret(
+        self,
+        request: _agents_pb2.RenewTriggerSecretRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agents_pb2.Applied, _abc.Awaitable[_agents_pb2.Applied]]:
+        """Replaces a webhook's signing secret with a new one. The old one stops working at once."""
 
     @_abc_1.abstractmethod
     def RunTrigger(

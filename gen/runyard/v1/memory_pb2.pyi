@@ -328,6 +328,7 @@ class AppendTurnRequest(_message.Message):
     REMEMBER_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
     RECAP_FIELD_NUMBER: _builtins.int
+    RUN_CREATE_TIME_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     remember: _builtins.bool
     """Also keep the exchange as a memory."""
@@ -338,6 +339,10 @@ class AppendTurnRequest(_message.Message):
     def recap(self) -> Global___Recap:
         """If the run made one: a recap of the conversation and of this turn. Its position is the one that the run loaded."""
 
+    @_builtins.property
+    def run_create_time(self) -> _timestamp_pb2.Timestamp:
+        """The turn is dropped if its conversation has been deleted since."""
+
     def __init__(
         self,
         *,
@@ -346,10 +351,11 @@ class AppendTurnRequest(_message.Message):
         remember: _builtins.bool = ...,
         redact_pii: _builtins.bool = ...,
         recap: Global___Recap | None = ...,
+        run_create_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recap", b"recap", "turn", b"turn"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recap", b"recap", "run_create_time", b"run_create_time", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap", "redact_pii", b"redact_pii", "remember", b"remember", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "recap", b"recap", "redact_pii", b"redact_pii", "remember", b"remember", "run_create_time", b"run_create_time", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -43,6 +43,7 @@ class MemoryServiceStub:
     GetConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]
     RenameConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]
     DeleteConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]
+    """A run that has not finished goes on, and adds nothing to it."""
     GetConversationAnalytics: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]
     SaveMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]
     SearchMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]
@@ -65,6 +66,7 @@ class MemoryServiceAsyncStub(MemoryServiceStub):
     GetConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]  # type: ignore[assignment]
     RenameConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]  # type: ignore[assignment]
     DeleteConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]  # type: ignore[assignment]
+    """A run that has not finished goes on, and adds nothing to it."""
     GetConversationAnalytics: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]  # type: ignore[assignment]
     SaveMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]  # type: ignore[assignment]
     SearchMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]  # type: ignore[assignment]
@@ -125,7 +127,8 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _memory_pb2.DeleteConversationRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_memory_pb2.DeleteConversationResponse, _abc.Awaitable[_memory_pb2.DeleteConversationResponse]]: ...
+    ) -> _typing.Union[_memory_pb2.DeleteConversationResponse, _abc.Awaitable[_memory_pb2.DeleteConversationResponse]]:
+        """A run that has not finished goes on, and adds nothing to it."""
 
     @_abc_1.abstractmethod
     def GetConversationAnalytics(

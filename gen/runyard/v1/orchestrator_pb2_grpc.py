@@ -121,6 +121,11 @@ class OrchestratorServiceStub:
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsResponse.FromString,
                 _registered_method=True)
+        self.GetApprovalBackground = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/GetApprovalBackground',
+                request_serializer=runyard_dot_v1_dot_orchestrator__pb2.GetApprovalBackgroundRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ApprovalBackground.FromString,
+                _registered_method=True)
         self.DecideApproval = channel.unary_unary(
                 '/runyard.v1.OrchestratorService/DecideApproval',
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.DecideApprovalRequest.SerializeToString,
@@ -246,6 +251,13 @@ class OrchestratorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetApprovalBackground(self, request, context):
+        """What led to an approval, for whoever may decide it. A reviewer cannot read the run itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DecideApproval(self, request, context):
         """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION.
         """
@@ -340,6 +352,11 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.ListApprovals,
                     request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsResponse.SerializeToString,
+            ),
+            'GetApprovalBackground': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetApprovalBackground,
+                    request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.GetApprovalBackgroundRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_orchestrator__pb2.ApprovalBackground.SerializeToString,
             ),
             'DecideApproval': grpc.unary_unary_rpc_method_handler(
                     servicer.DecideApproval,
@@ -807,6 +824,33 @@ class OrchestratorService:
             '/runyard.v1.OrchestratorService/ListApprovals',
             runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsRequest.SerializeToString,
             runyard_dot_v1_dot_orchestrator__pb2.ListApprovalsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetApprovalBackground(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/GetApprovalBackground',
+            runyard_dot_v1_dot_orchestrator__pb2.GetApprovalBackgroundRequest.SerializeToString,
+            runyard_dot_v1_dot_orchestrator__pb2.ApprovalBackground.FromString,
             options,
             channel_credentials,
             insecure,

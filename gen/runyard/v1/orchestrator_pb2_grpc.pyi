@@ -64,6 +64,8 @@ class OrchestratorServiceStub:
     GetRunStats: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]
     """Newest first."""
+    GetApprovalBackground: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetApprovalBackgroundRequest, _orchestrator_pb2.ApprovalBackground]
+    """What led to an approval, for whoever may decide it. A reviewer cannot read the run itself."""
     DecideApproval: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.DecideApprovalRequest, _run_pb2.Approval]
     """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION."""
 
@@ -102,6 +104,8 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     GetRunStats: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]  # type: ignore[assignment]
     ListApprovals: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]  # type: ignore[assignment]
     """Newest first."""
+    GetApprovalBackground: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetApprovalBackgroundRequest, _orchestrator_pb2.ApprovalBackground]  # type: ignore[assignment]
+    """What led to an approval, for whoever may decide it. A reviewer cannot read the run itself."""
     DecideApproval: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.DecideApprovalRequest, _run_pb2.Approval]  # type: ignore[assignment]
     """The first decision wins. Resent with its `request_id` it gives the same answer; any other is FAILED_PRECONDITION."""
 
@@ -239,6 +243,14 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.ListApprovalsResponse, _abc.Awaitable[_orchestrator_pb2.ListApprovalsResponse]]:
         """Newest first."""
+
+    @_abc_1.abstractmethod
+    def GetApprovalBackground(
+        self,
+        request: _orchestrator_pb2.GetApprovalBackgroundRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_orchestrator_pb2.ApprovalBackground, _abc.Awaitable[_orchestrator_pb2.ApprovalBackground]]:
+        """What led to an approval, for whoever may decide it. A reviewer cannot read the run itself."""
 
     @_abc_1.abstractmethod
     def DecideApproval(

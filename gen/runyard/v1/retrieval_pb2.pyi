@@ -233,7 +233,10 @@ class IngestDocumentResponse(_message.Message):
     DOCUMENT_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    REPLACED_FIELD_NUMBER: _builtins.int
     changed: _builtins.bool
+    replaced: _builtins.bool
+    """It took the place of a document of the same name."""
     @_builtins.property
     def document(self) -> Global___Document: ...
     @_builtins.property
@@ -246,10 +249,11 @@ class IngestDocumentResponse(_message.Message):
         document: Global___Document | None = ...,
         changed: _builtins.bool = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        replaced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "document", b"document", "notices", b"notices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "document", b"document", "notices", b"notices", "replaced", b"replaced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

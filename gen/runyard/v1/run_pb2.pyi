@@ -195,7 +195,7 @@ Global___Decision: _TypeAlias = Decision  # noqa: Y015
 
 @_typing.final
 class Run(_message.Message):
-    """Usage, activity and artifacts are brought up to date when the run waits and when it ends."""
+    """`usage` and `active_time` are current. Activity and artifacts are brought up to date when it waits and when it ends."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1577,19 +1577,23 @@ class DoneBefore(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
+    CLOSED_AS_FIELD_NUMBER: _builtins.int
     arguments_json: _builtins.str
     result: _builtins.str
     outcome_unknown: _builtins.bool
+    closed_as: Global___WaitEnd.ValueType
+    """Set where Runyard closed it: why."""
     def __init__(
         self,
         *,
         arguments_json: _builtins.str = ...,
         result: _builtins.str = ...,
         outcome_unknown: _builtins.bool = ...,
+        closed_as: Global___WaitEnd.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "closed_as", b"closed_as", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

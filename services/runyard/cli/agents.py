@@ -50,9 +50,10 @@ def apply(session: Session, file: Files, notes: Notes = "") -> None:
 
 
 def _warn(warnings: Iterable[pb.Problem], files: AgentFiles | None = None) -> None:
-    said = {warning.field: warning.message for warning in warnings}
-    for line in files.locate(said) if files else map(": ".join, said.items()):
-        note(line, "yellow")
+    for warning in warnings:
+        plain = ": ".join(filter(None, [warning.field, warning.message]))
+        for line in files.locate({warning.field: warning.message}) if files else [plain]:
+            note(line, "yellow")
 
 
 @command(agents, "list")
@@ -144,6 +145,7 @@ def archive(
     """Stop new runs of an agent, and keep its history."""
     entry = session.client.call(session.client.agents.ArchiveAgent, pb.ArchiveAgentRequest(name=name, restore=restore))
     report(session, entry, f"{'Restored' if restore else 'Archived'} {name}")
+    _warn(entry.warnings)
 
 
 @command(agents)
@@ -167,7 +169,8 @@ def rollback(
     """Publish an earlier version again, as the newest."""
     request = pb.RollBackAgentRequest(name=name, version=version, notes=notes)
     newest = session.client.call(session.client.agents.RollBackAgent, request)
-    report(session, newest, f"Published {name}@{newest.agent.version}, the same as {name}@{version}")
+    outcome = "Nothing changed: the newest is" if newest.unchanged else "Published"
+    report(session, newest, f"{outcome} {name}@{newest.agent.version}, the same as {name}@{version}")
     _warn(newest.warnings)
 
 
@@ -229,6 +232,13 @@ def fire(
     if watch or session.one_off:
         run = Follower(session).follow(Run(id=reply.run_id))
         raise typer.Exit(exit_code(run) if watch else Exit.OK)
+
+
+@command(triggers)
+def renew(session: Session, name: str) -> None:
+    """Give a webhook a new signing secret, and print it. The old one stops working at once."""
+    applied = session.client.call(session.client.agents.RenewTriggerSecret, pb.RenewTriggerSecretRequest(name=name))
+    report(session, applied, applied.secret)
 
 
 @command(triggers)

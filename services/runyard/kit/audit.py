@@ -15,6 +15,8 @@ def audit(connection: Connection, caller: Caller, action: str, target: str, **de
     """Records a change in the transaction that makes it. The log outlives erasure, so give names, never content."""
     if caller.user != caller.actor:
         details["for_user"] = caller.user
+    if caller.key_id:
+        details |= {"by_key": caller.key_id, "by_key_name": caller.key_name}
     connection.execute(
         audit_log.insert(),
         {

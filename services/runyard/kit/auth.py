@@ -60,7 +60,8 @@ class Authenticator:
         key = await self._database.fetch_one(_FIND_KEY, {"hash": key_hash(token)})
         if key is None or (key.expires_at or math.inf) < time.time():
             raise Unauthenticated("BAD_CREDENTIAL", "the API key is unknown, expired or revoked")
-        return Caller(key.tenant, key.user_id, key.role, key.user_id), key.expires_at or math.inf
+        caller = Caller(key.tenant, key.user_id, key.role, key.user_id, key_id=key.id, key_name=key.name)
+        return caller, key.expires_at or math.inf
 
 
 def _act_for(caller: Caller, header: str) -> Caller:

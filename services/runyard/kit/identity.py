@@ -1,7 +1,7 @@
 """Who is calling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runyard.kit.errors import NotFound
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
@@ -20,6 +20,9 @@ class Caller:
     root: bool = False
     # Another Runyard service makes the call on this caller's behalf.
     mesh: bool = False
+    # Of the API key that made the call, for the audit log.
+    key_id: str = field(default="", compare=False)
+    key_name: str = field(default="", compare=False)
 
     @property
     def is_admin(self) -> bool:

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from runyard.kit.audit import audit
-from runyard.kit.errors import InvalidArgument, NotFound
+from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.messages import add_usage, timestamp
 from runyard.kit.payloads import unpack
+from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import DEFAULT_PAGE, MAX_PAGE, fetch_page
 from runyard.memory.index import MemoryIndex, forget, owned_by
-from runyard.memory.stored import conversation_key, delete_conversations, page_of_turns
+from runyard.memory.stored import conversation_key, delete_conversations, note_deletion, page_of_turns
 from runyard.memory.tables import conversations, memories, turns
 from runyard.v1 import memory_pb2 as pb
+from runyard.v1.orchestrator_pb2 import ListRunsRequest
 
 # A page of turns fits the 4 MiB that gRPC clients accept by default, unless one turn alone is large.
 PAGE_BYTES = 2**20
@@ -55,6 +57,7 @@ def _add_activity(total: pb.AgentActivity, activity: pb.AgentActivity) -> None:
 class Conversations:
     _database: Database
     _index: MemoryIndex
+    _peers: Peers
 
     async def _find(self, caller: Caller, conversation_id: str, user: str) -> Record:
         query = select(*_SHOWN).where(_c.key == conversation_key(caller, conversation_id, user))
@@ -101,16 +104,30 @@ class Conversations:
     async def DeleteConversation(
         self, request: pb.DeleteConversationRequest, caller: Caller
     ) -> pb.DeleteConversationResponse:
-        this = _c.key == conversation_key(caller, request.id, request.user)
+        key, owner = conversation_key(caller, request.id, request.user), caller.subject(request.user)
+        try:
+            await self._find(caller, request.id, request.user)
+        except NotFound:
+            if not await self._has_unfinished_run(caller, request):
+                raise
 
         def delete(connection: Connection) -> Sequence[str]:
-            row = _found(connection.execute(select(_c.owner).where(this).with_for_update()).first(), request.id)
-            delete_conversations(connection, this)
-            audit(connection, caller, "conversation.delete", request.id, user=row.owner)
-            return forget(connection, owned_by(caller.tenant, row.owner), memories.c.conversation_id == request.id)
+            note_deletion(connection, key)
+            delete_conversations(connection, _c.key == key)
+            audit(connection, caller, "conversation.delete", request.id, user=owner)
+            return forget(connection, owned_by(caller.tenant, owner), memories.c.conversation_id == request.id)
 
         await self._index.settle_briefly(await self._database.transact(delete))
         return pb.DeleteConversationResponse()
+
+    async def _has_unfinished_run(self, caller: Caller, request: pb.DeleteConversationRequest) -> bool:
+        """A conversation is stored only as its first run ends."""
+        newest = ListRunsRequest(conversation_id=request.id, user=request.user, page_size=1)
+        try:
+            listed = await self._peers.call(caller, self._peers.orchestrator.ListRuns, newest)
+        except (Unavailable, FailedPrecondition):
+            return False
+        return any(not run.HasField("end_time") for run in listed.runs)
 
     async def GetConversationAnalytics(
         self, request: pb.GetConversationAnalyticsRequest, caller: Caller

@@ -9,12 +9,13 @@ from sqlalchemy import Connection, bindparam, case, func, select, union_all
 from runyard.ext.citations import with_sources_named
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
+from runyard.kit.messages import seconds_of
 from runyard.kit.payloads import Owner, Packed, keep, pack, release, unpack
 from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.memory import turns as shape
 from runyard.memory.index import MemoryIndex
 from runyard.memory.memories import exchange_row, insert_memory
-from runyard.memory.stored import conversation_key, page_of_turns, recap_holder, turn_holder
+from runyard.memory.stored import conversation_key, deleted_since, page_of_turns, recap_holder, turn_holder
 from runyard.memory.tables import conversations, turns
 from runyard.v1 import memory_pb2 as pb
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Write
@@ -45,7 +46,7 @@ _GROW = _new.on_conflict_do_update(
 _ADD_TURN = upsert(turns).on_conflict_do_nothing().returning(_t.through)
 
 
-class _AlreadyAppended(Exception):
+class _Unwanted(Exception):
     """Undoes the transaction."""
 
 
@@ -132,6 +133,10 @@ class History:
 
         def append(connection: Connection) -> None:
             totals = connection.execute(_GROW, conversation).one()
+            # A conversation's runs end in order, so one from before a deletion can only be the first.
+            first = totals.message_count == len(body.messages) and request.HasField("run_create_time")
+            if first and deleted_since(connection, key, seconds_of(request.run_create_time)):
+                raise _Unwanted
             turn = {
                 "conversation": key,
                 "through": totals.message_count,
@@ -145,7 +150,7 @@ class History:
                 "unknown_outcome": unknown_outcome,
             }
             if not connection.execute(_ADD_TURN, turn).all():
-                raise _AlreadyAppended
+                raise _Unwanted
             for packed in filter(None, (lean, whole, writes)):
                 keep(connection, owner, turn_holder(key, totals.message_count), packed)
             # A recap counts only if the run that made it had read all that came before.
@@ -156,7 +161,7 @@ class History:
             if exchange:
                 insert_memory(connection, exchange)
 
-        with suppress(_AlreadyAppended):
+        with suppress(_Unwanted):
             await self._database.transact(append)
             if exchange:
                 self._index.settle_soon([exchange["id"]])

@@ -1,13 +1,17 @@
 """How conversations lie in their tables: their keys, their pages, and who holds their payloads."""
 
+import time
+
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
 
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id
 from runyard.kit.payloads import release
-from runyard.memory.tables import conversations, turns
+from runyard.kit.sql import upsert
+from runyard.memory.tables import conversations, deleted_conversations, turns
 
 _t = turns.c
+_DELETED_AT = select(deleted_conversations.c.deleted_at).where(deleted_conversations.c.key == bindparam("key"))
 
 
 def conversation_key(caller: Caller, conversation_id: str, user: str = "") -> str:
@@ -28,6 +32,19 @@ def page_of_turns(most_bytes: int) -> Select[int]:
     following = following.order_by(_t.through)
     last = following.add_columns(_t.text_through + most_bytes).limit(1).correlate(None).scalar_subquery()
     return following.add_columns(_t.through).where(_t.text_through <= last).limit(bindparam("limit"))
+
+
+def note_deletion(connection: Connection, key: str) -> None:
+    """Leaves a row for the caller to delete. Claiming it puts a racing first turn wholly before this, or after."""
+    blank = {column.name: column.type.python_type() for column in conversations.c if not column.nullable}
+    connection.execute(upsert(conversations).values(blank | {"key": key}).on_conflict_do_nothing())
+    moment = {"deleted_at": time.time()}
+    statement = upsert(deleted_conversations).values(key=key, **moment)
+    connection.execute(statement.on_conflict_do_update(index_elements=["key"], set_=moment))
+
+
+def deleted_since(connection: Connection, key: str, moment: float) -> bool:
+    return (deleted_at := connection.scalar(_DELETED_AT, {"key": key})) is not None and deleted_at >= moment
 
 
 def delete_conversations(connection: Connection, *which: ColumnElement[bool]) -> None:

@@ -41,6 +41,14 @@ conversations = Table(
     Index("conversations_by_user", "tenant", "owner", "updated_at", "key"),
 )
 
+# So that a run which was unfinished at the time does not bring its conversation back. A key says nothing of its user.
+deleted_conversations = Table(
+    "deleted_conversations",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("deleted_at", Double, nullable=False),
+)
+
 # Each turn notes its conversation's running totals, so that a page is a range of one index.
 turns = Table(
     "turns",

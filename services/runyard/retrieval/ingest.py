@@ -89,12 +89,16 @@ class Ingest:
             "reading": reading,
         }
 
+        response = IngestDocumentResponse(changed=True, notices=notices)
+
         def record(connection: Connection, replaced: Record | None) -> None:
+            response.replaced = replaced is not None
             place.audit(connection, caller, "document.replace" if replaced else "document.add", document=name)
 
         row = await self._revisions.write(place, header, passages, facts, record)
         self._indexed.add(len(passages))
-        return IngestDocumentResponse(document=document_of(place.name, row), changed=True, notices=notices)
+        response.document.CopyFrom(document_of(place.name, row))
+        return response
 
     async def sync(self, caller: Caller, source: Source, request: SyncSourceRequest) -> AsyncIterator[IngestProgress]:
         place = Place.of(caller, "", request.collection)

@@ -12,7 +12,14 @@ from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.rpc.transport import LOCAL_OPTIONS, peer_channel
 from runyard.kit.settings import Settings
 from runyard.kit.telemetry import traceparent
-from runyard.v1 import agents_pb2_grpc, memory_pb2_grpc, retrieval_pb2_grpc, router_pb2_grpc, tool_pb2_grpc
+from runyard.v1 import (
+    agents_pb2_grpc,
+    memory_pb2_grpc,
+    orchestrator_pb2_grpc,
+    retrieval_pb2_grpc,
+    router_pb2_grpc,
+    tool_pb2_grpc,
+)
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -80,6 +87,10 @@ class Peers:
     @cached_property
     def agents(self) -> "agents_pb2_grpc.AgentServiceAsyncStub":
         return agents_pb2_grpc.AgentServiceStub(self._channels.get("orchestrator"))
+
+    @cached_property
+    def orchestrator(self) -> "orchestrator_pb2_grpc.OrchestratorServiceAsyncStub":
+        return orchestrator_pb2_grpc.OrchestratorServiceStub(self._channels.get("orchestrator"))
 
     def _metadata(self, caller: Caller) -> tuple[tuple[str, str], ...]:
         return ("authorization", f"Bearer {self._tokens.sign(caller)}"), ("traceparent", traceparent())

@@ -56,7 +56,7 @@ def _tenant(caller: Caller, named: str) -> str:
 
 def _audit_key(connection: Connection, caller: Caller, action: str, key: Record) -> None:
     """What the root key does in another tenant shows in both logs."""
-    details = {"tenant": key.tenant, "user": key.user_id, "role": Role.Name(key.role)}
+    details = {"tenant": key.tenant, "user": key.user_id, "role": Role.Name(key.role), "name": key.name}
     for tenant in {caller.tenant, key.tenant}:
         audit(connection, replace(caller, tenant=tenant), action, key.id, **details)
 

@@ -96,8 +96,8 @@ class Editor:
             self._write(name, "agent.archive" if archived else "agent.restore", archived=archived)
         return entry_from(self.get(name), self._caller)
 
-    def publish(self, agent: Agent, notes: str, action: str = "agent.publish") -> tuple[AgentVersion, bool]:
-        """The agent's newest version, and whether this made it."""
+    def publish(self, agent: Agent, notes: str, action: str = "agent.publish") -> AgentVersion:
+        """The agent's newest version, which is `unchanged` if this did not make it."""
         row = self.find(agent.name)
         if row and row.archived:
             raise FailedPrecondition("AGENT_ARCHIVED", f"agent {agent.name!r} is archived; restore it first")
@@ -121,15 +121,17 @@ class Editor:
         query = select(agent_versions).where(
             versions_of(self._tenant, agent.name), agent_versions.c.version == agent.version
         )
-        return version_from(self.connection.execute(query).one()), changed
+        version = version_from(self.connection.execute(query).one())
+        version.unchanged = not changed
+        return version
 
     def publish_draft(self, draft: Agent, etag: str, notes: str) -> AgentVersion:
         """`draft` is what was checked, so it must still be the draft."""
         stored = self.get(draft.name, etag).draft
         if stored is None or Agent.FromString(stored) != draft:
             raise Aborted("STALE_ETAG", f"agent {draft.name!r} was changed meanwhile; read it again")
-        version, changed = self.publish(draft, notes)
-        self._write(draft.name, "" if changed else "agent.delete_draft", draft=None)
+        version = self.publish(draft, notes)
+        self._write(draft.name, "agent.delete_draft" if version.unchanged else "", draft=None)
         return version
 
     def _write(self, name: str, action: str, **values: Any) -> None:

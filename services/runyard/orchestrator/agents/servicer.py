@@ -16,6 +16,7 @@ from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog, require_access
 from runyard.orchestrator.agents.checks import refuse
 from runyard.orchestrator.agents.collections import check_collections
+from runyard.orchestrator.agents.dependents import Dependents
 from runyard.orchestrator.agents.diff import changes
 from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
 from runyard.orchestrator.agents.tables import agent_versions, agents
@@ -39,8 +40,8 @@ def fault_at(field: str) -> Iterator[None]:
 
 
 class AgentCalls:
-    def __init__(self, database: Database, catalog: Catalog, peers: Peers) -> None:
-        self._database, self._catalog, self._peers = database, catalog, peers
+    def __init__(self, database: Database, catalog: Catalog, peers: Peers, dependents: Dependents) -> None:
+        self._database, self._catalog, self._peers, self._dependents = database, catalog, peers, dependents
 
     async def _apply(
         self, request: pb.ApplyRequest, caller: Caller, set_triggers: Callable[[Connection], Iterable[pb.Applied]]
@@ -58,12 +59,17 @@ class AgentCalls:
             warnings += findings.warnings
 
         def apply(editor: Editor) -> pb.ApplyResponse:
+            for index, agent in enumerate(request.agents):
+                broken = self._dependents.of_publishing(editor.connection, caller.tenant, agent, f"agents[{index}].")
+                warnings.extend(each for each in broken if each not in warnings)
             # Everything is written before any reference is followed, so the order within a request is free.
             response = pb.ApplyResponse(warnings=warnings)
             for index, agent in enumerate(request.agents):
                 with fault_at(f"agents[{index}].name"):
-                    version, changed = editor.publish(agent, request.notes)
-                response.applied.add(kind="Agent", name=agent.name, version=version.agent.version, changed=changed)
+                    version = editor.publish(agent, request.notes)
+                response.applied.add(
+                    kind="Agent", name=agent.name, version=version.agent.version, changed=not version.unchanged
+                )
             team = self._catalog.team(caller.tenant, names).read(editor.connection)
             for index, agent in enumerate(request.agents):
                 problems.extend(under(f"agents[{index}]", team.problems(agent)))
@@ -112,6 +118,10 @@ class AgentCalls:
     async def ValidateAgent(self, request: pb.ValidateAgentRequest, caller: Caller) -> pb.ValidateAgentResponse:
         missing, warnings = await check_collections(self._peers, caller, request.agent)
         problems = [*await self._catalog.problems(caller, request.agent), *missing]
+        if request.agent.access == "admin":
+            warnings += await self._database.transact(
+                lambda connection: self._dependents.of_publishing(connection, caller.tenant, request.agent)
+            )
         return pb.ValidateAgentResponse(
             problems=[pb.Problem(field=field, message=text) for field, text in problems], warnings=warnings
         )
@@ -123,12 +133,22 @@ class AgentCalls:
     async def RollBackAgent(self, request: pb.RollBackAgentRequest, caller: Caller) -> pb.AgentVersion:
         agent = await self._definition(caller, f"{request.name}@{request.version}")
         notes = request.notes or f"Rolled back to version {request.version}."
-        return await self._publish(caller, agent, lambda editor: editor.publish(agent, notes, "agent.roll_back")[0])
+        return await self._publish(caller, agent, lambda editor: editor.publish(agent, notes, "agent.roll_back"))
 
     async def ArchiveAgent(self, request: pb.ArchiveAgentRequest, caller: Caller) -> pb.AgentEntry:
         if (await self._entry(caller, request.name)).builtin:
             raise FailedPrecondition("AGENT_BUILT_IN", f"{request.name!r} is built in or comes from an extension")
-        return await self._edit(caller, lambda editor: editor.archive(request.name, not request.restore))
+
+        def archive(editor: Editor) -> pb.AgentEntry:
+            if request.validate_only:
+                entry = entry_from(editor.get(request.name), caller)
+            else:
+                entry = editor.archive(request.name, not request.restore)
+            if not request.restore:
+                entry.warnings.extend(self._dependents.of_archiving(editor.connection, caller.tenant, request.name))
+            return entry
+
+        return await self._edit(caller, archive)
 
     async def DuplicateAgent(self, request: pb.DuplicateAgentRequest, caller: Caller) -> pb.AgentEntry:
         agent = copy_of(await self._definition(caller, request.name))
@@ -166,10 +186,11 @@ class AgentCalls:
         problems = [*await self._catalog.definition_problems(caller, agent), *missing]
 
         def publish(editor: Editor) -> pb.AgentVersion:
+            broken = self._dependents.of_publishing(editor.connection, caller.tenant, agent)
             version = write(editor)
             team = self._catalog.team(caller.tenant, [agent.name]).read(editor.connection)
             refuse([*problems, *team.problems(agent)])
-            version.warnings.extend(warnings)
+            version.warnings.extend([*warnings, *broken])
             return version
 
         return await self._edit(caller, publish)

@@ -66,7 +66,7 @@ class Fold:
     def unfinished_steps(self) -> list[Step]:
         return [step for step in self.steps.values() if not step.finished]
 
-    def apply(self, entry: LogEntry, step: Step | None) -> None:
+    def keep_time(self, entry: LogEntry) -> None:
         event, moment = entry.event, seconds_of(entry.event.time)
         if event.HasField("run_resumed"):
             self.takeovers += event.run_resumed.takeover
@@ -74,6 +74,10 @@ class Fold:
         elif self.last_time:
             self.active_seconds += max(0.0, moment - self.last_time) - entry.stalled_seconds
         self.last_time, self.parked = moment, event.HasField("run_waiting")
+
+    def apply(self, entry: LogEntry, step: Step | None) -> None:
+        event = entry.event
+        self.keep_time(entry)
         if event.HasField("run_ending"):
             self.ending = event.run_ending
         elif event.HasField("run_steered"):

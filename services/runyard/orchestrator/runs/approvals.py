@@ -17,6 +17,7 @@ from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
 from runyard.orchestrator.runs.answers import Answers
+from runyard.orchestrator.runs.background import background_of
 from runyard.orchestrator.steps.waits.approval import Premise, card_of
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
@@ -58,15 +59,26 @@ class Approvals:
             query = query.where(_row.run_id == request.run_id)
         if request.pending_only:
             query = query.where(waits.OPEN)
+        if request.decided_only:
+            query = query.where(~waits.OPEN)
         rows, token = await fetch_page(self._database, query, [_row.id], request, descending=True)
         cards = map(card_of, await waits.read(self._database, rows))
         return api.ListApprovalsResponse(approvals=cards, next_page_token=token)
 
-    async def decide(self, caller: Caller, request: api.DecideApprovalRequest) -> pb.Approval:
-        found = await self._answers.find(caller, request.id)
+    async def _find(self, caller: Caller, approval_id: str) -> tuple[Record, pb.Wait]:
+        found = await self._answers.find(caller, approval_id)
         if found is None or found[0].kind != WAIT_KIND_APPROVAL:
-            raise NotFound("APPROVAL_NOT_FOUND", f"no approval {request.id!r}")
-        row, wait = found
+            raise NotFound("APPROVAL_NOT_FOUND", f"no approval {approval_id!r}")
+        return found
+
+    async def background(self, caller: Caller, approval_id: str) -> api.ApprovalBackground:
+        row, _ = await self._find(caller, approval_id)
+        if (run := await self._database.fetch_one(select(runs).where(runs.c.id == row.run_id))) is None:
+            raise NotFound("RUN_NOT_FOUND", f"no run {row.run_id!r}")
+        return await background_of(self._database, run, approval_id)
+
+    async def decide(self, caller: Caller, request: api.DecideApprovalRequest) -> pb.Approval:
+        row, wait = await self._find(caller, request.id)
         _check_approver(row, wait.approval, caller)
         decided = pb.Approval(decision=request.decision, note=request.note, decided_by=caller.user)
         if request.arguments_json and (not wait.end or request.request_id == row.request_id):

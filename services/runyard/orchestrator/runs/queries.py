@@ -11,6 +11,7 @@ from runyard.orchestrator.engine.leases import EARLIER, FIRST_UNFINISHED, UNFINI
 from runyard.orchestrator.engine.log import read_last_event, read_log, read_spec
 from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
+from runyard.orchestrator.runs.figures import Figures
 from runyard.orchestrator.steps.waits import KINDS
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
@@ -21,12 +22,6 @@ _BY_ID = _RUNS.where(runs.c.id == bindparam("run"), runs.c.tenant == bindparam("
 _OPEN_WAITS = select(wait_rows).where(wait_rows.c.run_id == bindparam("run"), waits.OPEN)
 
 
-def _brief(row: Record) -> pb.Run:
-    run = pb.Run.FromString(row.brief)
-    run.state, run.waiting_behind = row.state, getattr(row, "behind", None) or ""
-    return run
-
-
 def _owned(caller: Caller, user: str = "") -> ColumnElement[bool]:
     """The caller's own runs. For an admin: the named user's, or the whole tenant's."""
     of_tenant = runs.c.tenant == caller.tenant
@@ -35,7 +30,13 @@ def _owned(caller: Caller, user: str = "") -> ColumnElement[bool]:
 
 class RunQueries:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._figures = database, Figures(database)
+
+    async def _brief(self, row: Record) -> pb.Run:
+        run = pb.Run.FromString(row.brief)
+        run.state, run.waiting_behind = row.state, getattr(row, "behind", None) or ""
+        await self._figures.bring_up_to_date(run, row)
+        return run
 
     async def find(self, caller: Caller, run_id: str, *, for_review: bool = False) -> Record:
         row = await self._database.fetch_one(_BY_ID, {"run": run_id, "of_tenant": caller.tenant})
@@ -44,7 +45,7 @@ class RunQueries:
         return row
 
     async def whole(self, caller: Caller, row: Record) -> pb.Run:
-        run = _brief(row)
+        run = await self._brief(row)
         if row.ended_at is None:
             rows = await self._database.fetch(_OPEN_WAITS, {"run": row.id})
             theirs = [each for each in rows if KINDS[each.kind].may_answer(each, caller)]
@@ -78,7 +79,7 @@ class RunQueries:
             )
         order = [runs.c.turn if request.conversation_id else runs.c.id]
         rows, token = await fetch_page(self._database, query, order, request, descending=True)
-        return api.ListRunsResponse(runs=map(_brief, rows), next_page_token=token)
+        return api.ListRunsResponse(runs=[await self._brief(row) for row in rows], next_page_token=token)
 
     async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
         row = await self.find(caller, run_id)

@@ -129,5 +129,10 @@ class OrchestratorServicer:
             await self._queries.find(caller, request.run_id, for_review=True)
         return await self._approvals.list(caller, request)
 
+    async def GetApprovalBackground(
+        self, request: api.GetApprovalBackgroundRequest, caller: Caller
+    ) -> api.ApprovalBackground:
+        return await self._approvals.background(caller, request.id)
+
     async def DecideApproval(self, request: api.DecideApprovalRequest, caller: Caller) -> pb.Approval:
         return await self._approvals.decide(caller, request)

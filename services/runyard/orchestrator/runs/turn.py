@@ -18,6 +18,7 @@ RESULT_BYTES, SHORTENED_BYTES = 24 * 2**20, 2000
 def turn_request(means: Means, run: Run) -> AppendTurnRequest:
     given, totals, options = means.spec.request, means.totals, means.options
     request = AppendTurnRequest(conversation_id=run.conversation_id, redact_pii=options.redact_pii)
+    request.run_create_time.CopyFrom(run.create_time)
     turn = request.turn
     turn.CopyFrom(Turn(run_id=run.id, usage=run.usage, duration=run.active_time, activity=run.activity))
     opening = [Part(attachment=attachment) for attachment in given.attachments]

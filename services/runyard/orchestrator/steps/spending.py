@@ -5,12 +5,14 @@ ahead of the call, and which the next owner charges.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 from runyard.kit.messages import BYTES_PER_TOKEN
+from runyard.kit.tokens import estimate_input
 from runyard.orchestrator.steps.budget import tokens_of
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import AttemptStarted, GenerateRequest
@@ -30,10 +32,7 @@ class Meter:
 
     @cached_property
     def _input_tokens(self) -> int:
-        parts = (part for message in self._request.messages for part in message.parts)
-        sent = sum(part.ByteSize() for part in parts if not part.HasField("attachment"))
-        sent += len(self._request.instructions) + sum(tool.ByteSize() for tool in self._request.tools)
-        return sent // BYTES_PER_TOKEN
+        return estimate_input(self._request)
 
     def start(self, attempt: AttemptStarted) -> None:
         self.attempt, self._started_at, self._silent_seconds = attempt, time.monotonic(), 0.0
@@ -51,7 +50,7 @@ class Meter:
         if not (self.characters or self.hidden_tokens):
             self._silent_seconds = time.monotonic() - self._started_at
         # The router reports hidden output only as it doubles.
-        seen = self.characters // BYTES_PER_TOKEN + 2 * self.hidden_tokens
+        seen = math.ceil(self.characters / BYTES_PER_TOKEN) + 2 * self.hidden_tokens
         return seen + int(self._silent_seconds * SILENT_TOKENS_PER_SECOND)
 
     def _usage(self, output_tokens: int, input_usd: float, output_usd: float) -> Usage:

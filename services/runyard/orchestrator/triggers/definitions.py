@@ -3,6 +3,7 @@
 import base64
 import secrets
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -10,14 +11,15 @@ from sqlalchemy import ColumnElement, Connection, select
 from runyard.ext import Problems
 from runyard.ext.problems import under
 from runyard.kit.audit import audit
-from runyard.kit.errors import FailedPrecondition, NotFound
+from runyard.kit.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
-from runyard.kit.ids import new_id
+from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
 from runyard.kit.sealing import Keyring
 from runyard.kit.signatures import SECRET_PREFIX, can_sign
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.agents.checks import input_problems
+from runyard.orchestrator.agents.dependents import Starter
 from runyard.orchestrator.agents.team import Team
 from runyard.orchestrator.triggers.schedules import next_time, schedule_problems
 from runyard.orchestrator.triggers.tables import triggers
@@ -36,8 +38,34 @@ def status_from(row: Record) -> TriggerStatus:
     trigger = Trigger.FromString(row.definition)
     trigger.user = row.user_id
     return TriggerStatus(
-        trigger=trigger, next_time=timestamp(row.next_at), last_run_id=row.last_run_id, last_problem=row.last_problem
+        trigger=trigger,
+        next_time=timestamp(row.next_at),
+        last_run_id=row.last_run_id,
+        last_problem=row.last_problem,
+        etag=_etag(row),
     )
+
+
+def _etag(row: Record) -> str:
+    return derived_id("etag", row.id, row.user_id, row.definition.hex())
+
+
+def check_etag(connection: Connection, tenant: str, name: str, etag: str) -> None:
+    """An empty etag says that there is no such trigger yet."""
+    row = _find(connection, tenant, name, from_extension=False)
+    if row and not etag:
+        raise AlreadyExists("TRIGGER_EXISTS", f"there is already a trigger {name!r}")
+    if etag and not (row and etag == _etag(row)):
+        raise Aborted("STALE_ETAG", f"trigger {name!r} was changed or deleted meanwhile; read it again")
+
+
+def starters_of(connection: Connection, tenant: str) -> Iterator[Starter]:
+    for row in connection.execute(select(triggers).where(triggers.c.tenant == tenant).order_by(triggers.c.name)):
+        yield Starter(row.name, Trigger.FromString(row.definition).agent, row.role == ROLE_ADMIN)
+
+
+def _new_secret() -> str:
+    return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
 
 
 async def secret_of(keyring: Keyring, row: Record) -> str:
@@ -85,7 +113,7 @@ def set_trigger(
     if trigger.HasField("webhook"):
         definition.webhook.ClearField("secret")
         if not (secret := trigger.webhook.secret or old_secret):
-            secret = applied.secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+            secret = applied.secret = _new_secret()
     elif row and Trigger.FromString(row.definition).schedule == trigger.schedule:
         next_at = row.next_at
     else:
@@ -108,6 +136,18 @@ def set_trigger(
     audit(connection, caller, "trigger.set", trigger.name, agent=trigger.agent)
     applied.changed = True
     return applied
+
+
+def renew_secret(connection: Connection, keyring: Keyring, caller: Caller, name: str) -> Applied:
+    if (row := _find(connection, caller.tenant, name, from_extension=False)) is None:
+        raise NotFound("TRIGGER_NOT_FOUND", f"no trigger {name!r}")
+    if not Trigger.FromString(row.definition).HasField("webhook"):
+        raise FailedPrecondition("NOT_A_WEBHOOK", f"trigger {name!r} is a schedule, which has no secret")
+    secret = _new_secret()
+    sealed = keyring.seal(connection, secret.encode(), "trigger", caller.tenant, name)
+    connection.execute(triggers.update().where(triggers.c.id == row.id).values(sealed_secret=sealed))
+    audit(connection, caller, "trigger.renew_secret", name)
+    return Applied(kind="Trigger", name=name, changed=True, secret=secret)
 
 
 def delete_trigger(connection: Connection, caller: Caller, name: str, *, from_extension: bool = False) -> None:

@@ -1,6 +1,6 @@
 """AgentService: the calls about agents, and with them those that reach triggers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from sqlalchemy import Connection, select
@@ -11,21 +11,29 @@ from runyard.kit.node import Node
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.checks import refuse
+from runyard.orchestrator.agents.dependents import Dependents
 from runyard.orchestrator.agents.installed import check_installed
 from runyard.orchestrator.agents.servicer import AgentCalls, fault_at
 from runyard.orchestrator.runs.intake import Intake
-from runyard.orchestrator.triggers.definitions import delete_trigger, set_trigger, status_from, trigger_problems
+from runyard.orchestrator.triggers.definitions import (
+    check_etag,
+    delete_trigger,
+    renew_secret,
+    set_trigger,
+    starters_of,
+    status_from,
+    trigger_problems,
+)
 from runyard.orchestrator.triggers.firing import TICK_SECONDS, Firing
 from runyard.orchestrator.triggers.installed import check_triggers, store_triggers
 from runyard.orchestrator.triggers.tables import triggers
 from runyard.v1 import agents_pb2 as pb
-from runyard.v1.agent_pb2 import Trigger
 
 
 class AgentServicer(AgentCalls):
     def __init__(self, node: Node, catalog: Catalog, intake: Intake) -> None:
         database, extensions, lifecycle = node.database, node.extensions, node.lifecycle
-        super().__init__(database, catalog, node.peers)
+        super().__init__(database, catalog, node.peers, Dependents(starters_of))
         self._keyring = node.keyring
         self._firing = Firing(database, node.keyring, intake, node.settings.limits.input_bytes)
 
@@ -41,13 +49,15 @@ class AgentServicer(AgentCalls):
             lifecycle.every(3600, self._firing.forget)
 
     async def Apply(self, request: pb.ApplyRequest, caller: Caller) -> pb.ApplyResponse:
-        return await self._apply(request, caller, partial(self._set_triggers, caller, request.triggers))
+        return await self._apply(request, caller, partial(self._set_triggers, caller, request))
 
-    def _set_triggers(self, caller: Caller, wanted: Sequence[Trigger], connection: Connection) -> Iterator[pb.Applied]:
-        for index, trigger in enumerate(wanted):
+    def _set_triggers(self, caller: Caller, request: pb.ApplyRequest, connection: Connection) -> Iterator[pb.Applied]:
+        for index, trigger in enumerate(request.triggers):
             team = self._catalog.team(caller.tenant, [trigger.agent]).read(connection)
             refuse(under(f"triggers[{index}]", trigger_problems(trigger, team)))
             with fault_at(f"triggers[{index}].name"):
+                if trigger.name in request.trigger_etags:
+                    check_etag(connection, caller.tenant, trigger.name, request.trigger_etags[trigger.name])
                 yield set_trigger(connection, self._keyring, caller, trigger, team)
 
     async def ListTriggers(self, request: pb.ListTriggersRequest, caller: Caller) -> pb.ListTriggersResponse:
@@ -58,6 +68,11 @@ class AgentServicer(AgentCalls):
     async def DeleteTrigger(self, request: pb.DeleteTriggerRequest, caller: Caller) -> pb.DeleteTriggerResponse:
         await self._edit(caller, lambda editor: delete_trigger(editor.connection, caller, request.name))
         return pb.DeleteTriggerResponse()
+
+    async def RenewTriggerSecret(self, request: pb.RenewTriggerSecretRequest, caller: Caller) -> pb.Applied:
+        return await self._edit(
+            caller, lambda editor: renew_secret(editor.connection, self._keyring, caller, request.name)
+        )
 
     async def RunTrigger(self, request: pb.RunTriggerRequest, caller: Caller) -> pb.FireTriggerResponse:
         return pb.FireTriggerResponse(run_id=await self._firing.fire(caller, request))

@@ -1,6 +1,16 @@
 """Waits, payloads and data keys."""
 
-from runyard.kit.migrations.format_0002 import engine, keys, lineage, payloads, retrieval, router, statistics, tools
+from runyard.kit.migrations.format_0002 import (
+    deletions,
+    engine,
+    keys,
+    lineage,
+    payloads,
+    retrieval,
+    router,
+    statistics,
+    tools,
+)
 
 revision = "0002"
 down_revision = "0001"
@@ -9,5 +19,5 @@ oldest_reader = "0002"
 
 
 def upgrade() -> None:
-    for part in (lineage, keys, statistics, payloads, engine, tools, router, retrieval):
+    for part in (lineage, keys, statistics, payloads, engine, tools, router, retrieval, deletions):
         part.upgrade()

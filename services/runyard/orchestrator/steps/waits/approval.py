@@ -49,6 +49,8 @@ def card_of(wait: pb.Wait) -> pb.Approval:
     if wait.end:
         card.decision, card.note = card.decision or pb.DECISION_SKIP, card.note or wait.note
         card.decided_by = wait.answered_by
+        if wait.end != pb.WAIT_END_ANSWERED:
+            card.closed_as = wait.end
         card.decide_time.CopyFrom(wait.end_time)
     return card
 
