@@ -25,6 +25,7 @@ BROWSER_FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+REFUND = {"type": "object", "properties": {"amount": {"type": "integer", "maximum": 100}}}
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Yard:
     mesh: Mesh
     provider: ScriptedProvider
     shop: ToolEndpoint
+    # For starting another replica.
+    settings: dict
 
     async def publish(self, *agents, **more):
         await self.mesh.agents.Apply(ApplyRequest(agents=agents, **more))
@@ -50,18 +53,19 @@ class Yard:
 
 
 @asynccontextmanager
-async def running_yard(data_dir, tool_description="Refunds an order."):
+async def running_yard(data_dir, tool_description="Refunds an order.", more_tools=(), **more):
     """`refund` waits for the run's owner, `payout` for a reviewer, and `ship` for nobody."""
     async with ScriptedProvider() as provider, ToolEndpoint() as shop, ScriptedEmbeddings() as embeddings:
         tools = [
-            shop.tool("refund", description=tool_description),
+            shop.tool("refund", description=tool_description, input_schema=REFUND),
             shop.tool("payout", approval="reviewer"),
             shop.tool("ship", approval="none"),
         ]
-        settings = embeddings.settings(**provider.settings, tools={"http": tools}, model_retries=0)
+        settings = embeddings.settings(**provider.settings, tools={"http": tools, **dict(more_tools)}, model_retries=0)
         settings["models"]["sturdy"] = ["mock/flaky", "mock/model"]
-        async with running_mesh(data_dir=data_dir, quotas={"daily_model_calls_per_user": 1000}, **settings) as mesh:
-            yield Yard(mesh, provider, shop)
+        settings |= {"data_dir": data_dir, "quotas": {"daily_model_calls_per_user": 1000}, **more}
+        async with running_mesh(**settings) as mesh:
+            yield Yard(mesh, provider, shop, settings)
 
 
 class Console:
@@ -114,6 +118,10 @@ class Console:
     async def say(self, text):
         await self.field("Message").fill(text)
         await self.press("Send")
+
+    async def chat_with(self, agent, text):
+        await self.visit(f"chat?agent={agent}")
+        await self.say(text)
 
     async def shows(self, *texts):
         for text in texts:

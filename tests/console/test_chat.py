@@ -18,9 +18,10 @@ async def test_an_answer_streams_as_markdown_and_the_conversation_is_kept(yard, 
     await expect(page.locator(".markdown strong")).to_have_text("42")
     await expect(console.button("Stop")).to_be_visible()
     hold.set()
+    await expect(console.button("Stop")).to_have_count(0)
     await console.say("Thanks")
     await console.shows("Welcome.")
-    await expect(console.button("Send")).to_be_visible()
+    await expect(console.button("Stop")).to_have_count(0)
 
     await page.get_by_role("link", name="New chat").click()
     await expect(page.locator(".question")).to_have_count(0)
@@ -80,13 +81,13 @@ async def test_a_broken_stream_says_so_and_drops_the_text_of_the_attempt_that_di
     await expect(console.page.locator(".is-takeover")).to_have_count(1)
 
 
-async def test_stop_cancels_the_run(yard, console):
+async def test_a_double_click_sends_once_and_stop_keeps_the_text(yard, console):
     yard.provider.script = [Turn("On and on", hold=asyncio.Event())]
-    await console.say("Ramble")
+    await console.field("Message").fill("Ramble")
+    await console.button("Send").dblclick(delay=150)
     await console.shows("On and on")
     await console.press("Stop")
-    await console.shows("Stopped.")
-    await expect(console.button("Send")).to_be_visible()
+    await console.shows("Stopped.", "On and on")
     [run] = (await yard.mesh.orchestrator.ListRuns(ListRunsRequest(query="Ramble"))).runs
     assert run.state == RUN_STATE_CANCELLED
 

@@ -11,6 +11,7 @@ from runyard.v1.retrieval_pb2 import IngestDocumentRequest
 from tests.console.support import running_yard
 from tests.support.endpoint import Reply
 from tests.support.provider import Turn, call
+from tests.support.runs import create, reaches
 
 SCRIPT = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 AXE = Axe().axe_script
@@ -35,7 +36,9 @@ async def routes(yard):
     await mesh.retrieval.IngestDocument(IngestDocumentRequest(header=header, data=f"Notes {SCRIPT}".encode()))
     await mesh.memory.SaveMemory(SaveMemoryRequest(text=SCRIPT))
     await mesh.admin.CreateApiKey(CreateApiKeyRequest(user=SCRIPT, name=SCRIPT))
-    clerk = Agent(name="clerk", description=SCRIPT, tools=["refund", "ship"], context={"collections": ["notes"]})
+    clerk = Agent(
+        name="clerk", description=SCRIPT, tools=["refund", "ship", "ask_user"], context={"collections": ["notes"]}
+    )
     flow = Agent(name="flow", strategy="graph", graph={"nodes": [{"id": "ask", "approval": SCRIPT}]})
     await yard.publish(clerk, flow, triggers=[Trigger(name="hook", agent="clerk", input=SCRIPT, webhook={})])
     clerk.instructions = SCRIPT
@@ -53,17 +56,23 @@ async def routes(yard):
         markdown,
         Turn(SCRIPT, status=400),
         call("ship", SCRIPT, to=SCRIPT),
+        call("ask_user", question=SCRIPT, options=[SCRIPT, "No"]),
     ]
     done = await mesh.run(SCRIPT, agent="clerk", conversation_id="talk")
     failed = await mesh.run(SCRIPT, agent="clerk", conversation_id="talk")
     await yard.waiting_run(agent="clerk", input=SCRIPT, conversation_id="talk")
     await yard.waiting_run(agent="flow", input=SCRIPT)
+    asking = await create(mesh, SCRIPT, agent="clerk")
+    await reaches(mesh, asking, "WAITING")
     scripted = ["runs", "review", "agents", "agents/clerk?tab=versions", "tools", "triggers", "keys"]
     scripted += ["knowledge/notes/root", "knowledge?tab=search&query=notes", "knowledge?tab=memories"]
     return {
         "chat/talk": "may already have happened",
         f"runs/{done.id}": "mock/model",
         f"runs/{done.id}/{failed.id}": "Tool calls",
+        f"runs/{asking.id}": "Decline",
+        "agents/clerk?version=1": "This is version 1",
+        "chat": "What should an agent do?",
         "agents/flow": "Valid",
         "agents/assistant": "Strategy",
         "knowledge": "Private",
@@ -95,7 +104,7 @@ async def test_every_page(routes, console):
         await console.shows(text)
         await expect(page.get_by_role("status", name="Loading")).to_have_count(0)
         await page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
-        if route.startswith("chat"):
+        if route == "chat":
             await console.press("Options")
         await check(console, route)
 

@@ -70,7 +70,7 @@ async def test_review_sets_unknown_outcomes_apart_and_keeps_owners_from_reviewin
 
     await console.fill({"Note": "Parcel 7 left."})
     await console.press("Already done")
-    await expect(unknown).to_have_count(0)
+    await expect(unknown).to_contain_text("Already done by root")
     events = [event async for event in yard.mesh.orchestrator.WatchRun(WatchRunRequest(id=lost.run_id))]
     assert [event.tool_finished.result for event in events if event.HasField("tool_finished")] == ["Parcel 7 left."]
     assert len(yard.shop.received) == 1
@@ -176,7 +176,7 @@ async def test_triggers_are_made_edited_and_deleted(yard, console):
     await console.press("New trigger")
     await console.fill({"Name": "nightly", "Agent": "assistant", "Input": "Report", "Cron": "61 * * * *"})
     await console.press("Create")
-    await expect(console.page.get_by_role("alert")).to_contain_text("cron")
+    await expect(console.page.get_by_role("alert")).to_contain_text("Cron: '61 * * * *' is not cron")
     await console.fill({"Cron": "0 6 1 1 *", "Time zone": "Europe/Oslo"})
     await console.press("Create")
     await console.shows("0 6 1 1 * Europe/Oslo")

@@ -1,5 +1,5 @@
 import * as icons from "lucide-react";
-import { Component, useEffect, useRef, useState, type ReactNode } from "react";
+import { Component, useLayoutEffect, useRef, useState, type ReactNode } from "react";
 import { Role } from "@proto/access_pb";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import { useRpc } from "./api/queries";
@@ -17,7 +17,7 @@ import { Providers } from "./pages/Providers";
 import { Review } from "./pages/Review";
 import { Runs } from "./pages/runs/Runs";
 import { Tools } from "./pages/Tools";
-import { Triggers } from "./pages/Triggers";
+import { Triggers } from "./pages/triggers/Triggers";
 import { IconButton } from "./ui/buttons";
 import { Page } from "./ui/layout";
 import { Empty, Problem } from "./ui/states";
@@ -87,14 +87,15 @@ export function Shell() {
   const { path } = useRoute();
   const [menuOpen, setMenuOpen] = useState(false);
   const main = useRef<HTMLElement>(null);
+  const scrolled = useRef(new Map<string, number>());
   const allowed = DESTINATIONS.filter(({ roles }) => !roles || roles.includes(me.role));
   const current = allowed.find(({ name }) => name === (path[0] || "chat"));
   const View = current?.view ?? Missing;
 
-  // Keyboards and screen readers start each page at its top.
-  useEffect(() => {
-    if (!main.current?.contains(document.activeElement)) main.current?.focus();
-    main.current?.scrollTo(0, 0);
+  // Keyboards and screen readers start each page at its top. A page that was seen before is scrolled as it was left.
+  useLayoutEffect(() => {
+    if (!main.current?.contains(document.activeElement)) main.current?.focus({ preventScroll: true });
+    main.current?.scrollTo(0, scrolled.current.get(location.hash) ?? 0);
   }, [path.join("/")]);
 
   return (
@@ -132,7 +133,11 @@ export function Shell() {
           <IconButton icon={icons.LogOut} label="Sign out" onClick={signOut} />
         </div>
       </header>
-      <main ref={main} tabIndex={0}>
+      <main
+        ref={main}
+        tabIndex={0}
+        onScroll={({ currentTarget }) => scrolled.current.set(location.hash, currentTarget.scrollTop)}
+      >
         <Boundary key={current?.name}>
           <View />
         </Boundary>

@@ -15,6 +15,13 @@ export function useToolNames() {
   return useRpc(ToolService.method.listTools, {}).data?.tools.map((tool) => tool.name) ?? [];
 }
 
+/** What an agent may list. The tool service knows nothing of the waits, which the run answers itself. */
+export function useAgentToolNames() {
+  const tools = useToolNames();
+  const globs = tools.filter((name) => name.includes(".")).map((name) => `${name.split(".")[0]}.*`);
+  return [...new Set([...tools, ...globs, "ask_user", "sleep", "wait_for_event"])];
+}
+
 export function useCollectionNames() {
   const { data = [] } = useAllPages(RetrievalService.method.listCollections, {});
   return [...new Set(data.flatMap((page) => page.collections.map((collection) => collection.name)))];

@@ -32,7 +32,10 @@ export async function refresh() {
   await queryClient.invalidateQueries();
 }
 
-type Options = { refetchInterval?: number | false; staleTime?: number | "static" };
+type Options<T = unknown> = {
+  refetchInterval?: number | ((query: { state: { data?: T } }) => number | false);
+  staleTime?: number | "static";
+};
 type Paged = DescMessage & { field: { nextPageToken: unknown } };
 
 const keyOf = <I extends DescMessage>(method: DescMethodUnary<I>, input: MessageInitShape<I> | null) => [
@@ -44,9 +47,9 @@ const keyOf = <I extends DescMessage>(method: DescMethodUnary<I>, input: Message
 export function useRpc<I extends DescMessage, O extends DescMessage>(
   method: DescMethodUnary<I, O>,
   input: MessageInitShape<I> | null,
-  options?: Options,
+  options?: Options<MessageShape<O>>,
 ) {
-  return useQuery({
+  return useQuery<MessageShape<O>>({
     queryKey: keyOf(method, input),
     queryFn: input ? ({ signal }) => call(method, input, { signal }) : skipToken,
     ...options,
@@ -89,8 +92,9 @@ export async function allPages<I extends DescMessage, O extends Paged>(
 export function useAllPages<I extends DescMessage, O extends Paged>(
   method: DescMethodUnary<I, O>,
   input: MessageInitShape<I>,
+  options?: Options,
 ) {
-  return useQuery({ queryKey: [...keyOf(method, input), "all"], queryFn: () => allPages(method, input) });
+  return useQuery({ queryKey: [...keyOf(method, input), "all"], queryFn: () => allPages(method, input), ...options });
 }
 
 /** A change. However it ends, whatever is on screen is read again. */

@@ -1,14 +1,22 @@
 import { createContext, use } from "react";
 import { Role } from "@proto/access_pb";
 import { AdminService, type WhoAmIResponse } from "@proto/admin_pb";
+import { forgetKept, useKept } from "@/lib/kept";
 import { replace } from "@/lib/route";
 import { store } from "@/lib/store";
+import { explain } from "./errors";
 import { signInProblem } from "./queries";
-import { call, credential, explain, setCredential } from "./transport";
+import { call, credential, setCredential } from "./transport";
 
 export const Me = createContext<WhoAmIResponse>(null!);
 export const useMe = () => use(Me);
 export const useIsAdmin = () => useMe().role === Role.ADMIN;
+
+/** State that outlives a reload, and that whoever signs in next does not see. */
+export function useOwn<T>(storage: Storage, name: string, fallback: T) {
+  const { tenant, user } = useMe();
+  return useKept(storage, JSON.stringify([tenant, user, name]), fallback);
+}
 
 export const redeeming = store(false);
 
@@ -44,6 +52,7 @@ export async function signIn(pasted: string, remember: boolean) {
 /** Loading the page again leaves nothing of this person's in memory. */
 export function signOut() {
   setCredential(null);
+  forgetKept();
   replace("#/");
   location.reload();
 }

@@ -40,9 +40,3 @@ export const hasCode = (error: unknown, ...codes: Code[]) => codes.includes(Conn
 /** Whether trying again may help. A failed fetch and a stream cut short arrive as the last two codes. */
 export const isTransient = (error: unknown) =>
   hasCode(error, Code.Unavailable, Code.DeadlineExceeded, Code.ResourceExhausted, Code.Unknown, Code.Internal);
-
-export function explain(error: unknown) {
-  const { cause, rawMessage, code } = ConnectError.from(error);
-  if (cause instanceof TypeError) return "Runyard cannot be reached. Check your connection and try again.";
-  return rawMessage || Code[code];
-}

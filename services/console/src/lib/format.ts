@@ -17,6 +17,17 @@ export const money = (usd = 0) =>
     ...(usd > 0 && usd < 0.1 && { minimumSignificantDigits: 2, maximumSignificantDigits: 2 }),
   });
 
+/** A model with no price makes a cost unknown. What the others cost is then only a part of it. */
+export function cost({ costUsd = 0, unpriced = false }: { costUsd?: number; unpriced?: boolean } = {}) {
+  if (!unpriced) return money(costUsd);
+  return costUsd ? `Unknown, over ${money(costUsd)}` : "Unknown";
+}
+
+export const totalCost = (parts: readonly ({ costUsd: number; unpriced: boolean } | undefined)[]) => ({
+  costUsd: sum(parts, (part) => part?.costUsd ?? 0),
+  unpriced: parts.some((part) => part?.unpriced),
+});
+
 export const tokens = (usage?: Usage) => (usage ? usage.inputTokens + usage.outputTokens : 0n);
 
 export function elapsed(ms: number) {

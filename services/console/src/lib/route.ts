@@ -11,11 +11,22 @@ function parse() {
 }
 
 const route = store(parse());
-addEventListener("hashchange", () => route.set(parse()));
+const lastAddresses = new Map<string, string>();
+
+function follow() {
+  route.set(parse());
+  lastAddresses.set(route.get().path.join("/"), location.hash);
+}
+
+follow();
+addEventListener("hashchange", follow);
 
 export const useRoute = route.use;
 
 export const href = (...path: string[]) => `#/${path.map(encodeURIComponent).join("/")}`;
+
+/** A page with the filters that it last had. */
+export const hrefBackTo = (page: string) => lastAddresses.get(page) ?? href(page);
 
 export function navigate(...path: string[]) {
   location.hash = href(...path);
@@ -24,7 +35,7 @@ export function navigate(...path: string[]) {
 /** Changes the address and adds no entry to the history. */
 export function replace(hash: string) {
   history.replaceState(null, "", hash);
-  route.set(parse());
+  follow();
 }
 
 /** State kept in the address, so that it survives a reload and can be shared. */

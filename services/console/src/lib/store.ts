@@ -17,3 +17,18 @@ export function store<T>(value: T) {
     use: () => useSyncExternalStore(subscribe, get),
   };
 }
+
+/** Values by key that outlive the components which show them. Setting `undefined` removes one. */
+export function keyedStore<T>() {
+  const all = store(new Map<string, T>());
+  return {
+    size: () => all.get().size,
+    set(key: string, value?: T) {
+      const next = new Map(all.get());
+      if (value === undefined) next.delete(key);
+      else next.set(key, value);
+      all.set(next);
+    },
+    use: all.use,
+  };
+}

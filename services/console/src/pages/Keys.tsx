@@ -6,6 +6,7 @@ import { AdminService, type ApiKey } from "@proto/admin_pb";
 import { usePages } from "@/api/queries";
 import { call } from "@/api/transport";
 import { plural, words } from "@/lib/format";
+import { href } from "@/lib/route";
 import { Ask, SecretDialog } from "@/ui/dialogs";
 import { Select, TextField } from "@/ui/fields";
 import { Badge, Page, When } from "@/ui/layout";
@@ -82,7 +83,13 @@ export function Keys() {
                 cell: (key) => (
                   <>
                     <p className="strong">{key.name || "Unnamed"}</p>
-                    <p className="muted small mono">{key.id}</p>
+                    <a
+                      className="muted small mono"
+                      title="Its entries in the audit log"
+                      href={`${href("audit")}?query=${key.id}`}
+                    >
+                      {key.id}
+                    </a>
                   </>
                 ),
               },

@@ -1,7 +1,7 @@
 import { Cpu } from "lucide-react";
 import { ModelRouterService, type ModelStatus } from "@proto/router_pb";
 import { POLL, useAllPages, useRpc } from "@/api/queries";
-import { count, money, sum } from "@/lib/format";
+import { cost, count, sum, totalCost } from "@/lib/format";
 import { Badge, Page, When } from "@/ui/layout";
 import { Empty, Loaded, Problem } from "@/ui/states";
 import { Table } from "@/ui/Table";
@@ -20,7 +20,7 @@ function Breaker({ restingUntil, restingReason }: ModelStatus) {
 
 export function Providers() {
   const query = useRpc(ModelRouterService.method.listModels, {}, POLL);
-  const usage = useAllPages(ModelRouterService.method.getUsage, {});
+  const usage = useAllPages(ModelRouterService.method.getUsage, {}, POLL);
   const used = (model: ModelStatus) =>
     usage.data?.flatMap((page) => page.totals).filter((row) => row.model === model.name) ?? [];
   return (
@@ -52,7 +52,7 @@ export function Providers() {
                   title: "Cost, 30 days",
                   kind: "number",
                   cell: (model) =>
-                    model.priced ? money(sum(used(model), (row) => row.usage?.costUsd ?? 0)) : "No price",
+                    model.priced ? cost(totalCost(used(model).map((row) => row.usage))) : "Unknown: no price",
                 },
               ]}
             />

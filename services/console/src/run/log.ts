@@ -1,12 +1,33 @@
 // Folds a run's events into the steps that the chat and the waterfall show.
 import { timestampMs } from "@bufbuild/protobuf/wkt";
-import type { Usage } from "@proto/message_pb";
-import type { Approval, Plan, Progress, Run, RunEvent } from "@proto/run_pb";
-import { plural } from "@/lib/format";
+import type { ToolCall, Usage } from "@proto/message_pb";
+import {
+  Decision,
+  WaitEnd,
+  type Approval,
+  type Plan,
+  type Progress,
+  type Run,
+  type RunEvent,
+  type Wait,
+} from "@proto/run_pb";
+import { count, plural } from "@/lib/format";
 
 export interface Step {
   id: string;
-  kind: "model" | "tool" | "member" | "context" | "approval" | "plan" | "failover" | "takeover";
+  kind:
+    | "model"
+    | "tool"
+    | "member"
+    | "context"
+    | "approval"
+    | "wait"
+    | "message"
+    | "summary"
+    | "shortening"
+    | "plan"
+    | "attempt"
+    | "takeover";
   /** The step's path in the run. A member's steps start with the member's own. */
   key: string;
   agent: string;
@@ -17,11 +38,18 @@ export interface Step {
   input?: string;
   text: string;
   aside?: boolean;
+  /** The text of a model's attempt that was dropped. */
+  discarded?: string;
+  /** The calls that a model asked for. */
+  calls?: ToolCall[];
+  /** Where a call went. */
+  address?: string;
   failed?: boolean;
-  /** A word on how a tool call ended, where that was unusual. */
+  /** A word on how it ended or where it stands, if that is unusual. */
   remark?: string;
   usage?: Usage;
   approval?: Approval;
+  wait?: Wait;
   plan?: Plan;
 }
 
@@ -38,6 +66,21 @@ export interface RunLog {
 
 export const EMPTY_LOG: RunLog = { sequence: 0n, lastTime: 0, steps: new Map(), notices: [], waiting: false };
 
+/** The ways in which a wait closes with no answer. */
+export const CLOSINGS: Partial<Record<WaitEnd, string>> = {
+  [WaitEnd.EXPIRED]: "Expired",
+  [WaitEnd.WITHDRAWN]: "Withdrawn",
+  [WaitEnd.STEERED]: "Closed by a message",
+  [WaitEnd.RUN_ENDED]: "Closed as the run ended",
+  [WaitEnd.ABANDONED]: "Closed as another branch failed",
+};
+
+/** What a call's last card says of it, if the call was not then made. */
+function settledAs({ decision, closedAs }: Approval) {
+  if (closedAs || decision === Decision.REJECT) return "Not run";
+  return decision === Decision.SKIP ? "Skipped" : decision === Decision.ALREADY_DONE ? "Already done" : undefined;
+}
+
 export function fold(before: RunLog, event: RunEvent): RunLog {
   const time = event.time ? timestampMs(event.time) : before.lastTime;
   const log = event.sequence ? { ...before, sequence: event.sequence, lastTime: time } : before;
@@ -49,7 +92,7 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
 
   switch (kind.case) {
     case "modelStarted":
-      return put("model", { aside: kind.value.aside });
+      return put("model", { aside: kind.value.aside, text: "", remark: undefined });
     case "textDelta": {
       const step = log.steps.get(`model:${key}`);
       const codePoints = Array.from(step?.text ?? "");
@@ -57,27 +100,75 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
       return put("model", { text: codePoints.slice(0, kind.value.offset).join("") + kind.value.text });
     }
     case "textDiscarded":
-      return put("model", { text: "" });
+      return put("model", { text: "", discarded: log.steps.get(`model:${key}`)?.text });
     case "modelFinished": {
-      const { model, text, usage, aside } = kind.value;
-      return put("model", { name: model, text, usage, aside, end: time });
+      const { model, text, usage, aside, toolCalls: calls } = kind.value;
+      return put("model", { name: model, text, usage, aside, calls, end: time });
     }
     case "modelFailed": {
       const { model, error, usage } = kind.value;
-      return put("failover", { name: model, text: error?.message ?? "", usage, end: time }, `${event.sequence}`);
+      const failed = put("attempt", { name: model, text: error?.message ?? "", usage, end: time }, `${event.sequence}`);
+      const step = log.steps.get(`model:${key}`);
+      if (!step || error?.reason !== "INTERRUPTED") return failed;
+      // What was said before a stop stays on screen, unless another attempt begins.
+      const stopped = { ...step, text: step.discarded ?? "", discarded: "", remark: "Interrupted" };
+      return { ...failed, steps: new Map(failed.steps).set(step.id, stopped) };
     }
     case "toolStarted":
-      return put("tool", { name: kind.value.tool, input: kind.value.argumentsJson });
+      return put("tool", { name: kind.value.tool, input: kind.value.argumentsJson, address: kind.value.address });
     case "toolFinished": {
-      const { tool, result, isError, outcomeUnknown, replayed, diverged } = kind.value;
-      const remark = outcomeUnknown ? "Outcome unknown" : diverged ? "Held back" : replayed ? "Replayed" : undefined;
-      return put("tool", { name: tool, text: result, failed: isError || outcomeUnknown, remark, end: time });
+      const { tool, result, isError, outcomeUnknown, replayed, diverged, toolCallId } = kind.value;
+      const steps = [...log.steps.values()];
+      const card = steps.findLast((step) => step.key === key && step.approval)?.approval;
+      const asked = steps.flatMap((step) => step.calls ?? []).findLast((call) => call.id === toolCallId);
+      const input = log.steps.get(`tool:${key}`)?.input ?? card?.argumentsJson ?? asked?.argumentsJson;
+      const remark = outcomeUnknown
+        ? "Outcome unknown"
+        : diverged
+          ? "Held back"
+          : replayed
+            ? "Replayed"
+            : card && settledAs(card);
+      const failed = outcomeUnknown || (isError && !remark);
+      return put("tool", { name: tool, input, text: result, failed, remark, end: time });
     }
     case "approvalRequested":
     case "approvalDecided": {
       const { approval } = kind.value;
       const end = kind.case === "approvalDecided" ? time : undefined;
-      return put("approval", { name: approval?.tool ?? "", approval, end }, `approval:${approval?.id}`);
+      return put("approval", { name: approval?.tool ?? "", approval, end }, approval?.id);
+    }
+    case "waitOpened":
+    case "waitClosed":
+      return put("wait", { wait: event.wait, end: event.wait?.end ? time : undefined }, event.wait?.id);
+    case "runSteered": {
+      const { id, user, input } = kind.value;
+      return put("message", { name: user, text: input, remark: "Not yet heard", end: time }, id);
+    }
+    case "steeringHeard": {
+      const steps = new Map(log.steps);
+      for (const step of kind.value.ids.flatMap((id) => steps.get(id) ?? []))
+        steps.set(step.id, { ...step, remark: undefined });
+      return { ...log, steps };
+    }
+    case "contextCompacted": {
+      const { messages, summary } = kind.value;
+      return put(
+        "summary",
+        { name: `Summary of ${plural(messages, "message")}`, text: summary, end: time },
+        `${event.sequence}`,
+      );
+    }
+    case "requestShortened": {
+      const { tokensBefore, tokensAfter, shortenedParts, droppedMessages } = kind.value;
+      const text =
+        `A request did not fit the model, and was cut from about ${count(tokensBefore)} tokens to ${count(tokensAfter)}: ` +
+        `${plural(shortenedParts, "part")} shortened and ${plural(droppedMessages, "message")} dropped.`;
+      const noted = put("shortening", { name: "Request shortened", text, end: time }, `${event.sequence}`);
+      return {
+        ...noted,
+        notices: [...log.notices, "A request did not fit the model, so some of its text was left out."],
+      };
     }
     case "contextAssembled": {
       const { historyMessages, memories, sources, notices } = kind.value;
@@ -131,7 +222,15 @@ export function tree(log: RunLog): Branch[] {
   return roots;
 }
 
-export function pendingApprovals(log: RunLog) {
-  if (log.finished) return [];
-  return [...log.steps.values()].flatMap(({ approval }) => (approval && !approval.decision ? [approval] : []));
+export const isOpen = ({ approval, wait, end }: Step) => Boolean(approval ?? wait) && !end;
+
+/** What followed each failed attempt at a model call, by its id: the same model again, or another. */
+export function sequels(log: RunLog) {
+  const attempts = [...log.steps.values()].filter((step) => step.kind === "attempt" && step.name);
+  return new Map(
+    attempts.flatMap(({ id, key, name }, index) => {
+      const next = attempts.slice(index + 1).find((later) => later.key === key) ?? log.steps.get(`model:${key}`);
+      return next?.name ? [[id, next.name === name ? "Retry" : "Failover"] as const] : [];
+    }),
+  );
 }

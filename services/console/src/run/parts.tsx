@@ -1,14 +1,17 @@
 // Pieces of a run that several pages show.
-import { Download } from "lucide-react";
+import { Download, LoaderCircle, Wrench } from "lucide-react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import { RunState, type Plan, type Run } from "@proto/run_pb";
+import { plainly } from "@/api/errors";
 import { useAction } from "@/api/queries";
 import { call } from "@/api/transport";
 import { download } from "@/lib/browser";
-import { words } from "@/lib/format";
+import { plural, words } from "@/lib/format";
 import { Button } from "@/ui/buttons";
-import { Badge, type Tone } from "@/ui/layout";
+import { Code } from "@/ui/Exact";
+import { Badge, Fold, type Tone } from "@/ui/layout";
 import { Notice, Problem } from "@/ui/states";
+import type { Step } from "./log";
 import type { Watched } from "./useRunLog";
 
 const TONES: Partial<Record<RunState, Tone>> = {
@@ -24,17 +27,44 @@ export function StateBadge({ state }: { state: RunState }) {
   return <Badge tone={TONES[state]}>{words(RunState[state])}</Badge>;
 }
 
+/** All that a reader must know of how a run ended, even one that succeeded. */
 export function Ending({ run }: { run: Run }) {
-  if (run.state === RunState.CANCELLED) {
-    return <Notice tone={run.unknownOutcomes ? "bad" : undefined}>Stopped. {run.error?.message}</Notice>;
-  }
-  if (run.state !== RunState.FAILED) {
-    return run.truncated ? <Notice tone="warn">An answer was cut short at the model’s output limit.</Notice> : null;
-  }
+  const { state, error, unknownOutcomes, divergences } = run;
   return (
-    <Notice tone="bad">
-      <span className="strong">{words(run.error?.reason)}:</span> {run.error?.message}
-    </Notice>
+    <>
+      {state === RunState.CANCELLED && <Notice>Stopped. {error?.message}</Notice>}
+      {state === RunState.FAILED && (
+        <Notice tone="bad">
+          <span className="strong">{words(error?.reason)}:</span> {plainly(error?.message ?? "")}
+        </Notice>
+      )}
+      {isOver(run) && unknownOutcomes > 0 && (
+        <Notice tone="bad">
+          {plural(unknownOutcomes, "call")} may or may not have taken effect. Check the other system.
+        </Notice>
+      )}
+      {divergences > 0 && <Notice tone="warn">{plural(divergences, "call")} held back, and not sent.</Notice>}
+      {run.truncated && <Notice tone="warn">An answer was cut short at the model’s output limit.</Notice>}
+    </>
+  );
+}
+
+type Call = Pick<Step, "name" | "input" | "text" | "failed" | "remark">;
+
+export function ToolCall({ call: { name, input, text, failed, remark }, busy }: { call: Call; busy?: boolean }) {
+  return (
+    <Fold
+      summary={
+        <>
+          {busy ? <LoaderCircle className="spin" /> : <Wrench />} <code>{name}</code>
+          <span className="clip grow muted">{input}</span>
+          {(remark || failed) && <Badge tone={failed ? "bad" : "warn"}>{remark ?? "Failed"}</Badge>}
+        </>
+      }
+    >
+      {input && <Code text={input} />}
+      {text && <Code text={text} />}
+    </Fold>
   );
 }
 
@@ -42,7 +72,7 @@ export function StreamNotices({ log, broken, error }: Watched) {
   return (
     <>
       {[...new Set(log.notices)].map((notice) => (
-        <Notice key={notice}>{notice}</Notice>
+        <Notice key={notice}>{plainly(notice)}</Notice>
       ))}
       {broken && <Notice tone="warn">The connection broke. Reconnecting… The run carries on meanwhile.</Notice>}
       <Problem error={error} />

@@ -1,8 +1,8 @@
 // Text as it really is, for people who must judge it.
+import { jsonTokens } from "@/lib/json";
 
 // Controls, bidi marks, unusual spaces and whatever else draws as nothing.
 const INVISIBLE = /((?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
-const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{[]\s*[}\]]|[{}[\],:]|[^\s"{}[\],:]+/g;
 const MAX_INDENT = 12;
 
 export function Exact({ text }: { text: string }) {
@@ -17,16 +17,6 @@ export function Exact({ text }: { text: string }) {
   );
 }
 
-function jsonTokens(text: string) {
-  try {
-    JSON.parse(text);
-    return text.match(JSON_TOKEN);
-  } catch {
-    return null;
-  }
-}
-
-/** Indents JSON token by token: parsing it would round large numbers and drop repeated keys. */
 function indented(tokens: string[]) {
   let depth = 0;
   const newline = () => `\n${"  ".repeat(Math.min(depth, MAX_INDENT))}`;

@@ -87,7 +87,7 @@ export function Ask({ icon, label, primary, ...form }: AskProps) {
   );
 }
 
-export function SecretDialog({ secret, ...dialog }: DialogProps & { secret: string }) {
+export function SecretDialog({ secret, children, ...dialog }: DialogProps & { secret: string }) {
   return (
     <Dialog {...dialog}>
       <Notice tone="warn">Copy it now. It is shown only this once.</Notice>
@@ -95,6 +95,7 @@ export function SecretDialog({ secret, ...dialog }: DialogProps & { secret: stri
         <input className="grow mono" aria-label="Secret" readOnly value={secret} onFocus={(e) => e.target.select()} />
         <CopyButton text={secret} label="Copy secret" />
       </div>
+      {children}
     </Dialog>
   );
 }

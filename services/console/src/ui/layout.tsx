@@ -2,7 +2,7 @@ import { timestampDate, type Timestamp } from "@bufbuild/protobuf/wkt";
 import { ChevronLeft, ChevronRight } from "lucide-react";
 import { useState, type ReactNode } from "react";
 import { relative, words } from "@/lib/format";
-import { href } from "@/lib/route";
+import { hrefBackTo } from "@/lib/route";
 
 interface PageProps {
   title: string;
@@ -20,7 +20,7 @@ export function Page({ title, about, parent, actions, children }: PageProps) {
       <div className="row top">
         <div className="heading">
           {parent && (
-            <a className="back" href={href(parent)}>
+            <a className="back" href={hrefBackTo(parent)}>
               <ChevronLeft /> {words(parent)}
             </a>
           )}

@@ -2,7 +2,7 @@
 import type { UseInfiniteQueryResult, UseQueryResult } from "@tanstack/react-query";
 import { CircleAlert, Info, TriangleAlert, type LucideIcon } from "lucide-react";
 import type { ReactNode } from "react";
-import { explain } from "@/api/transport";
+import { explain, labelOf, plainly } from "@/api/errors";
 import { Button } from "./buttons";
 
 const NOTICE_ICONS = { info: Info, warn: TriangleAlert, bad: CircleAlert };
@@ -21,12 +21,26 @@ export function Problem({ error, retry }: { error: unknown; retry?: () => void }
   if (!error) return null;
   return (
     <Notice tone="bad">
-      {explain(error)}{" "}
+      <span className="prose">{explain(error)}</span>{" "}
       {retry && (
         <button type="button" className="link" onClick={retry}>
           Try again
         </button>
       )}
+    </Notice>
+  );
+}
+
+export function Warnings({ of }: { of: readonly { field: string; message: string }[] }) {
+  if (!of.length) return null;
+  return (
+    <Notice tone="warn">
+      {of.map(({ field, message }, index) => (
+        <p key={index}>
+          {field && <span className="strong">{labelOf(field)}: </span>}
+          {plainly(message)}
+        </p>
+      ))}
     </Notice>
   );
 }

@@ -1,35 +1,52 @@
 import { Archive, ArchiveRestore, Copy, MessageSquare } from "lucide-react";
 import type { Agent } from "@proto/agent_pb";
 import { AgentService, type AgentEntry } from "@proto/agents_pb";
-import { useRpc } from "@/api/queries";
+import { useAction, useRpc } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
 import { call } from "@/api/transport";
 import { href, navigate, useParam } from "@/lib/route";
+import { Button } from "@/ui/buttons";
 import { Ask } from "@/ui/dialogs";
 import { Code } from "@/ui/Exact";
 import { Card, Facts, Page, Tabs } from "@/ui/layout";
-import { Loaded } from "@/ui/states";
+import { Loaded, Notice, Problem, Warnings } from "@/ui/states";
 import { Drawing } from "./Drawing";
 import { Editor } from "./Editor";
 import { NameField, Standing, strategyOf } from "./parts";
+import { useEdits } from "./useEdits";
 import { Versions } from "./Versions";
 
 const { archiveAgent, duplicateAgent, getAgent } = AgentService.method;
 
-function Actions({ entry }: { entry: AgentEntry }) {
+function Dependents({ name }: { name: string }) {
+  const query = useRpc(archiveAgent, { name, validateOnly: true });
+  return <Loaded query={query}>{({ warnings }) => <Warnings of={warnings} />}</Loaded>;
+}
+
+/** `version` is the one on screen, if that is an earlier one. */
+function Actions({ entry, version }: { entry: AgentEntry; version: string }) {
   const { name, archived } = entry;
   const admin = useIsAdmin();
+  const { edit, save } = useEdits(entry);
   const verb = archived ? "Restore" : "Archive";
-  const duplicate = async (newName: string) => navigate("agents", (await call(duplicateAgent, { name, newName })).name);
+  const drafted = !version && Boolean(edit ?? entry.draft);
+  const shown = drafted ? `${name}@draft` : version ? `${name}@${version}` : name;
+  const saving = edit && <p>Your unsaved edits are saved as the draft first.</p>;
+  const chat = useAction(async () => {
+    if (drafted) await save();
+    location.hash = `${href("chat")}?${new URLSearchParams({ agent: shown })}`;
+  });
+  async function duplicate(newName: string) {
+    await save();
+    navigate("agents", (await call(duplicateAgent, { name: shown, newName })).name);
+  }
   return (
     <>
+      <Problem error={chat.error} />
       {!archived && (
-        <a
-          className="button"
-          href={`${href("chat")}?${new URLSearchParams({ agent: entry.draft ? `${name}@draft` : name })}`}
-        >
-          <MessageSquare /> {entry.draft ? "Try the draft" : "Chat"}
-        </a>
+        <Button icon={MessageSquare} busy={chat.isPending} onClick={() => chat.mutate()}>
+          {!drafted ? "Chat" : edit ? "Save and try the draft" : "Try the draft"}
+        </Button>
       )}
       {admin && (
         <Ask
@@ -39,6 +56,8 @@ function Actions({ entry }: { entry: AgentEntry }) {
           verb="Create draft"
           act={(field) => duplicate(field("name"))}
         >
+          <p>This copies {drafted ? "the draft" : version ? `version ${version}` : "the published agent"}.</p>
+          {saving}
           <NameField defaultValue={`${name}-copy`} />
         </Ask>
       )}
@@ -48,9 +67,11 @@ function Actions({ entry }: { entry: AgentEntry }) {
           label={verb}
           title={`${verb} ${name}`}
           verb={verb}
-          act={() => call(archiveAgent, { name, restore: archived })}
+          act={() => save().then(() => call(archiveAgent, { name, restore: archived }))}
         >
           <p>An archived agent takes no new runs. Its versions are kept.</p>
+          {saving}
+          {!archived && <Dependents name={name} />}
         </Ask>
       )}
     </>
@@ -109,8 +130,20 @@ function Body({ entry }: { entry: AgentEntry }) {
   );
 }
 
+function OneVersion({ agent }: { agent: Agent }) {
+  return (
+    <>
+      <Notice>
+        This is version {agent.version}. <a href={href("agents", agent.name)}>Open the newest</a>
+      </Notice>
+      <Overview agent={agent} />
+    </>
+  );
+}
+
 export function AgentDetail({ name }: { name: string }) {
-  const query = useRpc(getAgent, { name });
+  const [version] = useParam("version");
+  const query = useRpc(getAgent, { name: version ? `${name}@${version}` : name });
   const entry = query.data;
   return (
     <Page
@@ -123,9 +156,11 @@ export function AgentDetail({ name }: { name: string }) {
           </div>
         )
       }
-      actions={entry && <Actions entry={entry} />}
+      actions={entry && <Actions entry={entry} version={version} />}
     >
-      <Loaded query={query}>{(loaded) => <Body entry={loaded} />}</Loaded>
+      <Loaded query={query}>
+        {(loaded) => (version && loaded.published ? <OneVersion agent={loaded.published} /> : <Body entry={loaded} />)}
+      </Loaded>
     </Page>
   );
 }

@@ -4,7 +4,7 @@ import { useState } from "react";
 import { ExampleSchema, type Agent } from "@proto/agent_pb";
 import type { Problem } from "@proto/agents_pb";
 import { ModelSettingsSchema, type ModelSettings } from "@proto/message_pb";
-import { useAgentNames, useModelNames, useToolNames } from "@/api/names";
+import { useAgentNames, useAgentToolNames, useModelNames } from "@/api/names";
 import { ContextFields, LimitFields } from "@/run/LimitFields";
 import { ListField, NumberField, Select, TextArea, TextField } from "@/ui/fields";
 import { Card } from "@/ui/layout";
@@ -68,7 +68,7 @@ interface Props {
 }
 
 export function AgentFields({ agent, problems, onChange }: Props) {
-  const tools = useToolNames();
+  const tools = useAgentToolNames();
   const agents = useAgentNames().filter((name) => name !== agent.name);
   const strategy = strategyOf(agent);
   const settings = agent.modelSettings ?? create(ModelSettingsSchema);
@@ -97,7 +97,12 @@ export function AgentFields({ agent, problems, onChange }: Props) {
             {...bind("access")}
           />
         </div>
-        <ListField label="Tools" hint="Only these ever run." suggest={tools} {...bind("tools")} />
+        <ListField
+          label="Tools"
+          hint="Only these ever run. ask_user, sleep and wait_for_event let it wait, and name.* is all of a server's tools."
+          suggest={tools}
+          {...bind("tools")}
+        />
         <ListField
           label="Members"
           hint="Other agents, in order: name, or name@3 for one version."

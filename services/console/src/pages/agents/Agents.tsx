@@ -1,5 +1,6 @@
 import { Bot, Plus } from "lucide-react";
 import { AgentService } from "@proto/agents_pb";
+import { reasonOf } from "@/api/errors";
 import { usePages } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
 import { call } from "@/api/transport";
@@ -13,7 +14,12 @@ import { AgentDetail } from "./AgentDetail";
 import { NameField, Standing, strategyOf } from "./parts";
 
 async function createAgent(field: (name: string) => string) {
-  const { name } = await call(AgentService.method.saveDraft, { agent: { name: field("name") } });
+  const name = field("name");
+  await call(AgentService.method.saveDraft, { agent: { name } }).catch((error: unknown) => {
+    throw reasonOf(error) === "STALE_ETAG"
+      ? new Error("There is already an agent of that name. It may be archived.")
+      : error;
+  });
   navigate("agents", name);
 }
 

@@ -2,43 +2,25 @@ import { equals } from "@bufbuild/protobuf";
 import { Rocket, Trash2 } from "lucide-react";
 import { useRef, useState } from "react";
 import { AgentSchema, type Agent } from "@proto/agent_pb";
-import { AgentService, type AgentEntry } from "@proto/agents_pb";
-import { refresh, useAction, useRpc } from "@/api/queries";
-import { useMe } from "@/api/session";
+import { AgentService, type AgentEntry, type AgentVersion } from "@proto/agents_pb";
+import { useAction, useRpc } from "@/api/queries";
 import { call } from "@/api/transport";
 import { useSettled } from "@/lib/browser";
-import { href, navigate } from "@/lib/route";
-import { store } from "@/lib/store";
+import { navigate } from "@/lib/route";
 import { Button } from "@/ui/buttons";
 import { Ask, FormDialog } from "@/ui/dialogs";
 import { TextArea } from "@/ui/fields";
 import { Badge } from "@/ui/layout";
-import { Notice, Problem } from "@/ui/states";
+import { Notice, Problem, Warnings } from "@/ui/states";
 import { AgentFields } from "./AgentFields";
+import { useEdits } from "./useEdits";
 
-const { deleteDraft, publishAgent, saveDraft, validateAgent } = AgentService.method;
-
-/** `etag` is that of the agent which the edits began from, so that saving never overwrites a colleague's work. */
-type Edit = { agent: Agent; etag: string };
-
-// Unsaved edits outlive the editor, so looking at another page loses nothing.
-const edits = store(new Map<string, Edit>());
-addEventListener("beforeunload", (event) => edits.get().size && event.preventDefault());
-
-function useEdit(key: string) {
-  const set = (edit?: Edit) => {
-    const next = new Map(edits.get());
-    if (edit) next.set(key, edit);
-    else next.delete(key);
-    edits.set(next);
-  };
-  return [edits.use().get(key), set] as const;
-}
+const { deleteDraft, publishAgent, validateAgent } = AgentService.method;
 
 export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) {
   const { name } = entry;
-  const me = useMe();
-  const [edit, setEdit] = useEdit(href(me.tenant, me.user, name));
+  const { edit, setEdit, save: saveEdits } = useEdits(entry);
+  const [published, setPublished] = useState<AgentVersion>();
   const { agent, etag } = edit ?? { agent: stored, etag: entry.etag };
   // The etag of the draft on offer, so that only the draft that was on screen is published.
   const [publishing, setPublishing] = useState("");
@@ -46,15 +28,12 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
   const validation = useRpc(validateAgent, { agent: useSettled(agent) });
   const problems = validation.data?.problems ?? [];
 
-  const save = useAction(async () => {
-    const saved = await call(saveDraft, { agent, etag });
-    await refresh();
-    setEdit();
-    return saved.etag;
-  });
+  const justPublished = !edit && !entry.draft ? published : undefined;
+  const warnings = (justPublished ?? validation.data)?.warnings ?? [];
+  const save = useAction(saveEdits);
 
   async function publish(field: (name: string) => string) {
-    await call(publishAgent, { name, notes: field("notes"), etag: publishing });
+    setPublished(await call(publishAgent, { name, notes: field("notes"), etag: publishing }));
   }
 
   function startPublishing() {
@@ -88,14 +67,9 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
             Someone else has changed this agent. Copy what you need, then undo your edits to see theirs.
           </Notice>
         )}
-        {problems.length > 0 && (
-          <Notice tone="warn">
-            {problems.map(({ field, message }, index) => (
-              <p key={index}>
-                <code>{field}</code> {message}
-              </p>
-            ))}
-          </Notice>
+        <Warnings of={[...problems, ...warnings]} />
+        {justPublished?.unchanged && (
+          <Notice>The draft was the same as version {stored.version}, so no new one was made.</Notice>
         )}
         <div className="row">
           <p className="grow muted" role="status">
@@ -131,6 +105,7 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
       {publishing && (
         <FormDialog title={`Publish ${name}`} verb="Publish" act={publish} onClose={() => setPublishing("")}>
           <p>New runs use this version at once. It can never be changed, only followed or rolled back.</p>
+          <Warnings of={warnings} />
           <TextArea label="Release notes" name="notes" rows={3} />
         </FormDialog>
       )}

@@ -11,6 +11,7 @@ import { call, hasCode } from "@/api/transport";
 import { randomId } from "@/lib/browser";
 import { href, navigate, replace, useRoute } from "@/lib/route";
 import { isOver } from "@/run/parts";
+import { OPEN_CARD } from "@/run/useSteady";
 import { IconButton } from "@/ui/buttons";
 import { Ask } from "@/ui/dialogs";
 import { TextField } from "@/ui/fields";
@@ -32,15 +33,17 @@ async function readConversation(id: string) {
   return { title: pages[0]?.conversation?.title, turns, runs, open };
 }
 
-/** Follows the end of its content as that grows, unless the reader has scrolled up. */
+/** Follows the end of its content as that grows, unless the reader has scrolled up or has a card to decide. */
 function Transcript({ children }: { children: ReactNode }) {
   const frame = useRef<HTMLDivElement>(null);
   useEffect(() => {
     const element = frame.current!;
     let height = 0;
+    let deciding = false;
     const observer = new ResizeObserver(() => {
-      if (height - element.scrollTop - element.clientHeight < 80) element.scrollTop = element.scrollHeight;
+      if (!deciding && height - element.scrollTop - element.clientHeight < 80) element.scrollTop = element.scrollHeight;
       height = element.scrollHeight;
+      deciding = Boolean(element.querySelector(OPEN_CARD) && element.matches(":hover, :focus-within"));
     });
     observer.observe(element.firstElementChild!);
     return () => observer.disconnect();
@@ -70,6 +73,14 @@ function Thread({ id, isNew, menu }: { id: string; isNew: boolean; menu: ReactNo
   const active = watched.map(({ run }) => latest(run)).find((run) => !isOver(run));
   const order = [...new Set([...turns.map((turn) => turn.runId), ...watched.map(({ run }) => run.id)])];
 
+  async function remove() {
+    await call(MemoryService.method.deleteConversation, { id });
+    const unfinished = watched.map(({ run }) => latest(run)).filter((run) => !isOver(run));
+    // Newest first, so that none starts as the one before it ends.
+    for (const run of unfinished.reverse()) await call(OrchestratorService.method.cancelRun, { id: run.id });
+    navigate("chat");
+  }
+
   function onStarted(run: Run, files: string[]) {
     setWatched((earlier) => [...earlier.filter((other) => other.run.id !== run.id), { run, files }]);
     if (isNew) replace(href("chat", id));
@@ -82,25 +93,20 @@ function Thread({ id, isNew, menu }: { id: string; isNew: boolean; menu: ReactNo
         {menu}
         <h1 className="grow clip">{title ?? (watched[0]?.run.input || "New chat")}</h1>
         {title !== undefined && (
-          <>
-            <Ask
-              icon={Pencil}
-              title="Rename conversation"
-              verb="Rename"
-              act={(field) => call(MemoryService.method.renameConversation, { id, title: field("title") })}
-            >
-              <TextField label="Title" name="title" required maxLength={256} defaultValue={title} />
-            </Ask>
-            <Ask
-              icon={Trash2}
-              title="Delete conversation"
-              verb="Delete"
-              danger
-              act={() => call(MemoryService.method.deleteConversation, { id }).then(() => navigate("chat"))}
-            >
-              <p>Its messages are deleted for good. Its runs stay under Runs.</p>
-            </Ask>
-          </>
+          <Ask
+            icon={Pencil}
+            title="Rename conversation"
+            verb="Rename"
+            act={(field) => call(MemoryService.method.renameConversation, { id, title: field("title") })}
+          >
+            <TextField label="Title" name="title" required maxLength={256} defaultValue={title} />
+          </Ask>
+        )}
+        {order.length > 0 && (
+          <Ask icon={Trash2} title="Delete conversation" verb="Delete" danger act={remove}>
+            <p>Its messages are deleted for good. Its runs stay under Runs.</p>
+            {active && <p>The run that has not finished is stopped.</p>}
+          </Ask>
         )}
       </div>
       <Transcript>
@@ -119,7 +125,7 @@ function Thread({ id, isNew, menu }: { id: string; isNew: boolean; menu: ReactNo
           </Empty>
         )}
       </Transcript>
-      <Composer conversationId={id} lastAgent={runs[0]?.agent} active={active} onStarted={onStarted} />
+      <Composer conversationId={id} isNew={isNew} lastAgent={runs[0]?.agent} active={active} onStarted={onStarted} />
     </div>
   );
 }

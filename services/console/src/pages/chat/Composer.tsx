@@ -1,4 +1,4 @@
-import { create, equals } from "@bufbuild/protobuf";
+import { equals } from "@bufbuild/protobuf";
 import { ArrowUp, Paperclip, SlidersHorizontal, Square } from "lucide-react";
 import { useMemo, useRef, useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
@@ -12,8 +12,7 @@ import { ContextFields, LimitFields } from "@/run/LimitFields";
 import { Button, IconButton } from "@/ui/buttons";
 import { Checkbox, Chip, ListField } from "@/ui/fields";
 import { Problem } from "@/ui/states";
-
-const NO_OPTIONS = create(RunOptionsSchema);
+import { NO_OPTIONS, useDraft } from "./useDraft";
 
 function Options({ value, onChange }: { value: RunOptions; onChange: (options: RunOptions) => void }) {
   const set = (change: Partial<RunOptions>) => onChange({ ...value, ...change });
@@ -40,29 +39,43 @@ function Options({ value, onChange }: { value: RunOptions; onChange: (options: R
   );
 }
 
+/** The options that guard something are named, so that it shows when they are on. */
+function OptionChips({ value, onChange }: { value: RunOptions; onChange: (options: RunOptions) => void }) {
+  const { redactPii, holdWrites } = value;
+  const guards = { ...NO_OPTIONS, redactPii, holdWrites };
+  return (
+    <>
+      {redactPii && <Chip text="Redacting" onRemove={() => onChange({ ...value, redactPii: false })} />}
+      {holdWrites && <Chip text="Holding back writes" onRemove={() => onChange({ ...value, holdWrites: false })} />}
+      {!equals(RunOptionsSchema, value, guards) && <Chip text="Custom options" onRemove={() => onChange(guards)} />}
+    </>
+  );
+}
+
 interface Props {
   conversationId: string;
+  isNew: boolean;
   lastAgent?: string;
   /** The run that has yet to end, if any. */
   active?: Run;
   onStarted: (run: Run, files: string[]) => void;
 }
 
-export function Composer({ conversationId, lastAgent, active, onStarted }: Props) {
-  const [linkedAgent] = useParam("agent");
-  const [chosenAgent, setAgent] = useState(linkedAgent);
-  const agent = chosenAgent || lastAgent || "assistant";
+export function Composer({ conversationId, isNew, lastAgent, active, onStarted }: Props) {
+  const started = useDraft(conversationId);
+  const fresh = useDraft("");
+  const { input, files, choices, options, setInput, setFiles, setChoices, setOptions } = isNew ? fresh : started;
+  const [linkedAgent, setLinkedAgent] = useParam("agent");
+  const agent = linkedAgent || choices.agent || lastAgent || "assistant";
   const agents = new Set([...useAgentNames(), agent]);
-  const [input, setInput] = useState("");
-  const [files, setFiles] = useState<File[]>([]);
-  const [options, setOptions] = useState(NO_OPTIONS);
   const [optionsOpen, setOptionsOpen] = useState(false);
+  const [sent, setSent] = useState(0);
   const picker = useRef<HTMLInputElement>(null);
   // Sending the same message again after a failure starts no second run.
-  const requestId = useMemo(randomId, [agent, input, files, options]);
+  const requestId = useMemo(randomId, [agent, input, files, options, sent]);
 
   const stop = useAction((id: string) => call(OrchestratorService.method.cancelRun, { id }));
-  const send = useAction(async () => {
+  async function start() {
     const attachments = await Promise.all(
       files.map(async (file) => ({
         name: file.name,
@@ -71,15 +84,29 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
       })),
     );
     const request = { agent, input, conversationId, requestId, options, attachments };
+    const run = await call(OrchestratorService.method.createRun, request);
+    started.setChoices({ ...choices, agent });
+    if (isNew) fresh.setChoices(undefined);
     onStarted(
-      await call(OrchestratorService.method.createRun, request),
+      run,
       files.map((file) => file.name),
     );
+  }
+
+  async function steer({ id }: Run) {
+    if (files.length)
+      throw new Error("A run that is under way takes no attachments. Remove them, or wait for its end.");
+    await call(OrchestratorService.method.steerRun, { id, input, requestId });
+  }
+
+  const send = useAction(async () => {
+    await (active ? steer(active) : start());
     setInput("");
     setFiles([]);
     setOptionsOpen(false);
+    setSent(sent + 1);
   });
-  const ready = Boolean(input.trim() || files.length) && !active && !send.isPending;
+  const ready = Boolean(input.trim() || files.length) && !send.isPending;
 
   return (
     <form
@@ -90,19 +117,17 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
       }}
     >
       <Problem error={send.error ?? stop.error} />
-      {optionsOpen && <Options value={options} onChange={setOptions} />}
+      {optionsOpen && !active && <Options value={options} onChange={setOptions} />}
       <div className="composer-box">
         <div className="row">
-          {!equals(RunOptionsSchema, options, NO_OPTIONS) && (
-            <Chip text="Custom options" onRemove={() => setOptions(NO_OPTIONS)} />
-          )}
+          <OptionChips value={options} onChange={setOptions} />
           {files.map((file, index) => (
             <Chip key={index} text={file.name} onRemove={() => setFiles(files.toSpliced(index, 1))} />
           ))}
         </div>
         <textarea
           aria-label="Message"
-          placeholder={`Message ${agent}`}
+          placeholder={active ? `Tell ${active.agent} something while it works` : `Message ${agent}`}
           rows={1}
           autoFocus
           readOnly={send.isPending}
@@ -115,7 +140,12 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
           }}
         />
         <div className="row">
-          <select aria-label="Agent" value={agent} onChange={(event) => setAgent(event.target.value)}>
+          <select
+            aria-label="Agent"
+            value={agent}
+            disabled={Boolean(active)}
+            onChange={({ target }) => (setLinkedAgent(""), setChoices({ ...choices, agent: target.value }))}
+          >
             {[...agents].map((name) => (
               <option key={name}>{name}</option>
             ))}
@@ -135,19 +165,18 @@ export function Composer({ conversationId, lastAgent, active, onStarted }: Props
           <IconButton
             icon={SlidersHorizontal}
             label="Options"
+            disabled={Boolean(active)}
             aria-expanded={optionsOpen}
             onClick={() => setOptionsOpen(!optionsOpen)}
           />
           <span className="grow" />
-          {active ? (
-            <Button key="stop" icon={Square} busy={stop.isPending} onClick={() => stop.mutate(active.id)}>
-              Stop
-            </Button>
-          ) : (
-            <Button type="submit" tone="primary" icon={ArrowUp} busy={send.isPending} disabled={!ready}>
-              Send
-            </Button>
+          {/* Stop never takes the place of Send, where the second click of a double click would land. */}
+          {active && (
+            <IconButton icon={Square} label="Stop" busy={stop.isPending} onClick={() => stop.mutate(active.id)} />
           )}
+          <Button type="submit" tone="primary" icon={ArrowUp} busy={send.isPending} disabled={!ready}>
+            Send
+          </Button>
         </div>
       </div>
     </form>

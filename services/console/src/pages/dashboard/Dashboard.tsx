@@ -2,9 +2,9 @@ import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { ChartColumn } from "lucide-react";
 import { OrchestratorService, type RunStats } from "@proto/orchestrator_pb";
 import { ModelRouterService, type Quota } from "@proto/router_pb";
-import { useRpc } from "@/api/queries";
+import { POLL, useRpc } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
-import { count, elapsed, money, percent, plural, sum, words } from "@/lib/format";
+import { cost, count, elapsed, money, percent, plural, sum, totalCost, words } from "@/lib/format";
 import { useParam } from "@/lib/route";
 import { Select } from "@/ui/fields";
 import { Card, Facts, Page } from "@/ui/layout";
@@ -24,7 +24,7 @@ function totals(rows: RunStats[]) {
     succeeded,
     failed,
     cancelled,
-    cost: sum(rows, (row) => row.costUsd),
+    ...totalCost(rows),
     // A cancelled run is neither a success nor a failure.
     successRate: succeeded + failed ? succeeded / (succeeded + failed) : null,
     latency: runs ? (sum(rows, (row) => row.activeSeconds) * 1000) / runs : null,
@@ -34,7 +34,7 @@ function totals(rows: RunStats[]) {
 function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
   const all = totals(stats);
   const daily = days.map((day) => totals(stats.filter((row) => row.day === day)));
-  const series = (key: keyof typeof all, name: string, tone: string) => ({
+  const series = (key: Exclude<keyof typeof all, "unpriced">, name: string, tone: string) => ({
     name,
     tone,
     values: daily.map((day) => day[key]),
@@ -47,7 +47,7 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
           "Finished runs": count(all.runs),
           "Success rate": all.successRate === null ? "–" : percent(all.successRate),
           "Mean latency": elapsed(all.latency ?? 0),
-          Cost: money(all.cost),
+          Cost: cost(all),
         }}
       />
       <div className="columns broad">
@@ -74,7 +74,14 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
           format={elapsed}
           series={[series("latency", "Latency", "info")]}
         />
-        <DailyChart title="Cost" days={days} format={money} series={[series("cost", "Cost", "info")]} />
+        {(all.costUsd > 0 || !all.unpriced) && (
+          <DailyChart
+            title={all.unpriced ? "Cost, of models that have a price" : "Cost"}
+            days={days}
+            format={money}
+            series={[{ ...series("costUsd", "Cost", "info"), texts: daily.map(cost) }]}
+          />
+        )}
       </div>
     </>
   );
@@ -87,9 +94,9 @@ function MostUsed({ stats }: { stats: RunStats[] }) {
     .slice(0, 8);
   return (
     <Bars
-      rows={agents.map(({ agent, runs, cost }) => ({
+      rows={agents.map(({ agent, runs, ...spent }) => ({
         label: agent,
-        text: `${plural(runs, "run")} · ${money(cost)}`,
+        text: `${plural(runs, "run")} · ${cost(spent)}`,
         share: runs / agents[0]!.runs,
       }))}
     />
@@ -117,8 +124,8 @@ export function Dashboard() {
   const days = Array.from({ length: period }, (_, index) =>
     new Date(Date.now() - (period - 1 - index) * DAY_MS).toISOString().slice(0, 10),
   );
-  const query = useRpc(OrchestratorService.method.getRunStats, { since: timestampFromDate(new Date(days[0]!)) });
-  const usage = useRpc(ModelRouterService.method.getUsage, { pageSize: 1 });
+  const query = useRpc(OrchestratorService.method.getRunStats, { since: timestampFromDate(new Date(days[0]!)) }, POLL);
+  const usage = useRpc(ModelRouterService.method.getUsage, { pageSize: 1 }, POLL);
   const stats = query.data?.stats ?? [];
   return (
     <Page

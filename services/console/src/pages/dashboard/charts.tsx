@@ -4,8 +4,8 @@ import { Card } from "@/ui/layout";
 interface DailyProps {
   title: string;
   days: string[];
-  /** Stacked, first at the bottom. A null value is a day with nothing to measure. */
-  series: { name: string; tone: string; values: (number | null)[] }[];
+  /** Stacked, first at the bottom. A null value is a day with nothing to measure. `texts` replace `format`. */
+  series: { name: string; tone: string; values: (number | null)[]; texts?: string[] }[];
   format: (value: number) => string;
   top?: number;
 }
@@ -40,7 +40,7 @@ export function DailyChart({ title, days, series, format, top }: DailyProps) {
             const present = series.flatMap(({ values, ...rest }) =>
               values[index] == null ? [] : [{ ...rest, value: values[index] }],
             );
-            const label = `${dayName(day)}: ${present.map(({ name, value }) => `${name} ${format(value)}`).join(", ") || "no runs"}`;
+            const label = `${dayName(day)}: ${present.map(({ name, value, texts }) => `${name} ${texts?.[index] ?? format(value)}`).join(", ") || "no runs"}`;
             return (
               <div key={day} role="img" aria-label={label} title={label}>
                 {present.map(({ name, tone, value }) => (

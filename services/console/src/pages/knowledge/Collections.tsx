@@ -1,22 +1,40 @@
 import { FileText, Library, Share2, Trash2 } from "lucide-react";
+import { useState } from "react";
 import { RetrievalService, type Collection } from "@proto/retrieval_pb";
+import { reasonOf } from "@/api/errors";
 import { usePages } from "@/api/queries";
 import { useIsAdmin, useMe } from "@/api/session";
 import { call } from "@/api/transport";
 import { bytes, count, plural } from "@/lib/format";
 import { href } from "@/lib/route";
 import { Ask } from "@/ui/dialogs";
+import { Checkbox } from "@/ui/fields";
 import { Badge, Page, When } from "@/ui/layout";
-import { Empty, Loaded } from "@/ui/states";
+import { Empty, Loaded, Warnings } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Upload } from "./Upload";
 
 const { deleteCollection, deleteDocument, listCollections, listDocuments, shareCollection } = RetrievalService.method;
 
-function Actions({ name: collection, user, shared, documents }: Collection) {
+interface ActionsProps {
+  of: Collection;
+  /** Takes the reply's notices, which name the agents that a change affects. */
+  onDone: (reply: { notices: string[] }) => void;
+}
+
+function Actions({ of: { name: collection, user, shared, documents }, onDone }: ActionsProps) {
+  const [inUse, setInUse] = useState(false);
   const admin = useIsAdmin();
   const own = useMe().user === user;
   const verb = shared ? "Stop sharing" : "Share";
+  async function remove(field: (name: string) => string) {
+    try {
+      onDone(await call(deleteCollection, { collection, user, force: Boolean(field("force")) }));
+    } catch (error) {
+      setInUse(reasonOf(error) === "COLLECTION_IN_USE");
+      throw error;
+    }
+  }
   return (
     <>
       {admin && (
@@ -24,20 +42,15 @@ function Actions({ name: collection, user, shared, documents }: Collection) {
           icon={Share2}
           title={`${verb} ${collection}`}
           verb={verb}
-          act={() => call(shareCollection, { collection, user, shared: !shared })}
+          act={() => call(shareCollection, { collection, user, shared: !shared }).then(onDone)}
         >
           <p>Everyone in the tenant can search a shared collection.</p>
         </Ask>
       )}
       {(admin || own) && (
-        <Ask
-          icon={Trash2}
-          title={`Delete ${collection}`}
-          verb="Delete"
-          danger
-          act={() => call(deleteCollection, { collection, user })}
-        >
+        <Ask icon={Trash2} title={`Delete ${collection}`} verb="Delete" danger act={remove}>
           <p>This deletes {plural(documents, "document")} for good.</p>
+          {inUse && <Checkbox label="Delete it even though agents use it" name="force" />}
         </Ask>
       )}
     </>
@@ -46,9 +59,11 @@ function Actions({ name: collection, user, shared, documents }: Collection) {
 
 export function Collections({ user }: { user: string }) {
   const query = usePages(listCollections, { user }, (page) => page.collections);
+  const [notices, setNotices] = useState<string[]>([]);
   return (
     <>
       <Upload user={user} />
+      <Warnings of={notices.map((message) => ({ field: "", message }))} />
       <Loaded
         query={query}
         empty={
@@ -75,7 +90,11 @@ export function Collections({ user }: { user: string }) {
               },
               { title: "Documents", kind: "number", cell: (row) => count(row.documents) },
               { title: "Passages", kind: "number", cell: (row) => count(row.chunks) },
-              { title: "Actions", kind: "actions", cell: (row) => <Actions {...row} /> },
+              {
+                title: "Actions",
+                kind: "actions",
+                cell: (row) => <Actions of={row} onDone={(reply) => setNotices(reply.notices)} />,
+              },
             ]}
           />
         )}

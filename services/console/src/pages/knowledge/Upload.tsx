@@ -1,41 +1,31 @@
 import { Upload as UploadIcon } from "lucide-react";
 import { useState } from "react";
-import { RetrievalService } from "@proto/retrieval_pb";
 import { useCollectionNames } from "@/api/names";
-import { useAction } from "@/api/queries";
-import { call, explain } from "@/api/transport";
-import { readBytes } from "@/lib/browser";
-import { plural } from "@/lib/format";
+import { Button } from "@/ui/buttons";
+import { Ask } from "@/ui/dialogs";
 import { TextField } from "@/ui/fields";
 import { Badge, Card, type Tone } from "@/ui/layout";
+import { Notice } from "@/ui/states";
+import { useUploads, type Upload as Item } from "./useUploads";
 
-type Result = { tone: Tone; status: string; detail?: string };
+const TONES: Record<Item["status"], Tone> = {
+  Queued: "plain",
+  Uploading: "info",
+  Added: "good",
+  Replaced: "good",
+  Unchanged: "plain",
+  Refused: "bad",
+  "Not sent": "bad",
+  Interrupted: "warn",
+};
 
-async function ingest(file: File, collection: string, user: string): Promise<Result> {
-  try {
-    const request = { header: { collection, user, name: file.name }, data: await readBytes(file) };
-    const { document, changed, notices } = await call(RetrievalService.method.ingestDocument, request);
-    const detail = [plural(document?.chunks ?? 0, "passage"), ...notices].join(" · ");
-    return changed ? { tone: "good", status: "Added", detail } : { tone: "plain", status: "Unchanged", detail };
-  } catch (error) {
-    return { tone: "bad", status: "Refused", detail: explain(error) };
-  }
-}
-
-/** One refused file does not stop the rest. */
+/** The picker takes any file, since the server knows what it can read and says why it cannot. */
 export function Upload({ user, collection }: { user: string; collection?: string }) {
   const [typed, setTyped] = useState("");
   const names = useCollectionNames();
-  const [results, setResults] = useState<[string, Result][]>([]);
-  const upload = useAction(async (files: File[]) => {
-    setResults(files.map((file) => [file.name, { tone: "info", status: "Uploading" }]));
-    for (const [index, file] of files.entries()) {
-      const result = await ingest(file, collection ?? (typed.trim() || "documents"), user);
-      setResults((earlier) => earlier.with(index, [file.name, result]));
-    }
-  });
+  const { uploads, add, send, clear } = useUploads();
   return (
-    <Card title="Add documents">
+    <Card title="Add documents" actions={uploads.length > 0 && <Button onClick={clear}>Clear list</Button>}>
       {!collection && (
         <TextField label="Collection" placeholder="documents" suggest={names} value={typed} onChange={setTyped} />
       )}
@@ -43,24 +33,44 @@ export function Upload({ user, collection }: { user: string; collection?: string
         <UploadIcon />
         <span className="strong">Drop files here, or choose them</span>
         <span className="muted small">
-          PDF, DOCX, HTML, Markdown, CSV or text. A file of the same name is replaced.
+          PDF, Word, Excel, PowerPoint, email, HTML, Markdown, CSV, JSON, YAML, source code or text. A file of the same
+          name is replaced.
         </span>
         <input
           type="file"
           multiple
-          disabled={upload.isPending}
           onChange={({ target }) => {
-            upload.mutate([...(target.files ?? [])]);
+            add([...(target.files ?? [])], collection ?? (typed.trim() || "documents"), user);
             target.value = "";
           }}
         />
       </label>
       <div className="stack" role="status">
-        {results.map(([name, { tone, status, detail }], index) => (
-          <p key={index}>
-            <Badge tone={tone}>{status}</Badge> {name}{" "}
-            <span className="muted small">{detail?.replace(`${name}: `, "")}</span>
-          </p>
+        {uploads.map((upload) => (
+          <div key={upload.id} className="stack">
+            <div className="row">
+              <p className="grow">
+                <Badge tone={TONES[upload.status]}>{upload.status}</Badge> {upload.name}{" "}
+                <span className="muted small">{[upload.collection, upload.detail].filter(Boolean).join(" · ")}</span>
+              </p>
+              {upload.holdsSecret && (
+                <Ask
+                  label="Add anyway"
+                  title={`Add ${upload.name} with its secrets`}
+                  verb="Add anyway"
+                  danger
+                  act={async () => send(upload, true)}
+                >
+                  <p>Its keys and passwords will reach models, and anyone who can search {upload.collection}.</p>
+                </Ask>
+              )}
+            </div>
+            {upload.notices?.map((notice) => (
+              <Notice key={notice} tone="warn">
+                {notice}
+              </Notice>
+            ))}
+          </div>
         ))}
       </div>
     </Card>

@@ -1,46 +1,63 @@
 import { toJsonString } from "@bufbuild/protobuf";
-import { Download, RotateCcw, Square } from "lucide-react";
+import { Download, MessageSquare, RotateCcw, Square } from "lucide-react";
+import { useState } from "react";
 import { ExportRunResponseSchema, OrchestratorService } from "@proto/orchestrator_pb";
 import { RunState, type Run } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
-import { useAction, useRpc } from "@/api/queries";
+import { POLL, useAction, useRpc } from "@/api/queries";
 import { useMe } from "@/api/session";
 import { call } from "@/api/transport";
-import { download } from "@/lib/browser";
-import { count, duration, money, plural, sum, tokens, versioned } from "@/lib/format";
+import { download, randomId } from "@/lib/browser";
+import { cost, count, duration, sum, tokens, versioned } from "@/lib/format";
 import { href, navigate } from "@/lib/route";
-import { ApprovalCard } from "@/run/ApprovalCard";
-import { pendingApprovals, type Step } from "@/run/log";
+import { sequels, type RunLog } from "@/run/log";
 import { Artifacts, Ending, isOver, PlanSteps, StateBadge, StreamNotices } from "@/run/parts";
 import { useRunLog } from "@/run/useRunLog";
+import { OpenCards } from "@/run/WaitCard";
+import { Answer } from "@/ui/Answer";
 import { Button } from "@/ui/buttons";
 import { Citations } from "@/ui/Citations";
 import { Ask } from "@/ui/dialogs";
-import { Checkbox, TextField } from "@/ui/fields";
+import { Checkbox, TextArea, TextField } from "@/ui/fields";
 import { Card, Facts, Page, When } from "@/ui/layout";
-import { Markdown } from "@/ui/Markdown";
 import { Sources } from "@/ui/Passage";
-import { Loaded, Notice, Problem } from "@/ui/states";
+import { Loaded, Problem } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Waterfall } from "./Waterfall";
 
-const { cancelRun, exportRun, getRun, replayRun } = OrchestratorService.method;
+const { cancelRun, exportRun, getRun, replayRun, steerRun } = OrchestratorService.method;
+
+function Steer({ id }: { id: string }) {
+  const [requestId, setRequestId] = useState(randomId);
+  async function send(field: (name: string) => string) {
+    await call(steerRun, { id, input: field("input"), requestId });
+    setRequestId(randomId());
+  }
+  return (
+    <Ask icon={MessageSquare} label="Send a message" title="Send this run a message" verb="Send" act={send}>
+      <p>The agent gets it before its next model call. Calls that have not started are closed as not run.</p>
+      <TextArea label="Message" name="input" required />
+    </Ask>
+  );
+}
 
 function Actions({ run }: { run: Run }) {
   const { id } = run;
   const agents = useAgentNames();
+  const [requestId] = useState(randomId);
   const save = useAction(async () => {
     download(`${id}.json`, toJsonString(ExportRunResponseSchema, await call(exportRun, { id }), { prettySpaces: 2 }));
   });
   async function replay(field: (name: string) => string) {
     navigate(
       "runs",
-      (await call(replayRun, { id, agent: field("agent").trim(), liveTools: Boolean(field("live")) })).id,
+      (await call(replayRun, { id, agent: field("agent").trim(), liveTools: Boolean(field("live")), requestId })).id,
     );
   }
   return (
     <>
       <Problem error={save.error} />
+      {!isOver(run) && <Steer id={id} />}
       {isOver(run) ? (
         <Ask key="replay" icon={RotateCcw} label="Replay" title="Replay this run" verb="Replay" act={replay}>
           <p>The same input and history run again. Tools answer from the recording, and no write goes out.</p>
@@ -72,16 +89,15 @@ function Actions({ run }: { run: Run }) {
   );
 }
 
-/** A run's own totals change only when it waits or ends, so until then its steps are added up. */
-function totals(run: Run, steps: Step[]) {
-  const tally = (kind: Step["kind"]) => steps.filter((step) => step.kind === kind).length;
-  const over = isOver(run);
+function totals(run: Run, log: RunLog) {
+  const followed = [...sequels(log).values()];
   return {
     "Active time": duration(run.activeTime),
-    Tokens: count(over ? tokens(run.usage) : sum(steps, (step) => tokens(step.usage))),
-    Cost: money(over ? run.usage?.costUsd : sum(steps, (step) => step.usage?.costUsd ?? 0)),
-    Failovers: count(over ? run.failovers : tally("failover")),
-    Takeovers: count(over ? run.takeovers : tally("takeover")),
+    Tokens: count(tokens(run.usage)),
+    Cost: cost(run.usage),
+    Retries: count(followed.filter((sequel) => sequel === "Retry").length),
+    Failovers: count(followed.filter((sequel) => sequel === "Failover").length),
+    Takeovers: count(sum([...log.steps.values()], (step) => Number(step.kind === "takeover"))),
   };
 }
 
@@ -97,7 +113,7 @@ function Activity({ run }: { run: Run }) {
         { title: "Model steps", kind: "number", cell: (row) => row.steps },
         { title: "Tool calls", kind: "number", cell: (row) => sum(Object.values(row.toolCalls), Number) },
         { title: "Tokens", kind: "number", cell: (row) => count(tokens(row.usage)) },
-        { title: "Cost", kind: "number", cell: (row) => money(row.usage?.costUsd) },
+        { title: "Cost", kind: "number", cell: (row) => cost(row.usage) },
       ]}
     />
   );
@@ -116,7 +132,11 @@ function Story({ read }: { read: Run }) {
       <Facts
         of={{
           State: <StateBadge state={state} />,
-          Agent: <a href={href("agents", run.agent)}>{versioned(run.agent, run.agentVersion)}</a>,
+          Agent: (
+            <a href={href("agents", run.agent) + (run.agentVersion ? `?version=${run.agentVersion}` : "")}>
+              {versioned(run.agent, run.agentVersion)}
+            </a>
+          ),
           User: run.user,
           Started: <When time={run.createTime} />,
           Model: run.model,
@@ -130,27 +150,22 @@ function Story({ read }: { read: Run }) {
       />
       <StreamNotices {...watched} />
       <Ending run={run} />
-      {run.divergences > 0 && (
-        <Notice tone="warn">{plural(run.divergences, "call")} held back for want of a recorded answer.</Notice>
-      )}
-      {pendingApprovals(log).map((approval) => (
-        <ApprovalCard key={approval.id} approval={approval} />
-      ))}
-      <Facts look="figures" of={totals(run, steps)} />
+      <OpenCards log={log} owner={run.user} />
+      <Facts look="figures" of={totals(run, log)} />
       {plan && (
         <Card title="Plan">
           <PlanSteps plan={plan} />
         </Card>
       )}
       <Card title="Timeline" actions={!isOver(run) && <span className="muted small">{log.progress?.text}</span>}>
-        <Waterfall log={log} />
+        <Waterfall log={log} owner={run.user} />
       </Card>
       <div className="columns">
         <Card title="Input">
           <p className="prose">{run.input}</p>
         </Card>
         <Card title="Output">
-          {run.output ? <Markdown text={run.output} /> : <p className="muted">{isOver(run) ? "None." : "None yet."}</p>}
+          {run.output ? <Answer text={run.output} /> : <p className="muted">{isOver(run) ? "None." : "None yet."}</p>}
           <Sources hits={run.citations} />
           <Artifacts run={run} />
         </Card>
@@ -161,7 +176,11 @@ function Story({ read }: { read: Run }) {
 }
 
 export function RunDetail({ id }: { id: string }) {
-  const query = useRpc(getRun, { id });
+  const query = useRpc(
+    getRun,
+    { id },
+    { refetchInterval: ({ state }) => !(state.data && isOver(state.data)) && POLL.refetchInterval },
+  );
   return (
     <Page
       title="Run"

@@ -1,16 +1,15 @@
 import { ChartNoAxesGantt, Columns2 } from "lucide-react";
-import { useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import { RunState, RunStateSchema } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
 import { POLL, usePages } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
-import { count, duration, money, tokens, versioned, words } from "@/lib/format";
+import { cost, count, duration, tokens, versioned, words } from "@/lib/format";
 import { href, navigate, useParam, useRoute } from "@/lib/route";
 import { StateBadge } from "@/run/parts";
 import { Button } from "@/ui/buttons";
 import { SearchBox, Select } from "@/ui/fields";
-import { Page, When } from "@/ui/layout";
+import { Badge, Page, When } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Compare } from "./Compare";
@@ -27,10 +26,11 @@ function RunList() {
   const [user, setUser] = useParam("user");
   const [stateParam, setState] = useParam("state", "0");
   const state = STATES[Number(stateParam)]?.[0] ?? RunState.UNSPECIFIED;
-  const [picked, setPicked] = useState<string[]>([]);
+  const [pickedParam, setPicked] = useParam("picked");
+  const picked = pickedParam.split(",").filter(Boolean);
   const runs = usePages(OrchestratorService.method.listRuns, { query, agent, user, state }, (page) => page.runs, POLL);
   const toggle = (id: string) =>
-    setPicked(picked.includes(id) ? picked.filter((other) => other !== id) : [...picked.slice(-1), id]);
+    setPicked((picked.includes(id) ? picked.filter((other) => other !== id) : [...picked.slice(-1), id]).join());
   return (
     <Page
       title="Runs"
@@ -83,12 +83,20 @@ function RunList() {
                   </div>
                 ),
               },
-              { title: "State", cell: (run) => <StateBadge state={run.state} /> },
+              {
+                title: "State",
+                cell: (run) => (
+                  <>
+                    <StateBadge state={run.state} />{" "}
+                    {run.unknownOutcomes > 0 && <Badge tone="bad">Outcome unknown</Badge>}
+                  </>
+                ),
+              },
               { title: "Agent", cell: (run) => versioned(run.agent, run.agentVersion) },
               admin && { title: "User", cell: (run) => run.user },
               { title: "Time", kind: "number", cell: (run) => duration(run.activeTime) },
               { title: "Tokens", kind: "number", cell: (run) => count(tokens(run.usage)) },
-              { title: "Cost", kind: "number", cell: (run) => money(run.usage?.costUsd) },
+              { title: "Cost", kind: "number", cell: (run) => cost(run.usage) },
               { title: "Started", cell: (run) => <When time={run.createTime} /> },
             ]}
           />

@@ -1,9 +1,9 @@
 import * as icons from "lucide-react";
 import { useNow } from "@/lib/browser";
-import { count, elapsed, money, sum, tokens, words } from "@/lib/format";
-import { ApprovalCard } from "@/run/ApprovalCard";
-import { tree, type Branch, type RunLog, type Step } from "@/run/log";
+import { cost, count, elapsed, sum, tokens, words } from "@/lib/format";
+import { isOpen, sequels, tree, type Branch, type RunLog, type Step } from "@/run/log";
 import { PlanSteps } from "@/run/parts";
+import { StepCard, waitOutcome, waitTitle } from "@/run/WaitCard";
 import { Code } from "@/ui/Exact";
 import { Facts, Fold } from "@/ui/layout";
 
@@ -14,20 +14,27 @@ const ICONS: Record<Step["kind"], icons.LucideIcon> = {
   context: icons.BookOpen,
   approval: icons.ShieldQuestionMark,
   plan: icons.ListChecks,
-  failover: icons.Shuffle,
+  wait: icons.Hourglass,
+  message: icons.MessageSquare,
+  summary: icons.FoldVertical,
+  shortening: icons.Scissors,
+  attempt: icons.Shuffle,
   takeover: icons.ServerCrash,
 };
 
-function title({ kind, name }: Step) {
-  if (kind === "failover") return `${name} failed`;
+function title({ kind, name, wait }: Step) {
+  if (wait) return waitTitle(wait);
+  if (kind === "message") return `Message from ${name}`;
+  if (kind === "attempt") return `${name || "The call"} failed`;
   if (kind === "approval") return name ? `Approval of ${name}` : "Question";
   return name || words(kind);
 }
 
-function Detail({ step }: { step: Step }) {
-  if (step.approval) return <ApprovalCard approval={step.approval} />;
+function Detail({ step, owner }: { step: Step; owner: string }) {
+  if (isOpen(step)) return <p>Its card is above the timeline.</p>;
+  if (step.approval ?? step.wait) return <StepCard step={step} owner={owner} />;
   if (step.plan) return <PlanSteps plan={step.plan} />;
-  if (step.kind === "takeover") return <p>{step.text}</p>;
+  if (["takeover", "message", "summary", "shortening"].includes(step.kind)) return <p className="prose">{step.text}</p>;
   const { usage } = step;
   return (
     <>
@@ -35,9 +42,10 @@ function Detail({ step }: { step: Step }) {
         of={{
           Step: <code>{step.key}</code>,
           Agent: step.agent,
+          Address: step.address && <code>{step.address}</code>,
           "Tokens in": usage && count(usage.inputTokens),
           "Tokens out": usage && count(usage.outputTokens),
-          Cost: usage && money(usage.costUsd) + (usage.estimated ? " (estimated)" : ""),
+          Cost: usage && cost(usage) + (usage.estimated ? " (estimated)" : ""),
         }}
       />
       {step.input && <Code text={step.input} />}
@@ -52,19 +60,20 @@ function rows(branches: Branch[], depth = 0): { step: Step; depth: number }[] {
 
 /**
  * Places times along the track, from 0 to 1. A wait for a person can be days beside steps of a second, so the
- * gaps in which only approvals are open are drawn no longer than a third of the rest.
+ * gaps in which only waits are open are drawn no longer than a third of the rest.
  */
 function scale(steps: Step[], end: number) {
   const edges = steps
+    .map((step) => ({ ...step, kind: step.approval ? "wait" : step.kind }))
     .flatMap(({ kind, start, end: stop = end }) => [
       { kind, time: start, change: 1 },
       { kind, time: stop, change: -1 },
     ])
     .sort((a, b) => a.time - b.time);
-  const open = { approval: 0, model: 0 };
+  const open = { wait: 0, model: 0 };
   const gaps = edges.map(({ kind, time, change }, index) => {
-    const gap = { time, length: time - (edges[index - 1]?.time ?? time), waiting: open.approval > 0 && !open.model };
-    if (kind === "approval" || kind === "model") open[kind] += change;
+    const gap = { time, length: time - (edges[index - 1]?.time ?? time), waiting: open.wait > 0 && !open.model };
+    if (kind === "wait" || kind === "model") open[kind] += change;
     return gap;
   });
   const longestWait = (sum(gaps, (gap) => (gap.waiting ? 0 : gap.length)) + 1) / 3;
@@ -75,10 +84,11 @@ function scale(steps: Step[], end: number) {
   return (time: number) => positions.get(time)! / (position || 1);
 }
 
-export function Waterfall({ log }: { log: RunLog }) {
+export function Waterfall({ log, owner }: { log: RunLog; owner: string }) {
   const now = useNow(!log.finished);
   const end = log.finished ? log.lastTime : Math.max(now, log.lastTime);
   const place = scale([...log.steps.values()], end);
+  const followed = sequels(log);
   if (!log.steps.size) return <p className="muted">{log.finished ? "The run took no steps." : "No steps yet."}</p>;
   return (
     <div className="waterfall">
@@ -96,6 +106,8 @@ export function Waterfall({ log }: { log: RunLog }) {
             </span>
             <span className="muted small">
               {step.remark ??
+                followed.get(step.id) ??
+                (step.wait && waitOutcome(step.wait)) ??
                 (step.failed ? "Failed" : tokens(step.usage) > 0 && `${count(tokens(step.usage))} tokens`)}
             </span>
             <span className="small">{until > step.start && elapsed(until - step.start)}</span>
@@ -103,7 +115,7 @@ export function Waterfall({ log }: { log: RunLog }) {
         );
         return (
           <Fold key={step.id} className={`step ${step.failed ? "failed" : `is-${step.kind}`}`} summary={summary}>
-            <Detail step={step} />
+            <Detail step={step} owner={owner} />
           </Fold>
         );
       })}

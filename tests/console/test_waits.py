@@ -1,0 +1,90 @@
+"""Talking to a run: each kind of wait, edited arguments and messages."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from runyard.v1.agent_pb2 import Agent
+from tests.support.provider import Turn, call
+from tests.support.runs import create
+
+
+@pytest.fixture(scope="module", autouse=True)
+async def agents(yard):
+    courier = Agent(name="courier", tools=["ask_user", "sleep", "wait_for_event", "refund"])
+    await yard.publish(courier, Agent(name="terse", strategy="single"))
+
+
+def last_heard(yard):
+    return yard.provider.requests[-1]["messages"][-1]["content"]
+
+
+async def test_questions_an_event_and_a_sleep(yard, console):
+    yard.provider.script = [
+        call("ask_user", question="Where to?"),
+        call("ask_user", question="How fast?", options=["Slow", "Fast"]),
+        call("ask_user", question="Your age?"),
+        call("wait_for_event", name="delivered"),
+        call("sleep", seconds=86400),
+        "Awake.",
+    ]
+    await console.chat_with("courier", "Send a parcel")
+    await console.fill({"Your answer": "42"})
+    await console.press("Answer")
+    await console.field("Fast").check()
+    assert last_heard(yard) == "42"
+    await console.press("Answer")
+    await console.shows("Your age?")
+    assert last_heard(yard) == "Fast"
+    await console.press("Decline")
+    await console.fill({"Data": '{"id": 9007199254740993}'})
+    assert "declined" in last_heard(yard)
+    await console.press("Send event")
+    await console.shows("Wakes")
+    assert json.loads(last_heard(yard))["data"] == {"id": 9007199254740993}
+    await console.say("Wake up")
+    await console.shows("Awake.")
+    for _ in ("live", "stored"):
+        await console.shows("Answered by root", "Declined by root", "Sent by root", "Closed by a message", "Awake.")
+        await expect(console.page.locator(".question")).to_have_text(["You: Send a parcel", "Wake up"])
+        await console.page.reload()
+    await console.page.get_by_role("link", name="View run").click()
+    await console.shows("The event delivered", "Message from root")
+
+
+async def test_edited_arguments_are_checked_and_the_rest_stay_exact(yard, console):
+    yard.provider.script = [call("refund", order=9007199254740993, amount=90), "Refunded."]
+    await console.chat_with("courier", "Refund me")
+    await console.shows(f"{yard.shop.url}/refund")
+    await console.press("Edit arguments")
+    await console.fill({"Amount": "500"})
+    await console.press("Approve as edited")
+    await expect(console.page.get_by_role("alert")).to_contain_text(re.compile("amount.*100"))
+    await console.fill({"Amount": "40"})
+    await console.press("Approve as edited")
+    await console.shows("Edited and approved by root", "Refunded.")
+    assert yard.shop.arguments == [{"order": 9007199254740993, "amount": 40}]
+
+
+async def test_a_refused_message_keeps_its_text(yard, console):
+    hold = asyncio.Event()
+    yard.provider.script = [Turn("Thinking aloud", hold=hold)]
+    await console.chat_with("terse", "Go")
+    await console.shows("Thinking aloud")
+    await console.say("And hurry")
+    await expect(console.page.get_by_role("alert")).to_be_visible()
+    await expect(console.field("Message")).to_have_value("And hurry")
+    hold.set()
+
+
+async def test_a_callers_tool_is_answered_on_the_runs_page(yard, console):
+    yard.provider.script = [call("locate", parcel=7), "Found."]
+    run = await create(yard.mesh, "Find it", agent="courier", caller_tools=[{"name": "locate"}])
+    await console.visit(f"runs/{run.id}")
+    await console.fill({"Result": "In Oslo"})
+    await console.press("Send result")
+    await console.shows("Found.")
+    assert last_heard(yard) == "In Oslo"
