@@ -32,9 +32,8 @@ async def test_a_running_or_cancelled_run_has_its_true_figures(start_mesh, provi
         return total.usage.output_tokens > 5 and [total.usage]
 
     [usage] = await eventually(charged)
-    # The run also allows for thinking that it could not see.
-    assert ended.usage.input_tokens == usage.input_tokens
-    assert ended.usage.output_tokens >= usage.output_tokens
+    # Both estimate the call that was cut off, and the run's estimate must not be the lower.
+    assert 0 < usage.cost_usd <= ended.usage.cost_usd
 
 
 async def test_a_reviewer_learns_what_led_to_a_card_and_nothing_after(start_mesh, provider):

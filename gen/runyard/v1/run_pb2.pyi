@@ -1493,6 +1493,7 @@ class Approval(_message.Message):
     EDITED_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     STEERED_BY_FIELD_NUMBER: _builtins.int
+    CLOSED_AS_FIELD_NUMBER: _builtins.int
     REPLAY_OF_FIELD_NUMBER: _builtins.int
     DONE_BEFORE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -1521,6 +1522,8 @@ class Approval(_message.Message):
     """What was approved in place of `arguments_json`, if anything."""
     input_schema_json: _builtins.str
     """For an approval before a call: the schema that edited arguments must fit."""
+    closed_as: Global___WaitEnd.ValueType
+    """Set where Runyard closed it: why."""
     replay_of: _builtins.str
     """In a replay: the first run, and its calls of this tool that took effect or may have. `reason` says so too."""
     @_builtins.property
@@ -1559,12 +1562,13 @@ class Approval(_message.Message):
         edited_arguments_json: _builtins.str = ...,
         input_schema_json: _builtins.str = ...,
         steered_by: _abc.Iterable[_builtins.str] | None = ...,
+        closed_as: Global___WaitEnd.ValueType = ...,
         replay_of: _builtins.str = ...,
         done_before: _abc.Iterable[Global___DoneBefore] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "done_before", b"done_before", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "replay_of", b"replay_of", "run_id", b"run_id", "steered_by", b"steered_by", "tool", b"tool", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent", b"agent", "approver", b"approver", "arguments_json", b"arguments_json", "closed_as", b"closed_as", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision", b"decision", "detail", b"detail", "done_before", b"done_before", "edited_arguments_json", b"edited_arguments_json", "expire_time", b"expire_time", "id", b"id", "idempotency_key", b"idempotency_key", "input_schema_json", b"input_schema_json", "kind", b"kind", "note", b"note", "reason", b"reason", "replay_of", b"replay_of", "run_id", b"run_id", "steered_by", b"steered_by", "tool", b"tool", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1577,23 +1581,19 @@ class DoneBefore(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
-    CLOSED_AS_FIELD_NUMBER: _builtins.int
     arguments_json: _builtins.str
     result: _builtins.str
     outcome_unknown: _builtins.bool
-    closed_as: Global___WaitEnd.ValueType
-    """Set where Runyard closed it: why."""
     def __init__(
         self,
         *,
         arguments_json: _builtins.str = ...,
         result: _builtins.str = ...,
         outcome_unknown: _builtins.bool = ...,
-        closed_as: Global___WaitEnd.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "closed_as", b"closed_as", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
