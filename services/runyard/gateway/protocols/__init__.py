@@ -7,13 +7,19 @@ if its errors have a shape of their own, `refusal(error)`.
 import asyncio
 import importlib
 import pkgutil
+from collections.abc import Callable
+from types import ModuleType
 
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from runyard.gateway import errors
 from runyard.gateway.upstream import Upstream
+from runyard.kit.errors import InvalidArgument, NotFound, RunyardError, Unauthenticated
+from runyard.v1.admin_pb2 import WhoAmIRequest
 
 
 def packages() -> list[str]:
@@ -37,7 +43,21 @@ class _Protocol:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._app is None:
             module = await asyncio.to_thread(importlib.import_module, f"{self.package}.routes")
-            handlers = errors.handlers(getattr(module, "refusal", errors.refusal))
-            self._app = self._app or Starlette(routes=module.routes(self._upstream), exception_handlers=handlers)
-            self._app.router.redirect_slashes = False
+            self._app = self._app or self._build(module)
         await self._app(scope, receive, send)
+
+    def _build(self, module: ModuleType) -> Starlette:
+        render: Callable[[RunyardError], Response] = getattr(module, "refusal", errors.refusal)
+
+        async def refuse(request: Request, error: RunyardError) -> Response:
+            """A bad key is the first thing to mend, whatever else is wrong with the request."""
+            try:
+                await self._upstream.call("AdminService/WhoAmI", WhoAmIRequest(), request.headers)
+            except RunyardError as other:
+                error = other if isinstance(other, Unauthenticated) else error
+            return render(error)
+
+        handlers = errors.handlers(render) | {InvalidArgument: refuse, NotFound: refuse}
+        app = Starlette(routes=module.routes(self._upstream), exception_handlers=handlers)
+        app.router.redirect_slashes = False
+        return app

@@ -15,7 +15,7 @@ RESTARTED = "\n\n[The text above is void. The answer starts again.]\n\n"
 
 def public_url(upstream: Upstream, request: Request) -> str:
     """With no slash at its end."""
-    return getattr(upstream.settings.http, "public_url", None) or str(request.base_url).rstrip("/")
+    return upstream.settings.http.public_url or str(request.base_url).rstrip("/")
 
 
 def run_link(base_url: str, run_id: str) -> str:
