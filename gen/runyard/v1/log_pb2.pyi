@@ -65,6 +65,7 @@ class RunSpec(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     RECORDING_FIELD_NUMBER: _builtins.int
     REPLAYED_TIME_FIELD_NUMBER: _builtins.int
+    APART_FIELD_NUMBER: _builtins.int
     root: _builtins.str
     """The root agent's reference in `agents`."""
     role: _access_pb2.Role.ValueType
@@ -89,6 +90,10 @@ class RunSpec(_message.Message):
     def replayed_time(self) -> _timestamp_pb2.Timestamp:
         """For a replay: when the first run began."""
 
+    @_builtins.property
+    def apart(self) -> Global___Apart:
+        """Set for a replay or a test."""
+
     def __init__(
         self,
         *,
@@ -102,14 +107,50 @@ class RunSpec(_message.Message):
         traceparent: _builtins.str = ...,
         recording: _abc.Iterable[Global___LogEntry] | None = ...,
         replayed_time: _timestamp_pb2.Timestamp | None = ...,
+        apart: Global___Apart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "replayed_time", b"replayed_time", "request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["apart", b"apart", "limits", b"limits", "replayed_time", b"replayed_time", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "limits", b"limits", "recording", b"recording", "replayed_time", b"replayed_time", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agents", b"agents", "apart", b"apart", "limits", b"limits", "recording", b"recording", "replayed_time", b"replayed_time", "request", b"request", "role", b"role", "root", b"root", "tools", b"tools", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
+
+@_typing.final
+class Apart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PURPOSE_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
+    purpose: _run_pb2.RunPurpose.ValueType
+    run_id: _builtins.str
+    """The first run, and whom it read as. Empty for a test that no run came before."""
+    user: _builtins.str
+    role: _access_pb2.Role.ValueType
+    @_builtins.property
+    def writes(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.DoneBefore]:
+        """What the first run did, or may have."""
+
+    def __init__(
+        self,
+        *,
+        purpose: _run_pb2.RunPurpose.ValueType = ...,
+        run_id: _builtins.str = ...,
+        user: _builtins.str = ...,
+        role: _access_pb2.Role.ValueType = ...,
+        writes: _abc.Iterable[_run_pb2.DoneBefore] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["purpose", b"purpose", "role", b"role", "run_id", b"run_id", "user", b"user", "writes", b"writes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Apart: _TypeAlias = Apart  # noqa: Y015
 
 @_typing.final
 class LogBatch(_message.Message):

@@ -1525,7 +1525,7 @@ class Approval(_message.Message):
     closed_as: Global___WaitEnd.ValueType
     """Set where Runyard closed it: why."""
     replay_of: _builtins.str
-    """In a replay: the first run, and its calls of this tool that took effect or may have. `reason` says so too."""
+    """In a replay: the first run, and its last writes that took effect or may have. `detail` says so too."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1581,19 +1581,22 @@ class DoneBefore(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
     arguments_json: _builtins.str
     result: _builtins.str
     outcome_unknown: _builtins.bool
+    tool: _builtins.str
     def __init__(
         self,
         *,
         arguments_json: _builtins.str = ...,
         result: _builtins.str = ...,
         outcome_unknown: _builtins.bool = ...,
+        tool: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "outcome_unknown", b"outcome_unknown", "result", b"result", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

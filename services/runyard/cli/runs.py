@@ -21,6 +21,7 @@ from runyard.cli.narration import describe, wait_card
 from runyard.cli.output import cell, every, heading, report, table, write_json, write_rows
 from runyard.cli.talk import see_through
 from runyard.cli.terminal import note, write
+from runyard.kit.ids import new_id
 from runyard.v1 import orchestrator_pb2 as pb
 from runyard.v1.run_pb2 import Run, RunState
 
@@ -155,9 +156,10 @@ def replay(
     run_id: str,
     agent: Annotated[str, typer.Option(help="NAME[@3|@draft|@drafts]. By default, the run's version.")] = "",
     live_tools: Annotated[bool, typer.Option("--live-tools", help="Call tools for real, with approvals.")] = False,
+    request_id: RequestId = "",
 ) -> None:
     """Run the same input again. Tools answer from the recording, and no write goes out."""
-    request = pb.ReplayRunRequest(id=run_id, agent=agent, live_tools=live_tools)
+    request = pb.ReplayRunRequest(id=run_id, agent=agent, live_tools=live_tools, request_id=request_id or new_id("req"))
     run = see_through(session, Follower(session), session.client.call(session.client.orchestrator.ReplayRun, request))
     if session.json:
         write_json(run)

@@ -1,13 +1,22 @@
 """Who is calling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from runyard.kit.errors import NotFound
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
 
 MAX_NAME_LENGTH = 256
 DEFAULT_TENANT = "default"
+
+
+class Viewpoint(NamedTuple):
+    """A replay or a test reads in this user's place, and recalls nothing that was saved after this moment."""
+
+    user: str
+    role: Role.ValueType
+    moment: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +32,13 @@ class Caller:
     # Of the API key that made the call, for the audit log.
     key_id: str = field(default="", compare=False)
     key_name: str = field(default="", compare=False)
+    # The call is made for a replay or a test.
+    apart: Viewpoint | None = None
+
+    @property
+    def reader(self) -> "Caller":
+        """Whose documents, memories and bound values it has. Its credentials, costs and records stay its own."""
+        return replace(self, user=self.apart.user, role=self.apart.role) if self.apart else self
 
     @property
     def is_admin(self) -> bool:

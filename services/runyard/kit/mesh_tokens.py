@@ -8,7 +8,7 @@ from functools import lru_cache
 import jwt
 
 from runyard.kit.errors import Unauthenticated
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, Viewpoint
 
 PREFIX = "mesh."
 # A token serves for one period and stays good for three more, which covers clocks that disagree.
@@ -36,6 +36,7 @@ class MeshTokens:
     def _sign(self, caller: Caller, period: int) -> str:
         claims = {
             "caller": [caller.tenant, caller.user, caller.role, caller.actor],
+            "apart": caller.apart,
             "exp": (period + 4) * PERIOD_SECONDS,
         }
         return PREFIX + jwt.encode(claims, self._keys[0])
@@ -48,5 +49,6 @@ class MeshTokens:
             except jwt.InvalidTokenError:
                 continue
             tenant, user, role, actor = claims["caller"]
-            return Caller(tenant, user, role, actor, mesh=True), claims["exp"]
+            apart = Viewpoint(*claims["apart"]) if claims.get("apart") else None
+            return Caller(tenant, user, role, actor, mesh=True, apart=apart), claims["exp"]
         raise Unauthenticated("BAD_MESH_TOKEN", "the mesh token is not valid; all services must share auth.mesh_secret")

@@ -74,6 +74,8 @@ class Memories:
     async def SaveMemory(self, request: pb.SaveMemoryRequest, caller: Caller) -> pb.Memory:
         if not request.text.strip():
             raise InvalidArgument("BAD_REQUEST", "text: a memory cannot be blank", fields={"text": "blank"})
+        if caller.apart:  # A replay or a test goes on as the real run would, and leaves nothing behind.
+            return pb.Memory(kind=pb.MEMORY_KIND_FACT, text=request.text)
         request_id = request.request_id
         memory_id = derived_id("mem", caller.tenant, caller.user, request_id) if request_id else new_id("mem")
         fact = _row(
@@ -101,8 +103,10 @@ class Memories:
         return _memory(saved)
 
     async def SearchMemories(self, request: pb.SearchMemoriesRequest, caller: Caller) -> pb.SearchMemoriesResponse:
-        user, limit = caller.subject(request.user), request.limit or DEFAULT_RESULTS
+        user, limit = caller.reader.subject(request.user), request.limit or DEFAULT_RESULTS
         theirs = select(memories).where(owned_by(caller.tenant, user), live)
+        if caller.apart:
+            theirs = theirs.where(_m.created_at < caller.apart.moment)
         if not await self._database.fetch(theirs.limit(1)):
             return pb.SearchMemoriesResponse()  # No embedding model is loaded for nothing.
         # A long memory is several passages, so more are asked for than are wanted.

@@ -71,7 +71,7 @@ class Retrieval:
 
     async def Search(self, request: pb.SearchRequest, caller: Caller) -> pb.SearchResponse:
         with self._tracer.span("retrieval", {"gen_ai.operation.name": "retrieval"}) as span:
-            response = await self._search.search(request, caller)
+            response = await self._search.search(request, caller.reader)
             span.set_attribute("runyard.retrieval.hits", len(response.hits))
             return response
 

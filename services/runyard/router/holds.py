@@ -17,8 +17,11 @@ from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.router.tables import quota_holds, usage_totals
 from runyard.router.usage import ADD_USAGE, AMOUNTS, today, usage_row
+from runyard.v1.access_pb2 import ROLE_MEMBER, ROLE_REVIEWER, ROLE_SERVICE
 from runyard.v1.message_pb2 import Usage
 
+# Before an agent's name in usage: these calls count towards no user's quota.
+UNMETERED = "@"
 DAY_SECONDS = 86400
 # With no quota to keep, a hold is written only for an attempt that has lasted this long, together with others.
 WRITE_AFTER_SECONDS = 0.25
@@ -57,6 +60,9 @@ class Hold:
     limited_by: str = ""
     # Its row is in the database. None if a write failed, and so may have happened or not.
     written: bool | None = False
+
+    def __post_init__(self) -> None:
+        self.agent = UNMETERED * is_unmetered(self.caller) + self.agent.lstrip(UNMETERED)
 
 
 class Holds:
@@ -158,6 +164,11 @@ def _estimate(hold: Record, sign: int) -> dict[str, Any]:
     spent = {name: sign * getattr(hold, name) for name in ("calls", "input_tokens", "output_tokens")}
     spent["cost_usd"] = sign * (hold.input_usd + hold.output_usd)
     return {**key, **dict.fromkeys(AMOUNTS, 0), **spent, "estimated": True, "unpriced": hold.unpriced}
+
+
+def is_unmetered(caller: Caller) -> bool:
+    """Replays and tests use only the tenant's quotas, unless a member could get round their own by replaying."""
+    return bool(caller.apart) and caller.role not in (ROLE_MEMBER, ROLE_REVIEWER, ROLE_SERVICE)
 
 
 def scope_of(caller: Caller) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from runyard.kit.identity import Caller
 from runyard.kit.retry import pause
 from runyard.kit.settings import router as settings
 from runyard.kit.sql import Database
-from runyard.router.holds import DAY_SECONDS, EXPIRED, WRITE, Hold, Holds, scope_of
+from runyard.router.holds import DAY_SECONDS, EXPIRED, UNMETERED, WRITE, Hold, Holds, is_unmetered, scope_of
 from runyard.router.tables import quota_holds, usage_totals
 from runyard.v1.router_pb2 import Quota
 
@@ -29,6 +29,9 @@ def _standing(per_user: bool) -> Select[Any, Any, Any]:
         literal(0.0),
         case((_holds.charged & EXPIRED, 0.0), else_=_holds.cost_usd),
     )
+    if per_user:
+        totals = totals.where(~_totals.agent.startswith(UNMETERED))
+        holds = holds.where(~_holds.agent.startswith(UNMETERED))
     scope = ("tenant", "day", "user_id") if per_user else ("tenant", "day")
     parts = (
         query.where(*(columns[name] == bindparam(name) for name in scope))
@@ -71,6 +74,8 @@ class Quotas:
     def _standings(self, connection: Connection, caller: Caller) -> list[Standing]:
         standings = []
         for scope in self._scopes:
+            if scope == "user" and is_unmetered(caller):
+                continue
             calls, spent, held = map(float, connection.execute(STANDING[scope], scope_of(caller)).one())
             amounts = {f"daily_model_calls_per_{scope}": (calls, 0.0), f"daily_cost_usd_per_{scope}": (spent, held)}
             standings += [Standing(name, self.limits[name], *amounts[name]) for name in amounts if name in self.limits]

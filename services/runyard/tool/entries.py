@@ -115,7 +115,7 @@ class Entry:
 
     def _bound_value(self, key: str, caller: Caller, variables: Mapping[str, str]) -> object:
         source = self.tool.bind[key]
-        known = {"user": caller.user, "tenant": caller.tenant}
+        known = {"user": caller.reader.user, "tenant": caller.tenant}
         value = known[source] if source in known else variables.get(source.removeprefix("vars."))
         if value is None:
             raise ToolError(f"{self.tool.name} needs {source}, which this run was not given.")

@@ -94,7 +94,7 @@ class ToolServicer:
             return await self._ledger.settle(_attempt(request, caller), failed(str(error)))
         call = Call(
             tenant=caller.tenant,
-            user=caller.user,
+            user=caller.reader.user,
             run_id=request.run_id,
             call_id=request.call_id,
             vars=request.vars,

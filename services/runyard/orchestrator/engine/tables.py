@@ -21,6 +21,8 @@ runs = Table(
     Column("request_hash", Text),
     # For a request with `joining`: derived from its owner, its agent and what the user has said so far.
     Column("exchange", Text),
+    # For a replay or a test: the user whose data it holds.
+    Column("copied_from", Text),
     Column("agent", Text, nullable=False),
     Column("preview", Text, nullable=False),
     Column("state", Integer, nullable=False),
@@ -54,6 +56,8 @@ _due, _unfinished = runs.c.due_at.is_not(None), runs.c.ended_at.is_(None)
 Index("runs_due", runs.c.due_at, runs.c.tenant, sqlite_where=_due, postgresql_where=_due)
 _joinable = runs.c.exchange.is_not(None)
 Index("runs_by_exchange", *runs.c["exchange", "id"], sqlite_where=_joinable, postgresql_where=_joinable)
+_apart = runs.c.copied_from.is_not(None)
+Index("runs_apart", *runs.c["tenant", "copied_from"], sqlite_where=_apart, postgresql_where=_apart)
 Index(
     "runs_unfinished",
     *runs.c["tenant", "user_id", "conversation_id", "turn", "ended_at"],

@@ -18,6 +18,7 @@ from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
 from runyard.orchestrator.runs.answers import Answers
 from runyard.orchestrator.runs.background import background_of
+from runyard.orchestrator.steps.base import caller_of
 from runyard.orchestrator.steps.waits.approval import Premise, card_of
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
@@ -106,7 +107,7 @@ class Approvals:
         [run] = await self._database.fetch(select(runs).where(runs.c.id == row.run_id))
         spec = await read_spec(self._database, run)
         preparing = PrepareCallRequest(tool=card.tool, arguments_json=request.arguments_json, vars=spec.request.vars)
-        owner = Caller(run.tenant, run.user_id, spec.role, spec.actor)
+        owner = caller_of(run, spec)
         prepared = await self._peers.call(owner, self._peers.tool.PrepareCall, preparing)
         if prepared.error:
             raise _bad_edit(prepared.error)

@@ -2,12 +2,12 @@
 
 import hashlib
 import time
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from runyard.kit import payloads
+from runyard.kit.audit import audit
 from runyard.kit.bus import Bus
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
@@ -17,16 +17,24 @@ from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
 from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.orchestrator.engine.leases import LEASE_END
-from runyard.orchestrator.engine.log import read_log, read_spec
+from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import BRIEF_LENGTH, RUN_FORMAT, brief_columns, run_log, runs
+from runyard.orchestrator.runs.apart import follow, precedent_of
 from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
-from runyard.orchestrator.steps.replay import recording_of
 from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest
-from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, CreateRunRequest, Run
+from runyard.v1.run_pb2 import (
+    RUN_PURPOSE_ORDINARY,
+    RUN_PURPOSE_REPLAY,
+    RUN_PURPOSE_TEST,
+    RUN_STATE_QUEUED,
+    RUN_STATE_RUNNING,
+    CreateRunRequest,
+    Run,
+)
 
 _INSERT = (
     upsert(runs)
@@ -74,14 +82,17 @@ class Intake:
         self,
         caller: Caller,
         request: CreateRunRequest,
-        replayed: RunSpec | None = None,
-        of: str = "",
+        precedent: RunSpec | None = None,
+        *,
+        trigger: str = "",
         restored: bool = False,
     ) -> Run:
         """Once this returns, the run will finish. The same request id gives the same run.
 
-        A run that a `restored` database may already have made once, and forgotten, asks before each write.
+        A run with a `precedent` is apart. One that a `restored` database may already have made once, and
+        forgotten, asks before each write.
         """
+        of = precedent.apart.run_id if precedent else ""
         keys: dict[str, str | None] = {"request_key": None, "request_hash": None, "exchange": None}
         if request.request_id:
             keys["request_key"] = derived_id("req", caller.tenant, caller.user, request.request_id)
@@ -91,15 +102,14 @@ class Intake:
             return await self._queries.whole(caller, joined)
         try:
             await self._check_rate(caller)
-            spec = await self._pinner.pin(caller, request, replayed.agents if replayed else {})
+            spec = await self._pinner.pin(caller, request, precedent)
         except RunyardError:
             # What was accepted once stays accepted, whatever has changed since.
             if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
                 return await self._repeat(caller, row, keys)
             raise
-        if replayed:
-            spec.recording.extend(replayed.recording)
-            spec.replayed_time.CopyFrom(replayed.replayed_time)
+        if precedent:
+            follow(spec, precedent, caller)
         agent = spec.agents[spec.root]
         run = Run(
             id=new_id("run"),
@@ -111,6 +121,10 @@ class Intake:
             input=request.input,
             create_time=timestamp(time.time()),
             replay_of=of,
+            labels=request.labels,
+            trigger=trigger,
+            started_by=caller.actor if caller.actor != caller.user else "",
+            purpose=spec.apart.purpose or RUN_PURPOSE_ORDINARY,
         )
         # The caller may leave at any moment, but a run that is stored as ours must be started.
         return await self._lifecycle.shielded(self._store(caller, run, spec, keys, restored))
@@ -140,6 +154,7 @@ class Intake:
         values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
         values |= {"conversation_id": run.conversation_id, "preview": column_text(run.input[:BRIEF_LENGTH]).lower()}
         values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
+        values["copied_from"] = spec.apart.user or None
         queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "lease": 0}
         claimed = {
             "state": RUN_STATE_RUNNING,
@@ -160,6 +175,10 @@ class Intake:
                         raise FailedPrecondition("CONVERSATION_BUSY", message)
                     connection.execute(_INSERT_SPEC, {"run_id": run.id, "sequence": 0, "batch": packed.data})
                     payloads.keep(connection, (caller.tenant, caller.user), run.id, packed)
+                    if spec.apart.purpose:
+                        action = "run.test" if run.purpose == RUN_PURPOSE_TEST else "run.replay"
+                        live = not spec.request.options.hold_writes
+                        audit(connection, caller, action, run.id, of=run.replay_of, user=spec.apart.user, live=live)
                     return row, behind
                 # Either the request id is taken, or another run has just taken this turn.
                 if row := connection.execute(_BY_REQUEST, keys).first():
@@ -186,22 +205,14 @@ class Intake:
         return await self._queries.whole(caller, row)
 
     async def replay(self, caller: Caller, request: ReplayRunRequest) -> Run:
-        database, row = self._database, await self._queries.find(caller, request.id)
-        first = await read_spec(database, row)
-        again = first.request
-        again.agent = request.agent or again.agent
-        again.conversation_id, again.request_id = "", request.request_id
-        again.ClearField("joining")
-        again.options.hold_writes = not request.live_tools
-        entries = [entry async for entry in read_log(database, row)]
-        began = entries[0].event.time if entries else timestamp(time.time())
-        recording = RunSpec(
-            recording=recording_of(entries, with_tools=not request.live_tools),
-            agents={} if request.agent else first.agents,
-            replayed_time=first.replayed_time if first.HasField("replayed_time") else began,
-        )
-        # It belongs to the first run's owner, whose history, documents and memories it reads.
-        return await self.accept(replace(caller, user=row.user_id), again, recording, row.id)
+        row = await self._queries.find(caller, request.id)
+        precedent = await precedent_of(self._database, row, RUN_PURPOSE_REPLAY, with_tools=not request.live_tools)
+        again = precedent.request
+        again.request_id, again.options.hold_writes = request.request_id, not request.live_tools
+        if request.agent:
+            again.agent = request.agent
+            precedent.ClearField("agents")
+        return await self.accept(caller, again, precedent)
 
     async def check_steerable(self, row: Record) -> None:
         spec = await read_spec(self._database, row)

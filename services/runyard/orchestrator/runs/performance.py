@@ -70,14 +70,17 @@ class _Performance:
             run.error.message += f". Calls that may or may not have taken effect: {run.unknown_outcomes}"
         # A run that was cancelled in the queue never had its turn.
         took_turn = self._performed or fold.steps or fold.messages or run.state != pb.RUN_STATE_CANCELLED
-        keep_turn = await append_turn(means.database, means.peers, row, turn_request(means, run)) if took_turn else None
+        keep_turn = None
+        if took_turn and not means.caller.apart:
+            keep_turn = await append_turn(means.database, means.peers, row, turn_request(means, run))
         performer.metrics.finished(run)
         log.info("run finished", extra={"run": row.id, "agent": row.agent, "state": pb.RunState.Name(run.state)})
 
         def with_the_end(connection: Connection) -> None:
             if keep_turn:
                 keep_turn(connection)
-            count_run(connection, row.tenant, row.user_id, run)
+            if not means.caller.apart:
+                count_run(connection, row.tenant, row.user_id, run)
             performer.announcer.finished(connection, row, run)
 
         return with_the_end

@@ -1,6 +1,7 @@
 """Checks a request, and pins the agents, tools and limits that its run will use."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -81,13 +82,10 @@ class Pinner:
     def __init__(self, catalog: Catalog, offerings: Offerings, defaults: core.Limits) -> None:
         self._catalog, self._offerings, self._defaults = catalog, offerings, defaults
 
-    async def pin(self, caller: Caller, request: CreateRunRequest, used: Mapping[str, Agent]) -> RunSpec:
-        """`used` holds the agents of a run that is replayed on the same versions."""
+    async def pin(self, caller: Caller, request: CreateRunRequest, precedent: RunSpec | None) -> RunSpec:
         check_request(request, caller, self._defaults)
         options = request.options
-        root, agents = await self._catalog.pin(
-            caller, request.agent, {key: agent.version for key, agent in used.items()}
-        )
+        root, agents = await self._pin_agents(caller, request, precedent or RunSpec())
         check_input(agents[root], request.input, self._defaults.json_depth)
         _shape_answer(agents[root], options)
         limits = _limits(agents[root], options.limits, caller, self._defaults)
@@ -111,6 +109,15 @@ class Pinner:
             del agent.examples[:]
             spec.agents[reference].CopyFrom(agent)
         return spec
+
+    async def _pin_agents(
+        self, caller: Caller, request: CreateRunRequest, precedent: RunSpec
+    ) -> tuple[str, dict[str, Agent]]:
+        """A precedent's agents give their versions. With a `root`, they are used just as they are."""
+        if precedent.root:
+            return precedent.root, {key: deepcopy(agent) for key, agent in precedent.agents.items()}
+        versions = {key: agent.version for key, agent in precedent.agents.items()}
+        return await self._catalog.pin(caller, request.agent, versions)
 
     def check_steerable(self, agent: Agent) -> None:
         strategy = self._catalog.strategies.get(agent.strategy)

@@ -1,6 +1,6 @@
 """Reading runs, within what the caller may see."""
 
-from sqlalchemy import ColumnElement, bindparam, case, or_, select
+from sqlalchemy import ColumnElement, bindparam, case, func, or_, select
 
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
@@ -22,9 +22,16 @@ _BY_ID = _RUNS.where(runs.c.id == bindparam("run"), runs.c.tenant == bindparam("
 _OPEN_WAITS = select(wait_rows).where(wait_rows.c.run_id == bindparam("run"), waits.OPEN)
 
 
+def _is_own(row: Record, caller: Caller) -> bool:
+    """A replay or a test of somebody else's run shows their data, so having started it is not enough."""
+    return row.user_id == caller.user and row.copied_from in (None, caller.user)
+
+
 def _owned(caller: Caller, user: str = "") -> ColumnElement[bool]:
     """The caller's own runs. For an admin: the named user's, or the whole tenant's."""
     of_tenant = runs.c.tenant == caller.tenant
+    if not caller.is_admin:
+        of_tenant &= func.coalesce(runs.c.copied_from, caller.user) == caller.user
     return of_tenant if caller.is_admin and not user else of_tenant & (runs.c.user_id == caller.subject(user))
 
 
@@ -40,7 +47,7 @@ class RunQueries:
 
     async def find(self, caller: Caller, run_id: str, *, for_review: bool = False) -> Record:
         row = await self._database.fetch_one(_BY_ID, {"run": run_id, "of_tenant": caller.tenant})
-        if row is None or not (row.user_id == caller.user or (caller.reviews if for_review else caller.is_admin)):
+        if row is None or not (_is_own(row, caller) or (caller.reviews if for_review else caller.is_admin)):
             raise NotFound("RUN_NOT_FOUND", f"no run {run_id!r}")
         return row
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from runyard.kit import payloads
 from runyard.kit.audit import audit
@@ -47,6 +47,7 @@ class Removal:
             payloads.release(connection, ids)
             audit(connection, _runyard(tenant), action, ids[0], runs=len(ids))
 
+        await self._peers.call(_runyard(tenant), self._peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
         await self._database.transact(work)
 
     async def prune(self, days: float) -> None:
@@ -56,13 +57,15 @@ class Removal:
         old = old.where(runs.c.id.not_in(select(pending_turns.c.run_id))).order_by(runs.c.id).limit(BATCH)
         while rows := await self._database.fetch(old):
             for tenant in {row.tenant for row in rows}:
-                ids, peers = [row.id for row in rows if row.tenant == tenant], self._peers
-                await peers.call(_runyard(tenant), peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
-                await self._delete(tenant, ids, "run.prune")
+                await self._delete(tenant, [row.id for row in rows if row.tenant == tenant], "run.prune")
 
     async def erase_user(self, tenant: str, user: str) -> bool:
-        """False while some of the user's runs are still ending."""
-        theirs = (runs.c.tenant == tenant) & (runs.c.user_id == user)
+        """Their runs, and others' replays and tests of those. False while some are still ending."""
+        gone = [await self._erase(tenant, column == user) for column in runs.c["user_id", "copied_from"]]
+        return all(gone)
+
+    async def _erase(self, tenant: str, which: ColumnElement[bool]) -> bool:
+        theirs = (runs.c.tenant == tenant) & which
         for run in await self._database.fetch(select(runs).where(theirs, runs.c.ended_at.is_(None))):
             await self.cancel(_runyard(tenant), run)
         finished = select(runs.c.id).where(theirs, runs.c.ended_at.is_not(None)).limit(BATCH)

@@ -4,17 +4,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, Viewpoint
+from runyard.kit.messages import seconds_of
 from runyard.kit.retry import patiently
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.settings.core import Limits
-from runyard.kit.sql import Database
+from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine.fold import Place, Step
 from runyard.orchestrator.engine.held import HeldRun
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps.budget import Budget
 from runyard.orchestrator.steps.totals import Totals
-from runyard.v1.log_pb2 import LogEntry
+from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.router_pb2 import ModelStatus
 from runyard.v1.run_pb2 import RunEvent
 
@@ -34,6 +35,13 @@ class LiveText(Protocol):
     def end_text(self, step: str) -> None: ...
 
 
+def caller_of(run: Record, spec: RunSpec) -> Caller:
+    """Whom a run calls other services as."""
+    apart = spec.apart
+    viewpoint = Viewpoint(apart.user, apart.role, seconds_of(spec.replayed_time)) if apart.purpose else None
+    return Caller(run.tenant, run.user_id, spec.role, spec.actor, apart=viewpoint)
+
+
 @dataclass
 class Means:
     """How one run's steps reach the world, and what they have come to together."""
@@ -49,7 +57,7 @@ class Means:
     def __post_init__(self) -> None:
         row, spec = self.run.row, self.run.spec
         self.spec, self.options = spec, spec.request.options
-        self.caller = Caller(row.tenant, row.user_id, spec.role, spec.actor)
+        self.caller = caller_of(row, spec)
         self.totals = Totals(row.agent)
         self.budget = Budget(spec.limits, self.totals.usage)
 

@@ -47,7 +47,7 @@ class NoteStep(RunStep):
 
     async def remember(self, text: str) -> None:
         means = self.means
-        if self._recorded or means.options.hold_writes or not text:
+        if self._recorded or means.options.hold_writes or means.caller.apart or not text:
             return
         text = with_sources_named(clean(text), list(map(place_of, means.totals.citations.hits)))
         request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=means.options.redact_pii)

@@ -7,16 +7,63 @@ from runyard.orchestrator.steps.base import Means
 from runyard.orchestrator.steps.cuts import SUMMARY
 from runyard.orchestrator.steps.history import History
 from runyard.v1.log_pb2 import LogEntry
-from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, ToolCall
-from runyard.v1.run_pb2 import WAIT_END_ANSWERED, ToolFinished, Wait
+from runyard.v1.message_pb2 import EFFECT_READ, WAIT_KIND_APPROVAL, ToolCall
+from runyard.v1.run_pb2 import (
+    APPROVAL_KIND_UNKNOWN_OUTCOME,
+    DECISION_ALREADY_DONE,
+    WAIT_END_ANSWERED,
+    Approval,
+    DoneBefore,
+    ToolFinished,
+    Wait,
+)
 
 CONTEXT_KEY = "@context"
+MAX_WRITES_ON_A_CARD, MAX_TEXT_ON_A_CARD = 20, 500
 
 
 def recording_of(entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry]:
     """What a replay keeps of a run."""
     kinds = ("tool_finished", "approval_decided", "wait_closed") if with_tools else ()
     return [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
+
+
+def writes_of(entries: Iterable[LogEntry]) -> list[DoneBefore]:
+    """The calls of a run that took effect or may have, those still in flight included."""
+    writes: dict[str, DoneBefore] = {}
+    for event in (entry.event for entry in entries):
+        started, card = event.tool_started, event.approval_decided.approval
+        if started.tool and started.effect != EFFECT_READ:
+            writes[event.step] = DoneBefore(tool=started.tool, arguments_json=started.arguments_json)
+        elif card.tool and (card.decision == DECISION_ALREADY_DONE or card.kind == APPROVAL_KIND_UNKNOWN_OUTCOME):
+            writes[event.step] = DoneBefore(tool=card.tool, arguments_json=card.arguments_json)
+        elif not (event.HasField("tool_finished") and event.step in writes):
+            continue
+        write, finished = writes[event.step], event.tool_finished
+        write.arguments_json = write.arguments_json[:MAX_TEXT_ON_A_CARD]
+        write.result = finished.result[:MAX_TEXT_ON_A_CARD]
+        write.outcome_unknown = finished.outcome_unknown or not event.HasField("tool_finished")
+        if finished.is_error:
+            del writes[event.step]
+    return list(writes.values())
+
+
+def tell_of_first_run(means: Means, card: Approval) -> None:
+    """Whoever approves a replay's write must know that it may have been made already."""
+    apart = means.spec.apart
+    if not apart.run_id:
+        return
+    card.replay_of = apart.run_id
+    card.done_before.extend(sorted(apart.writes, key=lambda write: write.tool == card.tool)[-MAX_WRITES_ON_A_CARD:])
+    lines = [
+        f"- {write.tool} {write.arguments_json}: {'outcome unknown' if write.outcome_unknown else write.result}"
+        for write in card.done_before
+    ]
+    if left_out := len(apart.writes) - len(lines):
+        lines.append(f"- and {left_out} more")
+    done = "had already made these writes:" if lines else "had made no write."
+    opening = f"This is a replay of {apart.run_id}, and this call would go out for real. That run {done}"
+    card.detail = "\n".join([card.detail, opening, *lines]).strip()
 
 
 def recorded_history(means: Means) -> History:

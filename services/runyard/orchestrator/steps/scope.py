@@ -111,7 +111,8 @@ class Scope:
     @property
     def caller(self) -> ToolContext:
         row, variables = self._run.row, dict(self._means.spec.request.vars)
-        return ToolContext(tenant=row.tenant, user=row.user_id, run_id=row.id, call_id="", vars=variables)
+        user = self._means.caller.reader.user
+        return ToolContext(tenant=row.tenant, user=user, run_id=row.id, call_id="", vars=variables)
 
     def writes(self, key: str) -> Sequence[Write]:
         return self._means.totals.writes_under(self._prefix + key)

@@ -127,6 +127,7 @@ class _Move:
         if doubt is None:
             card.kind, card.input_schema_json = pb.APPROVAL_KIND_BEFORE_CALL, tool.input_schema_json
             card.detail = RESTORED if run.row.restored_at else ""
+            replay.tell_of_first_run(self._means, card)
             premise = approval.Premise(tool.name, prepared.address, self._models).text
         else:
             card.kind, card.detail = pb.APPROVAL_KIND_UNKNOWN_OUTCOME, f"{doubt.strip()}\n\n{RERUN_RISK}"

@@ -136,8 +136,9 @@ class Firing:
         caller = Caller(firing.tenant, firing.user_id, firing.role, firing.fired_by or firing.user_id)
         # A firing from before a restore may have had a run that this database never heard of.
         restored = (firing.due_at or firing.created_at) <= (await self._database.transact(restored_at) or 0)
+        request = CreateRunRequest.FromString(firing.request)
         try:
-            run = await self._intake.accept(caller, CreateRunRequest.FromString(firing.request), restored=restored)
+            run = await self._intake.accept(caller, request, trigger=firing.name, restored=restored)
         except RunyardError as error:
             problem = column_text(f"{error.reason}: {error.message}")
             if not isinstance(error, Unavailable) and error.retry_after is None:

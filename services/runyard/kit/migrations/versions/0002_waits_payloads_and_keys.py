@@ -3,6 +3,7 @@
 from runyard.kit.migrations.format_0002 import (
     deletions,
     engine,
+    finding,
     keys,
     lineage,
     payloads,
@@ -19,5 +20,5 @@ oldest_reader = "0002"
 
 
 def upgrade() -> None:
-    for part in (lineage, keys, statistics, payloads, engine, tools, router, retrieval, deletions):
+    for part in (lineage, keys, statistics, payloads, engine, finding, tools, router, retrieval, deletions):
         part.upgrade()

@@ -1,0 +1,43 @@
+"""Runs that are apart: replays and tests. Each has a precedent, a `RunSpec` with what it takes from an earlier run."""
+
+import time
+
+from runyard.kit.identity import Caller
+from runyard.kit.sql import Database, Record
+from runyard.orchestrator.engine.log import read_log, read_spec
+from runyard.orchestrator.steps.replay import recording_of, writes_of
+from runyard.v1.log_pb2 import Apart, RunSpec
+from runyard.v1.run_pb2 import Run, RunPurpose
+
+_OF_ONE_RUN = ("conversation_id", "request_id", "joining", "labels", "credentials")
+
+
+async def precedent_of(
+    database: Database, row: Record, purpose: RunPurpose.ValueType, *, with_tools: bool = True
+) -> RunSpec:
+    """It needs nothing more of the run, so it may be stored. Erasing `apart.user` must then remove it."""
+    first, entries = await read_spec(database, row), [entry async for entry in read_log(database, row)]
+    for field, _ in first.request.ListFields():
+        if field.name in _OF_ONE_RUN:
+            first.request.ClearField(field.name)  # type: ignore[arg-type]
+    apart = Apart(purpose=purpose, run_id=row.id, writes=[*first.apart.writes, *writes_of(entries)])
+    apart.user, apart.role = first.apart.user or row.user_id, first.apart.role or first.role
+    began = entries[0].event.time if entries else Run.FromString(row.brief).create_time
+    return RunSpec(
+        request=first.request,
+        agents=first.agents,
+        recording=recording_of(entries, with_tools),
+        replayed_time=first.replayed_time if first.HasField("replayed_time") else began,
+        apart=apart,
+    )
+
+
+def follow(spec: RunSpec, precedent: RunSpec, caller: Caller) -> None:
+    """Sets a pinned run apart."""
+    spec.recording.extend(precedent.recording)
+    spec.apart.CopyFrom(precedent.apart)
+    spec.replayed_time.FromNanoseconds(precedent.replayed_time.ToNanoseconds() or time.time_ns())
+    spec.apart.user = spec.apart.user or caller.user
+    # An admin may have started a member's run, and the member's replay must not inherit that role.
+    if not spec.apart.role or (spec.apart.user == caller.user and not caller.is_admin):
+        spec.apart.role = caller.role
