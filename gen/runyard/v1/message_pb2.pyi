@@ -485,6 +485,7 @@ class ToolDefinition(_message.Message):
     BUILTIN_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     input_schema_json: _builtins.str
@@ -503,6 +504,8 @@ class ToolDefinition(_message.Message):
     """Where its calls go, with no secret in it. An approval covers it. Empty for a tool that runs inside Runyard."""
     waits: Global___WaitKind.ValueType
     """Set for a tool whose call is a wait of this kind, and never reaches the tool service."""
+    credential: _builtins.str
+    """The name of the credential that its calls carry."""
     @_builtins.property
     def trusted_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -519,10 +522,11 @@ class ToolDefinition(_message.Message):
         builtin: _builtins.bool = ...,
         address: _builtins.str = ...,
         waits: Global___WaitKind.ValueType = ...,
+        credential: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "builtin", b"builtin", "description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "trusted_hosts", b"trusted_hosts", "url_argument", b"url_argument", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "approval", b"approval", "approval_when", b"approval_when", "builtin", b"builtin", "credential", b"credential", "description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "trusted_hosts", b"trusted_hosts", "url_argument", b"url_argument", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

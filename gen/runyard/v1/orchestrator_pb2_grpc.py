@@ -5,6 +5,7 @@ import warnings
 
 from runyard.v1 import orchestrator_pb2 as runyard_dot_v1_dot_orchestrator__pb2
 from runyard.v1 import run_pb2 as runyard_dot_v1_dot_run__pb2
+from runyard.v1 import tool_pb2 as runyard_dot_v1_dot_tool__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -70,6 +71,11 @@ class OrchestratorServiceStub:
                 '/runyard.v1.OrchestratorService/AnswerWait',
                 request_serializer=runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_run__pb2.Wait.FromString,
+                _registered_method=True)
+        self.FinishSignIn = channel.unary_unary(
+                '/runyard.v1.OrchestratorService/FinishSignIn',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.Connection.FromString,
                 _registered_method=True)
         self.SendEvent = channel.unary_unary(
                 '/runyard.v1.OrchestratorService/SendEvent',
@@ -179,6 +185,13 @@ class OrchestratorServiceServicer:
 
     def AnswerWait(self, request, context):
         """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishSignIn(self, request, context):
+        """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -302,6 +315,11 @@ def add_OrchestratorServiceServicer_to_server(servicer, server):
                     servicer.AnswerWait,
                     request_deserializer=runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_run__pb2.Wait.SerializeToString,
+            ),
+            'FinishSignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishSignIn,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.Connection.SerializeToString,
             ),
             'SendEvent': grpc.unary_unary_rpc_method_handler(
                     servicer.SendEvent,
@@ -554,6 +572,33 @@ class OrchestratorService:
             '/runyard.v1.OrchestratorService/AnswerWait',
             runyard_dot_v1_dot_orchestrator__pb2.AnswerWaitRequest.SerializeToString,
             runyard_dot_v1_dot_run__pb2.Wait.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FinishSignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.OrchestratorService/FinishSignIn',
+            runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.Connection.FromString,
             options,
             channel_credentials,
             insecure,

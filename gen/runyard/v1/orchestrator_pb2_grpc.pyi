@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from runyard.v1 import orchestrator_pb2 as _orchestrator_pb2
 from runyard.v1 import run_pb2 as _run_pb2
+from runyard.v1 import tool_pb2 as _tool_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -47,6 +48,8 @@ class OrchestratorServiceStub:
     """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
     AnswerWait: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]
     """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+    FinishSignIn: _grpc.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]
+    """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again."""
     SendEvent: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]
     """An event that comes before its wait is kept for it."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]
@@ -87,6 +90,8 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
     AnswerWait: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]  # type: ignore[assignment]
     """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+    FinishSignIn: _aio.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]  # type: ignore[assignment]
+    """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again."""
     SendEvent: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]  # type: ignore[assignment]
     """An event that comes before its wait is kept for it."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -166,6 +171,14 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Wait, _abc.Awaitable[_run_pb2.Wait]]:
         """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
+
+    @_abc_1.abstractmethod
+    def FinishSignIn(
+        self,
+        request: _tool_pb2.FinishSignInRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.Connection, _abc.Awaitable[_tool_pb2.Connection]]:
+        """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again."""
 
     @_abc_1.abstractmethod
     def SendEvent(

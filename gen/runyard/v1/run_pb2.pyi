@@ -380,6 +380,26 @@ class CreateRunRequest(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class CredentialsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class LabelsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -410,6 +430,7 @@ class CreateRunRequest(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     JOINING_FIELD_NUMBER: _builtins.int
+    CREDENTIALS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
@@ -440,6 +461,12 @@ class CreateRunRequest(_message.Message):
         """
 
     @_builtins.property
+    def credentials(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The user's tokens for tools, by the name of the credential. They are sealed, never shown, and deleted as the run
+        ends. A request that differs from an earlier one only in these is the same request, and renews them.
+        """
+
+    @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's own marks, by which `ListRuns` finds the run. No model sees them."""
 
@@ -457,11 +484,12 @@ class CreateRunRequest(_message.Message):
         history: _abc.Iterable[_message_pb2.Message] | None = ...,
         instructions: _builtins.str = ...,
         joining: Global___Joining.ValueType = ...,
+        credentials: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "labels", b"labels", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "credentials", b"credentials", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "labels", b"labels", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

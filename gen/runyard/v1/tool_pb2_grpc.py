@@ -65,6 +65,31 @@ class ToolServiceStub:
                 request_serializer=runyard_dot_v1_dot_tool__pb2.ListTasksRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_tool__pb2.ListTasksResponse.FromString,
                 _registered_method=True)
+        self.ListConnections = channel.unary_unary(
+                '/runyard.v1.ToolService/ListConnections',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.ListConnectionsRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.ListConnectionsResponse.FromString,
+                _registered_method=True)
+        self.StartSignIn = channel.unary_unary(
+                '/runyard.v1.ToolService/StartSignIn',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.StartSignInRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.StartSignInResponse.FromString,
+                _registered_method=True)
+        self.RedeemSignIn = channel.unary_unary(
+                '/runyard.v1.ToolService/RedeemSignIn',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.Connection.FromString,
+                _registered_method=True)
+        self.RevokeConnection = channel.unary_unary(
+                '/runyard.v1.ToolService/RevokeConnection',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.RevokeConnectionRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.RevokeConnectionResponse.FromString,
+                _registered_method=True)
+        self.CheckTokens = channel.unary_unary(
+                '/runyard.v1.ToolService/CheckTokens',
+                request_serializer=runyard_dot_v1_dot_tool__pb2.CheckTokensRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_tool__pb2.CheckTokensResponse.FromString,
+                _registered_method=True)
         self.PruneCalls = channel.unary_unary(
                 '/runyard.v1.ToolService/PruneCalls',
                 request_serializer=runyard_dot_v1_dot_tool__pb2.PruneCallsRequest.SerializeToString,
@@ -124,6 +149,41 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListConnections(self, request, context):
+        """One for each `oauth` credential that the tenant's tools name, whether or not the user has signed in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartSignIn(self, request, context):
+        """Gives the issuer's page to send the user to. `OrchestratorService.FinishSignIn` takes what comes back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RedeemSignIn(self, request, context):
+        """Trades the issuer's code for the user's tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeConnection(self, request, context):
+        """Deletes the user's tokens, and asks the issuer to revoke them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckTokens(self, request, context):
+        """Checks the names of a new run's tokens, and learns the tools of servers that show them only to a user.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PruneCalls(self, request, context):
         """Deletes the ledger rows of runs that were pruned.
         """
@@ -169,6 +229,31 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.ListTasks,
                     request_deserializer=runyard_dot_v1_dot_tool__pb2.ListTasksRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_tool__pb2.ListTasksResponse.SerializeToString,
+            ),
+            'ListConnections': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListConnections,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.ListConnectionsRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.ListConnectionsResponse.SerializeToString,
+            ),
+            'StartSignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartSignIn,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.StartSignInRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.StartSignInResponse.SerializeToString,
+            ),
+            'RedeemSignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.RedeemSignIn,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.Connection.SerializeToString,
+            ),
+            'RevokeConnection': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeConnection,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.RevokeConnectionRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.RevokeConnectionResponse.SerializeToString,
+            ),
+            'CheckTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckTokens,
+                    request_deserializer=runyard_dot_v1_dot_tool__pb2.CheckTokensRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_tool__pb2.CheckTokensResponse.SerializeToString,
             ),
             'PruneCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.PruneCalls,
@@ -344,6 +429,141 @@ class ToolService:
             '/runyard.v1.ToolService/ListTasks',
             runyard_dot_v1_dot_tool__pb2.ListTasksRequest.SerializeToString,
             runyard_dot_v1_dot_tool__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListConnections(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/ListConnections',
+            runyard_dot_v1_dot_tool__pb2.ListConnectionsRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.ListConnectionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartSignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/StartSignIn',
+            runyard_dot_v1_dot_tool__pb2.StartSignInRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.StartSignInResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RedeemSignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/RedeemSignIn',
+            runyard_dot_v1_dot_tool__pb2.FinishSignInRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.Connection.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeConnection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/RevokeConnection',
+            runyard_dot_v1_dot_tool__pb2.RevokeConnectionRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.RevokeConnectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ToolService/CheckTokens',
+            runyard_dot_v1_dot_tool__pb2.CheckTokensRequest.SerializeToString,
+            runyard_dot_v1_dot_tool__pb2.CheckTokensResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,16 @@ class ToolServiceStub:
     SettleCall: _grpc.UnaryUnaryMultiCallable[_tool_pb2.SettleCallRequest, _tool_pb2.CallToolResponse]
     """How an attempt ended, waiting for it if need be. One that has not started never will."""
     ListTasks: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListTasksRequest, _tool_pb2.ListTasksResponse]
+    ListConnections: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListConnectionsRequest, _tool_pb2.ListConnectionsResponse]
+    """One for each `oauth` credential that the tenant's tools name, whether or not the user has signed in."""
+    StartSignIn: _grpc.UnaryUnaryMultiCallable[_tool_pb2.StartSignInRequest, _tool_pb2.StartSignInResponse]
+    """Gives the issuer's page to send the user to. `OrchestratorService.FinishSignIn` takes what comes back."""
+    RedeemSignIn: _grpc.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]
+    """Trades the issuer's code for the user's tokens."""
+    RevokeConnection: _grpc.UnaryUnaryMultiCallable[_tool_pb2.RevokeConnectionRequest, _tool_pb2.RevokeConnectionResponse]
+    """Deletes the user's tokens, and asks the issuer to revoke them."""
+    CheckTokens: _grpc.UnaryUnaryMultiCallable[_tool_pb2.CheckTokensRequest, _tool_pb2.CheckTokensResponse]
+    """Checks the names of a new run's tokens, and learns the tools of servers that show them only to a user."""
     PruneCalls: _grpc.UnaryUnaryMultiCallable[_tool_pb2.PruneCallsRequest, _tool_pb2.PruneCallsResponse]
     """Deletes the ledger rows of runs that were pruned."""
     EraseToolData: _grpc.UnaryUnaryMultiCallable[_tool_pb2.EraseToolDataRequest, _tool_pb2.EraseToolDataResponse]
@@ -72,6 +82,16 @@ class ToolServiceAsyncStub(ToolServiceStub):
     SettleCall: _aio.UnaryUnaryMultiCallable[_tool_pb2.SettleCallRequest, _tool_pb2.CallToolResponse]  # type: ignore[assignment]
     """How an attempt ended, waiting for it if need be. One that has not started never will."""
     ListTasks: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListTasksRequest, _tool_pb2.ListTasksResponse]  # type: ignore[assignment]
+    ListConnections: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListConnectionsRequest, _tool_pb2.ListConnectionsResponse]  # type: ignore[assignment]
+    """One for each `oauth` credential that the tenant's tools name, whether or not the user has signed in."""
+    StartSignIn: _aio.UnaryUnaryMultiCallable[_tool_pb2.StartSignInRequest, _tool_pb2.StartSignInResponse]  # type: ignore[assignment]
+    """Gives the issuer's page to send the user to. `OrchestratorService.FinishSignIn` takes what comes back."""
+    RedeemSignIn: _aio.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]  # type: ignore[assignment]
+    """Trades the issuer's code for the user's tokens."""
+    RevokeConnection: _aio.UnaryUnaryMultiCallable[_tool_pb2.RevokeConnectionRequest, _tool_pb2.RevokeConnectionResponse]  # type: ignore[assignment]
+    """Deletes the user's tokens, and asks the issuer to revoke them."""
+    CheckTokens: _aio.UnaryUnaryMultiCallable[_tool_pb2.CheckTokensRequest, _tool_pb2.CheckTokensResponse]  # type: ignore[assignment]
+    """Checks the names of a new run's tokens, and learns the tools of servers that show them only to a user."""
     PruneCalls: _aio.UnaryUnaryMultiCallable[_tool_pb2.PruneCallsRequest, _tool_pb2.PruneCallsResponse]  # type: ignore[assignment]
     """Deletes the ledger rows of runs that were pruned."""
     EraseToolData: _aio.UnaryUnaryMultiCallable[_tool_pb2.EraseToolDataRequest, _tool_pb2.EraseToolDataResponse]  # type: ignore[assignment]
@@ -129,6 +149,46 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tool_pb2.ListTasksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_tool_pb2.ListTasksResponse, _abc.Awaitable[_tool_pb2.ListTasksResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListConnections(
+        self,
+        request: _tool_pb2.ListConnectionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.ListConnectionsResponse, _abc.Awaitable[_tool_pb2.ListConnectionsResponse]]:
+        """One for each `oauth` credential that the tenant's tools name, whether or not the user has signed in."""
+
+    @_abc_1.abstractmethod
+    def StartSignIn(
+        self,
+        request: _tool_pb2.StartSignInRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.StartSignInResponse, _abc.Awaitable[_tool_pb2.StartSignInResponse]]:
+        """Gives the issuer's page to send the user to. `OrchestratorService.FinishSignIn` takes what comes back."""
+
+    @_abc_1.abstractmethod
+    def RedeemSignIn(
+        self,
+        request: _tool_pb2.FinishSignInRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.Connection, _abc.Awaitable[_tool_pb2.Connection]]:
+        """Trades the issuer's code for the user's tokens."""
+
+    @_abc_1.abstractmethod
+    def RevokeConnection(
+        self,
+        request: _tool_pb2.RevokeConnectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.RevokeConnectionResponse, _abc.Awaitable[_tool_pb2.RevokeConnectionResponse]]:
+        """Deletes the user's tokens, and asks the issuer to revoke them."""
+
+    @_abc_1.abstractmethod
+    def CheckTokens(
+        self,
+        request: _tool_pb2.CheckTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.CheckTokensResponse, _abc.Awaitable[_tool_pb2.CheckTokensResponse]]:
+        """Checks the names of a new run's tokens, and learns the tools of servers that show them only to a user."""
 
     @_abc_1.abstractmethod
     def PruneCalls(

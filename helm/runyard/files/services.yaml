@@ -16,7 +16,7 @@ router:
   ports: [443]
 tool:
   calls: [retrieval, memory]
-  settings: [tools]
+  settings: [tools, credentials]
   ports: [80, 443]
 retrieval:
   calls: [router, orchestrator]

@@ -33,7 +33,7 @@ DecisionName = Literal["approve", "reject", "skip", "already_done"]
 UPLOAD_PIECE_BYTES = 2**20
 # Sending one of these twice does no more than sending it once. So does any request with a `request_id`.
 REPEATABLE: tuple[str, ...] = ("Get", "List", "Search", "Export", "Diff", "Validate", "WhoAmI", "Wait")
-REPEATABLE += ("Cancel", "Ingest", "Upload", "Share")
+REPEATABLE += ("Cancel", "Ingest", "Upload", "Share", "StartSignIn", "FinishSignIn", "RevokeConnection")
 
 
 class RunArguments(TypedDict, total=False):
@@ -45,6 +45,7 @@ class RunArguments(TypedDict, total=False):
     options: run_pb2.RunOptions | None
     attachments: Sequence[Attachment]
     vars: Mapping[str, str]
+    credentials: Mapping[str, str]
     caller_tools: CallerTools
     history: Sequence[message_pb2.Message]
     instructions: str

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runyard.gateway import connect, console, errors, protocols, rest
+from runyard.gateway import connect, console, errors, oauth, protocols, rest
 from runyard.gateway.upstream import Upstream
 from runyard.kit.node import Lifecycle
 from runyard.kit.rpc.peers import Channels
@@ -33,7 +33,13 @@ _UNPRINTABLE = re.compile(rb"[^ -~]+")
 
 def build(settings: Settings, channels: Channels, tracer: Tracer, lifecycle: Lifecycle) -> ASGIApp:
     upstream = Upstream(settings, channels, lifecycle)
-    routes = [*rest.routes(upstream), *connect.routes(upstream), *protocols.routes(upstream), *console.routes()]
+    routes = [
+        *rest.routes(upstream),
+        *connect.routes(upstream),
+        *protocols.routes(upstream),
+        *oauth.routes(upstream),
+        *console.routes(),
+    ]
     starlette = Starlette(routes=routes, exception_handlers=errors.handlers())
     starlette.router.redirect_slashes = False
     app: ASGIApp = starlette

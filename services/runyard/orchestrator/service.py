@@ -20,9 +20,11 @@ from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
 from runyard.orchestrator.runs.servicer import OrchestratorServicer
+from runyard.orchestrator.runs.sign_ins import SignIns
 from runyard.orchestrator.runs.watching import Hub
 from runyard.orchestrator.runs.webhooks import Announcer, Courier
 from runyard.orchestrator.steps import rereading
+from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.turns import deliver_owed_turns
 from runyard.orchestrator.steps.waits import KINDS, WAITING_TOOLS
 from runyard.orchestrator.triggers.servicer import AgentServicer
@@ -41,11 +43,15 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     announcer, metrics = Announcer(settings.webhooks), Metrics(node.meter, database)
     leases = Leases(database, node.instance, settings.lease_seconds)
     engine = Engine(database, leases, lifecycle, node.tracer, KINDS, announcer.opened)
-    performer = Performer(engine, peers, settings.limits, offerings.models, catalog.strategies, hub, announcer, metrics)
+    tokens = RunTokens(node.keyring)
+    performer = Performer(
+        engine, peers, settings.limits, offerings.models, catalog.strategies, hub, announcer, metrics, tokens
+    )
     scheduler = Scheduler(node, leases, performer.begin)
     pinner = Pinner(catalog, offerings, settings.limits)
-    intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries)
-    answers = Answers(database, peers, settings.limits, scheduler)
+    answers = Answers(database, peers, settings.limits, scheduler, tokens)
+    sign_ins = SignIns(database, peers, answers, tokens)
+    intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries, sign_ins)
     approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler)
 
     async def drain() -> None:
@@ -58,6 +64,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             metrics.observe(scheduler.held, lifecycle)
             lifecycle.every(5, partial(deliver_owed_turns, database, peers))
             lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)
+            lifecycle.every(5, sign_ins.recheck)
             if days := settings.retention_days:
                 lifecycle.every(min(600, days * 86400), partial(removal.prune, days))
             if settings.webhooks:
@@ -66,7 +73,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
                 lifecycle.every(0.5, courier.send_due)
         yield {
             orchestrator_pb2.DESCRIPTOR.services_by_name["OrchestratorService"]: OrchestratorServicer(
-                database, intake, queries, hub, scheduler, removal, answers, approvals
+                database, intake, queries, hub, scheduler, removal, answers, approvals, sign_ins
             ),
             agents_pb2.DESCRIPTOR.services_by_name["AgentService"]: AgentServicer(node, catalog, intake),
             admin_pb2.DESCRIPTOR.services_by_name["AdminService"]: AdminServicer(node, removal.erase_user),

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 from urllib.parse import quote
 
 from runyard.ext import OutcomeUnknown, ToolContext, ToolError
@@ -47,6 +46,10 @@ class Call(ToolContext):
     parent: str
     # The answer to the need with which the attempt before this one ended.
     met: NeedMet | None
+    # A replay never uses its owner's connections.
+    replay: bool = False
+    # What the run was given, by credential. No tool is handed these.
+    tokens: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The headers that the tool's `credential` stands for.
     granted: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Keeps the call open while the run waits for a need. A read has none, since it can simply start again.
@@ -64,21 +67,3 @@ class Refusal:
 
     granted: Mapping[str, str] = field(repr=False)
     error: Unauthorized
-
-
-class Credentials(Protocol):
-    """Turns the name of a credential into headers, with names in lower case."""
-
-    async def for_call(self, name: str, call: Call, refusals: Sequence[Refusal]) -> Mapping[str, str]:
-        """Asked before each send, and again after each 401. Raises InNeed or ToolError if it has none to give."""
-
-    async def for_listing(self, name: str, caller: Caller | None) -> Mapping[str, str]:
-        """For asking a server what tools it has. A check in the background has no caller. Gives none if it has none."""
-
-
-class NoCredentials:
-    async def for_call(self, name: str, call: Call, refusals: Sequence[Refusal]) -> Mapping[str, str]:
-        raise ToolError(f"There is no credential {name!r}.")
-
-    async def for_listing(self, name: str, caller: Caller | None) -> Mapping[str, str]:
-        return {}

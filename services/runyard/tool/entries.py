@@ -78,6 +78,7 @@ class Entry:
             trusted_hosts=tool.trusted_hosts,
             builtin=origin == "builtin",
             address=address,
+            credential=credential,
         )
 
     def prepare(self, text: str, caller: Caller, variables: Mapping[str, str], max_depth: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -15,9 +15,10 @@ from runyard.kit.settings.tool import Tools
 from runyard.tool.entries import Entry
 from runyard.tool.grpc import GrpcRemote
 from runyard.tool.mcp.remote import McpRemote
-from runyard.tool.remote import Remote, Surroundings
+from runyard.tool.remote import Remote, Surroundings, Toolset
 from runyard.tool.rest.openapi import OpenApiRemote
 from runyard.tool.rest.remote import HttpRemote
+from runyard.tool.stand_ins import CALL, LIST, stand_in
 from runyard.v1.tool_pb2 import ToolStatus
 
 GLOB = re.compile(r"[*?[]")
@@ -77,6 +78,8 @@ class Registry:
             if name in remote.refused:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
             entry = remote.entries.get(name)
+            if entry is None and isinstance(remote, Toolset):
+                entry = stand_in(remote, name.partition(".")[2])
         if entry is None or not serves(entry.tool.tenants, tenant):
             hint = suggest(name, (entry.tool.name for entry in self.available(tenant)))
             if name in SET_UP_BY:
@@ -91,6 +94,10 @@ class Registry:
         if not (named := await self._remote(name, caller)):
             start = GLOB.split(name)[0]
             await self._first_checks((server for server in self._remotes if server.startswith(start)), caller)
+        elif named.locked:
+            if name != named.name:
+                raise Unavailable("TOOL_UNAVAILABLE", f"{name!r} cannot be matched: {named.problem}")
+            return [await self.find(name.replace("*", own_name), caller) for own_name in (LIST, CALL)]
         found = [entry for entry in self.available(caller.tenant) if fnmatchcase(entry.tool.name, name)]
         if not found and not (named and named.name == name):
             raise NotFound("TOOL_NOT_FOUND", f"no tool matches {name!r}")
@@ -130,6 +137,16 @@ class Registry:
                 found[name] = ToolStatus(name=name, origin=remote.origin, problem=problem)
         return found
 
+    def credentials(self, tenant: str) -> set[str]:
+        """Those that the tenant's tools name."""
+        return {each.credential for each in self._remotes.values() if serves(each.tenants, tenant)}
+
+    async def learn_with(self, tokens: Mapping[str, str], caller: Caller) -> None:
+        """Asks servers whose tools are not known yet, with a caller's own tokens."""
+        unknown = (each for each in self._remotes.values() if each.credential in tokens and not each.entries)
+        theirs = (each for each in unknown if serves(each.tenants, caller.tenant))
+        await asyncio.gather(*(each.check(caller, tokens[each.credential]) for each in theirs))
+
     async def aclose(self) -> None:
         await asyncio.gather(*(remote.aclose() for remote in self._remotes.values()))
 
@@ -140,6 +157,6 @@ class Registry:
         unlisted = remote.learns and name not in remote.entries and not GLOB.search(name)
         if not remote.entries or (unlisted and time.monotonic() > remote.checked_at + FRESH_SECONDS):
             await remote.check(caller)
-            if remote.problem:
+            if remote.problem and not (remote.locked and isinstance(remote, Toolset)):
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.problem}")
         return remote

@@ -15,7 +15,8 @@ from runyard.kit.identity import Caller
 from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
 from runyard.kit.settings.tool import RemoteTools, ServerTools
-from runyard.tool.calls import Credentials
+from runyard.tool.calls import Unauthorized
+from runyard.tool.credentials import Credentials
 from runyard.tool.entries import Entry, check_policy, policy_of
 from runyard.tool.secrecy import Secrets
 
@@ -58,6 +59,8 @@ class Remote(ABC):
         self.absent: dict[str, str] = {}
         # What the last check found wrong.
         self.problem = ""
+        # It shows its tools only to users, and none has yet been there to ask.
+        self.locked = False
         self.checked_at = 0.0
         self._checking: dict[Caller | None, asyncio.Task[None]] = {}
 
@@ -73,21 +76,25 @@ class Remote(ABC):
         if not self.surroundings.one_off:
             self.surroundings.lifecycle.every(seconds, self.check)
 
-    async def check(self, caller: Caller | None = None) -> None:
+    async def check(self, caller: Caller | None = None, token: str = "") -> None:
         caller = caller if self.credential else None
         if caller not in self._checking:
-            self._checking[caller] = self.surroundings.lifecycle.spawn(self._check(caller))
+            self._checking[caller] = self.surroundings.lifecycle.spawn(self._check(caller, token))
         await asyncio.wait([self._checking[caller]], timeout=RECHECK_SECONDS if self.problem else None)
 
-    async def _check(self, caller: Caller | None) -> None:
+    async def _check(self, caller: Caller | None, token: str) -> None:
         granted: Mapping[str, str] = {}
         try:
             if self.credential and self.learns:
-                granted = await self.surroundings.credentials.for_listing(self.credential, caller)
+                granted = await self.surroundings.credentials.for_listing(self.credential, caller, token)
             await self.refresh(granted)
-            self.problem = ""
+            self.problem, self.locked = "", False
         except (ToolError, RunyardError) as error:
             problem = self.surroundings.secrets.including(granted).in_error(str(error), MAX_PROBLEM_BYTES)
+            for_users = isinstance(error, Unauthorized) and self.surroundings.credentials.is_a_users(self.credential)
+            if locked := for_users and not self.entries:
+                problem = "It shows its tools only to users who have signed in, and none has yet."
+            self.locked = locked
             if problem != self.problem:
                 log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
             self.problem = problem
@@ -103,6 +110,9 @@ class Remote(ABC):
 class Toolset(Remote):
     """A server with many tools, which appear under its name and may each have settings of their own."""
 
+    # Where every call goes, if that is one place.
+    address = ""
+
     def __init__(self, surroundings: Surroundings, settings: ServerTools) -> None:
         super().__init__(surroundings, settings)
         self.name = f"{settings.name}.*"
@@ -112,16 +122,20 @@ class Toolset(Remote):
             if "tenants" in own.model_fields_set:
                 self.tenants = [*self.tenants, *own.tenants]
 
+    def policy(self, own_name: str) -> dict[str, Any]:
+        own = self._shared.tools.get(own_name)
+        return policy_of(self._shared) | (policy_of(own, exclude_unset=True) if own else {})
+
     def offer(self, found: Sequence[tuple[str, Callable[[str, dict[str, Any]], Entry]]]) -> None:
         """Takes each tool's own name, and what makes its entry from its full name and policy or raises ValueError."""
         entries: dict[str, Entry] = {}
         refused, settings = {}, self._shared
         for own_name, make in found:
-            name, own = clean(f"{settings.name}.{own_name}"), settings.tools.get(own_name)
+            name = clean(f"{settings.name}.{own_name}")
             try:
                 if entries.pop(name, None) or name in refused:
                     raise ValueError("the server has two tools of this name")
-                entries[name] = make(name, policy_of(settings) | (policy_of(own, exclude_unset=True) if own else {}))
+                entries[name] = make(name, self.policy(own_name))
             except ValueError as error:
                 refused[name] = clean(str(error))
         names = [name for name, _ in found]

@@ -16,7 +16,8 @@ from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.retry import patiently, pause
 from runyard.kit.settings.core import Limits
 from runyard.kit.telemetry import Tracer
-from runyard.tool.calls import Call, Credentials, InNeed, Refusal, ServerFailure, Unauthorized
+from runyard.tool.calls import Call, InNeed, Refusal, ServerFailure, Unauthorized
+from runyard.tool.credentials import Credentials
 from runyard.tool.entries import Entry
 from runyard.tool.ledger import LOST, Lease
 from runyard.tool.outcomes import failed, outcome, still_unknown, succeeded, unknown
@@ -90,7 +91,7 @@ class Runner:
         """One send that the server may act on. One that it refuses with a 401 does not count."""
         name, limit = entry.tool.name, self._limits.tool_result_bytes
         half_way = failed if call.effect == EFFECT_READ else unknown
-        secrets = self._secrets
+        secrets = self._secrets.including(call.tokens)
         refusals: list[Refusal] = []
         try:
             while True:
@@ -159,7 +160,7 @@ class Runner:
 
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return await tool.run(arguments, replace(call, granted=granted, ask=ask if lease else None))
+                return await tool.run(arguments, replace(call, tokens={}, granted=granted, ask=ask if lease else None))
         except TimeoutError:
             if deadline.expired():
                 raise OutcomeUnknown(f"{tool.name} timed out: it gave no answer within {seconds:g} s.") from None

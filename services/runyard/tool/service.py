@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 from runyard.ext import Extension
 from runyard.kit.node import Node, Servicers
@@ -12,7 +13,8 @@ from runyard.tool.builtin.records import record_tool
 from runyard.tool.builtin.tasks import task_tool
 from runyard.tool.builtin.web_fetch import fetch_tool
 from runyard.tool.builtin.web_search import search_tool
-from runyard.tool.calls import NoCredentials
+from runyard.tool.credentials import Credentials
+from runyard.tool.credentials.servicer import forget_expired
 from runyard.tool.http_client import HttpClient
 from runyard.tool.ledger import Ledger
 from runyard.tool.registry import Registry
@@ -37,7 +39,9 @@ async def _builtins(node: Node, web: HttpClient) -> Extension:
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
     settings, database, limits = node.settings, node.database, node.settings.limits
-    secrets, credentials = Secrets.of(settings.tools), NoCredentials()
+    secrets, credentials = Secrets.of(settings.tools), Credentials(settings, node.keyring)
+    if credentials.connections and not node.one_off:
+        node.lifecycle.every(3600, partial(forget_expired, database))
     surroundings = Surroundings(node.lifecycle, limits, secrets, credentials, node.one_off)
     async with (
         aclosing(HttpClient(reuse_connections=False)) as web,
@@ -46,6 +50,6 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         usage = Usage(database, node.meter, node.lifecycle)
         runner = Runner(node.tracer, limits, usage, secrets, credentials)
         ledger = Ledger(database, node.lifecycle, settings, node.instance, alone=node.alone)
-        servicer = ToolServicer(database, limits, registry, runner, ledger, usage)
+        servicer = ToolServicer(database, limits, registry, runner, ledger, usage, credentials)
         yield {tool_pb2.DESCRIPTOR.services_by_name["ToolService"]: servicer}
         await usage.flush()

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ from runyard.tool import attempts
 from runyard.tool.attempts import Attempt
 from runyard.tool.builtin.tasks import list_tasks
 from runyard.tool.calls import Call
+from runyard.tool.credentials import Credentials
+from runyard.tool.credentials.servicer import CredentialRpcs
 from runyard.tool.entries import Entry
 from runyard.tool.ledger import Ledger
 from runyard.tool.outcomes import failed
@@ -34,13 +37,19 @@ from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ
 SMALL_ARGUMENTS = 4096
 
 
-class ToolServicer:
+class ToolServicer(CredentialRpcs):
     def __init__(
-        self, database: Database, limits: Limits, registry: Registry, runner: Runner, ledger: Ledger, usage: Usage
+        self,
+        database: Database,
+        limits: Limits,
+        registry: Registry,
+        runner: Runner,
+        ledger: Ledger,
+        usage: Usage,
+        credentials: Credentials,
     ) -> None:
-        self._database = database
+        super().__init__(database, registry, credentials)
         self._limits = limits
-        self._registry = registry
         self._usage = usage
         self._runner = runner
         self._ledger = ledger
@@ -104,6 +113,8 @@ class ToolServicer:
             prefer_shared=request.prefer_shared,
             redact_pii=request.redact_pii,
             parent=traceparent(),
+            replay=request.replay,
+            tokens=request.tokens,
             met=request.met if request.HasField("met") else None,
         )
         work = partial(self._runner.run, entry, arguments, call)
@@ -132,6 +143,7 @@ class ToolServicer:
             connection.execute(tasks.delete().where(tasks.c.tenant == caller.tenant, tasks.c.user_id == user))
             audit(connection, caller, "tool.erase", user)
 
+        await self.erase_connections(replace(caller, user=user))
         await self._database.transact(erase)
         return pb.EraseToolDataResponse()
 

@@ -49,3 +49,17 @@ tool_use = Table(
     Column("calls", BigInteger, nullable=False),
     Column("errors", BigInteger, nullable=False),
 )
+
+# What the OAuth client keeps for each user of an `oauth` credential.
+oauth_values = Table(
+    "oauth_values",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("user_id", Text, primary_key=True),
+    Column("credential", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("sealed_value", LargeBinary, nullable=False),
+    Column("expires_at", Double, index=True),
+    # Set on the row that holds the tokens.
+    Column("signed_in_at", Double),
+)

@@ -14,9 +14,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from runyard.kit.errors import StartupError
 from runyard.kit.settings.auth import AuthSettings
 from runyard.kit.settings.core import CoreSettings
+from runyard.kit.settings.credentials import CredentialSettings
 from runyard.kit.settings.retrieval import RetrievalSettings
 from runyard.kit.settings.router import RouterSettings
-from runyard.kit.settings.tool import ToolSettings
 from runyard.kit.text_files import no_break_hint
 
 DEFAULT_FILE = Path("runyard.yaml")
@@ -28,7 +28,7 @@ BRACED, MASKED = re.compile(rb"\$\{(\w+(?::-[^}\n]*)?)\}"), "$\ue000\\1\ue001".e
 UNMASK = {0xE000: "{", 0xE001: "}"}
 
 
-class Settings(RetrievalSettings, ToolSettings, RouterSettings, AuthSettings, CoreSettings):
+class Settings(RetrievalSettings, CredentialSettings, RouterSettings, AuthSettings, CoreSettings):
     pass
 
 

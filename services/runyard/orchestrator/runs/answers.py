@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from sqlalchemy import Connection, func, select, update
 
@@ -15,9 +16,11 @@ from runyard.kit.rpc.peers import Peers
 from runyard.kit.settings.core import Limits
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases, waits
+from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import run_messages, runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
+from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.waits import KINDS
 from runyard.orchestrator.steps.waits.kind import parsed
 from runyard.v1 import orchestrator_pb2 as api
@@ -26,7 +29,10 @@ from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, WAIT_KIND_EVENT
 
 
 class Answers:
-    def __init__(self, database: Database, peers: Peers, limits: Limits, scheduler: Scheduler) -> None:
+    def __init__(
+        self, database: Database, peers: Peers, limits: Limits, scheduler: Scheduler, tokens: RunTokens
+    ) -> None:
+        self._tokens = tokens
         self._database, self._peers, self._limits, self._scheduler = database, peers, limits, scheduler
 
     async def find(self, caller: Caller, wait_id: str) -> tuple[Record, pb.Wait] | None:
@@ -37,7 +43,15 @@ class Answers:
         return row, (await waits.read(self._database, [row]))[0]
 
     async def close(
-        self, caller: Caller, row: Record, answer: pb.Wait, request_id: str, verb: str, **details: str
+        self,
+        caller: Caller,
+        row: Record,
+        answer: pb.Wait,
+        request_id: str,
+        verb: str,
+        rider: Rider | None = None,
+        /,
+        **details: str,
     ) -> tuple[pb.Wait, bool]:
         """Answers a wait unless it has closed or expired. Gives it, and whether this request closed it."""
         this, answer.answered_by = wait_rows.c.id == row.id, caller.user
@@ -53,6 +67,8 @@ class Answers:
                     return now, False
                 data = waits.stored(connection, run, answer)
                 [now] = waits.close(connection, this, pb.WAIT_END_ANSWERED, data, request_id)
+                if rider:
+                    rider(connection)
                 leases.signal(connection, run.id)
                 audit(connection, caller, waits.action(row.kind, verb), row.id, run=run.id, **details)
                 return now, True
@@ -71,7 +87,10 @@ class Answers:
         ours = False
         if not wait.end or (request.request_id and request.request_id == row.request_id):
             answer = await KINDS[row.kind].accept(wait, request, caller, self._limits, self._peers)
-            wait, ours = await self.close(caller, row, answer, request.request_id, "answer", name=wait.name)
+            keep = partial(
+                self._tokens.keep, run_id=row.run_id, tokens=KINDS[row.kind].tokens_in(wait, request, self._limits)
+            )
+            wait, ours = await self.close(caller, row, answer, request.request_id, "answer", keep, name=wait.name)
         if not ours:
             how = f"{wait.answered_by} has answered it" if wait.answered_by else wait.note or "It has expired."
             raise FailedPrecondition("WAIT_CLOSED", f"this wait is closed: {how}")

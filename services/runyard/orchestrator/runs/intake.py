@@ -24,6 +24,7 @@ from runyard.orchestrator.runs.apart import follow, precedent_of
 from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
+from runyard.orchestrator.runs.sign_ins import SignIns
 from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest
 from runyard.v1.run_pb2 import (
@@ -74,7 +75,9 @@ class Intake:
         pinner: Pinner,
         scheduler: Scheduler,
         queries: RunQueries,
+        sign_ins: SignIns,
     ) -> None:
+        self._sign_ins = sign_ins
         self._database, self._bus, self._lifecycle, self._limits = database, bus, lifecycle, limits
         self._pinner, self._scheduler, self._queries = pinner, scheduler, queries
 
@@ -93,20 +96,20 @@ class Intake:
         forgotten, asks before each write.
         """
         of = precedent.apart.run_id if precedent else ""
+        tokens = await self._sign_ins.take_tokens(caller, request)
         keys: dict[str, str | None] = {"request_key": None, "request_hash": None, "exchange": None}
         if request.request_id:
             keys["request_key"] = derived_id("req", caller.tenant, caller.user, request.request_id)
             keys["request_hash"] = _digest(request, of)
         elif request.joining and (joined := await self._join(caller, request, keys)):
-            self._scheduler.adopt(joined.id)
-            return await self._queries.whole(caller, joined)
+            return await self._rejoin(caller, joined, tokens)
         try:
             await self._check_rate(caller)
             spec = await self._pinner.pin(caller, request, precedent)
         except RunyardError:
             # What was accepted once stays accepted, whatever has changed since.
             if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
-                return await self._repeat(caller, row, keys)
+                return await self._repeat(caller, row, keys, tokens)
             raise
         if precedent:
             follow(spec, precedent, caller)
@@ -127,7 +130,7 @@ class Intake:
             purpose=spec.apart.purpose or RUN_PURPOSE_ORDINARY,
         )
         # The caller may leave at any moment, but a run that is stored as ours must be started.
-        return await self._lifecycle.shielded(self._store(caller, run, spec, keys, restored))
+        return await self._lifecycle.shielded(self._store(caller, run, spec, keys, tokens, restored))
 
     async def _join(self, caller: Caller, request: CreateRunRequest, keys: dict[str, str | None]) -> Record | None:
         """The run that a request belongs to. If there is none, this fills in its keys and its conversation."""
@@ -149,7 +152,15 @@ class Intake:
             message = f"more than {limit} new runs a second (limits.runs_per_second_per_user); retry in {wait:.3f} s"
             raise ResourceExhausted("RATE_LIMITED", message, retry_after=max(wait, 0.001))
 
-    async def _store(self, caller: Caller, run: Run, spec: RunSpec, keys: dict[str, str | None], restored: bool) -> Run:
+    async def _store(
+        self,
+        caller: Caller,
+        run: Run,
+        spec: RunSpec,
+        keys: dict[str, str | None],
+        tokens: dict[str, str],
+        restored: bool,
+    ) -> Run:
         scheduler, packed = self._scheduler, payloads.pack(spec)
         values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
         values |= {"conversation_id": run.conversation_id, "preview": column_text(run.input[:BRIEF_LENGTH]).lower()}
@@ -179,6 +190,7 @@ class Intake:
                         action = "run.test" if run.purpose == RUN_PURPOSE_TEST else "run.replay"
                         live = not spec.request.options.hold_writes
                         audit(connection, caller, action, run.id, of=run.replay_of, user=spec.apart.user, live=live)
+                    self._sign_ins.tokens.keep(connection, run.id, tokens)
                     return row, behind
                 # Either the request id is taken, or another run has just taken this turn.
                 if row := connection.execute(_BY_REQUEST, keys).first():
@@ -187,7 +199,7 @@ class Intake:
         with scheduler.reserve(caller.tenant) as room:
             row, behind = await self._database.transact(insert)
         if row.id != run.id:
-            return await self._repeat(caller, row, keys)
+            return await self._repeat(caller, row, keys, tokens)
         scheduler.adopt(run.id)
         if row.state == RUN_STATE_RUNNING:
             scheduler.work_on(row, spec)
@@ -196,12 +208,18 @@ class Intake:
         run.state, run.waiting_behind = row.state, behind or ""
         return run
 
-    async def _repeat(self, caller: Caller, row: Record, keys: dict[str, str | None]) -> Run:
+    async def _repeat(self, caller: Caller, row: Record, keys: dict[str, str | None], tokens: dict[str, str]) -> Run:
         if row.request_hash != keys["request_hash"]:
             raise AlreadyExists(
                 "REQUEST_ID_REUSED", f"this request_id already started {row.id}, with a different request"
             )
+        return await self._rejoin(caller, row, tokens)
+
+    async def _rejoin(self, caller: Caller, row: Record, tokens: dict[str, str]) -> Run:
         self._scheduler.adopt(row.id)
+        if tokens:
+            await self._sign_ins.renew(caller, row.id, tokens)
+            row = await self._queries.find(caller, row.id)
         return await self._queries.whole(caller, row)
 
     async def replay(self, caller: Caller, request: ReplayRunRequest) -> Run:

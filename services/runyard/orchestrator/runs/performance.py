@@ -21,6 +21,7 @@ from runyard.orchestrator.runs.watching import Feed, Hub
 from runyard.orchestrator.runs.webhooks import Announcer
 from runyard.orchestrator.steps.base import Means, ModelsBehind
 from runyard.orchestrator.steps.scope import STEP_KINDS, Scope
+from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.turns import append_turn
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.log_pb2 import RunSpec
@@ -38,6 +39,7 @@ class Performer:
     hub: Hub
     announcer: Announcer
     metrics: Metrics
+    tokens: RunTokens
 
     def begin(self, row: Record, spec: RunSpec | None) -> Execution:
         feed = self.hub.open_feed(row.id, resumed=spec is None)
@@ -50,7 +52,9 @@ class Performer:
 class _Performance:
     def __init__(self, performer: Performer, run: HeldRun, feed: Feed) -> None:
         self._performer, self._run, self._spec = performer, run, run.spec
-        self._means = Means(run, performer.engine.database, performer.peers, performer.limits, performer.models, feed)
+        self._means = Means(
+            run, performer.engine.database, performer.peers, performer.limits, performer.models, feed, performer.tokens
+        )
         self._agent, self._performed = run.spec.agents[run.spec.root], False
 
     def step_at(self, place: Place) -> Step:
@@ -81,6 +85,7 @@ class _Performance:
                 keep_turn(connection)
             if not means.caller.apart:
                 count_run(connection, row.tenant, row.user_id, run)
+            performer.tokens.forget(connection, row.id)
             performer.announcer.finished(connection, row, run)
 
         return with_the_end

@@ -13,6 +13,7 @@ from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
 from runyard.orchestrator.runs.figures import Figures
 from runyard.orchestrator.steps.waits import KINDS
+from runyard.orchestrator.steps.waits.sign_in import as_others_see
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 
@@ -91,7 +92,10 @@ class RunQueries:
     async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
         row = await self.find(caller, run_id)
         run = await self.whole(caller, row)
-        return api.ExportRunResponse(run=run, events=[entry.event async for entry in read_log(self._database, row)])
+        events = [entry.event async for entry in read_log(self._database, row)]
+        return api.ExportRunResponse(
+            run=run, events=events if row.user_id == caller.user else map(as_others_see, events)
+        )
 
     async def artifact(self, caller: Caller, request: api.GetArtifactRequest) -> pb.Artifact:
         log = read_log(self._database, await self.find(caller, request.run_id))

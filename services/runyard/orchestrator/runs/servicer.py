@@ -14,9 +14,13 @@ from runyard.orchestrator.runs.approvals import Approvals
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
+from runyard.orchestrator.runs.sign_ins import SignIns
 from runyard.orchestrator.runs.watching import Hub
+from runyard.orchestrator.steps.waits.sign_in import as_others_see
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
+from runyard.v1.message_pb2 import WAIT_KIND_SIGN_IN
+from runyard.v1.tool_pb2 import Connection, FinishSignInRequest
 
 CANCEL_WAIT_SECONDS = 2
 QUEUE_POLL_SECONDS = 0.5
@@ -33,10 +37,11 @@ class OrchestratorServicer:
         removal: Removal,
         answers: Answers,
         approvals: Approvals,
+        sign_ins: SignIns,
     ) -> None:
         self._database, self._intake, self._queries = database, intake, queries
         self._hub, self._scheduler, self._removal = hub, scheduler, removal
-        self._answers, self._approvals = answers, approvals
+        self._answers, self._approvals, self._sign_ins = answers, approvals, sign_ins
 
     async def CreateRun(self, request: pb.CreateRunRequest, caller: Caller) -> pb.Run:
         return await self._intake.accept(caller, request)
@@ -48,11 +53,11 @@ class OrchestratorServicer:
                 yield event
 
     async def WatchRun(self, request: api.WatchRunRequest, caller: Caller) -> AsyncIterator[pb.RunEvent]:
-        await self._queries.find(caller, request.id)
+        is_owner = (await self._queries.find(caller, request.id)).user_id == caller.user
         self._scheduler.adopt(request.id)
         async with aclosing(self._hub.watch(request.id, request.after_sequence)) as events:
             async for event in events:
-                yield event
+                yield event if is_owner else as_others_see(event)
 
     async def GetRun(self, request: api.GetRunRequest, caller: Caller) -> pb.Run:
         return await self._queries.whole(caller, await self._queries.find(caller, request.id))
@@ -84,7 +89,13 @@ class OrchestratorServicer:
         return await self.GetRun(api.GetRunRequest(id=row.id), caller)
 
     async def AnswerWait(self, request: api.AnswerWaitRequest, caller: Caller) -> pb.Wait:
-        return await self._answers.answer(caller, request)
+        wait = await self._answers.answer(caller, request)
+        if wait.kind == WAIT_KIND_SIGN_IN and not wait.is_error:
+            await self._sign_ins.share(caller, wait.name, request)
+        return wait
+
+    async def FinishSignIn(self, request: FinishSignInRequest, caller: Caller) -> Connection:
+        return await self._sign_ins.finish(caller, request)
 
     async def SendEvent(self, request: api.SendEventRequest, caller: Caller) -> api.SendEventResponse:
         await self._answers.send_event(caller, await self._queries.find(caller, request.run_id), request)

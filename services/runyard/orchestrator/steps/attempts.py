@@ -1,16 +1,17 @@
 """A call's latest attempt, at the tool service. All of this is safe to repeat: its ledger starts each attempt once."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import count
 
 from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.messages import seconds_of
-from runyard.kit.retry import pause
+from runyard.kit.retry import patiently, pause
 from runyard.orchestrator.steps.call import RecordedCall, unknown
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_READ, ToolDefinition
-from runyard.v1.run_pb2 import DECISION_APPROVE, ToolFinished
+from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_READ, WAIT_KIND_SIGN_IN, ToolDefinition
+from runyard.v1.run_pb2 import DECISION_APPROVE, RUN_PURPOSE_REPLAY, ToolFinished
 from runyard.v1.tool_pb2 import CallToolRequest, CallToolResponse, SettleCallRequest
 
 # How long an ending run waits for a tool service that is down before it calls an outcome unknown.
@@ -31,6 +32,18 @@ class Attempts:
         self._settling = SettleCallRequest(call_id=step.key, attempt=step.started.attempt, run_id=self._row.id)
 
     async def send(self, tool: ToolDefinition, agent: Agent) -> CallToolResponse:
+        """Every call takes all of the run's tokens along, so that they are hidden in whatever a tool echoes."""
+        tokens, run_id = self._means.tokens, self._row.id
+        if not (self._step.met.HasField("need") or any(each.credential for each in (tool, *self._means.spec.tools))):
+            return await self._send(tool, agent, {})
+        rows = await patiently(partial(tokens.rows, run_id))
+        response = await self._send(tool, agent, await patiently(partial(tokens.unsealed, rows)))
+        for row in rows:
+            if (response.need.kind, response.need.name) == (WAIT_KIND_SIGN_IN, row.credential):
+                await patiently(partial(tokens.mark_refused, row))
+        return response
+
+    async def _send(self, tool: ToolDefinition, agent: Agent, tokens: Mapping[str, str]) -> CallToolResponse:
         means, started, is_read = self._means, self._started, tool.effect == EFFECT_READ
         request = CallToolRequest(
             tool=tool.name,
@@ -49,6 +62,8 @@ class Attempts:
             collections=named_collections(agent.context.collections),
             prefer_shared=not means.options.context.collections,
             redact_pii=means.options.redact_pii,
+            tokens=tokens,
+            replay=means.spec.apart.purpose == RUN_PURPOSE_REPLAY,
         )
         try:
             if is_read:

@@ -14,6 +14,7 @@ from runyard.orchestrator.engine.fold import Place, Step
 from runyard.orchestrator.engine.held import HeldRun
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps.budget import Budget
+from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.totals import Totals
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.router_pb2 import ModelStatus
@@ -52,6 +53,7 @@ class Means:
     limits: Limits
     models: ModelsBehind
     live_text: LiveText
+    tokens: RunTokens
     totals: Totals = field(init=False)
 
     def __post_init__(self) -> None:

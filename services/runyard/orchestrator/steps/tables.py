@@ -1,6 +1,6 @@
-"""What one run's steps leave for the next in its conversation."""
+"""What steps keep apart from the log: a run's tokens, and what it leaves for the next in its conversation."""
 
-from sqlalchemy import Column, Integer, LargeBinary, Table, Text
+from sqlalchemy import Boolean, Column, Integer, LargeBinary, Table, Text
 
 from runyard.kit.sql import metadata
 
@@ -25,4 +25,15 @@ pending_turns = Table(
     Column("conversation_id", Text, nullable=False),
     Column("turn", Integer, nullable=False),
     Column("packed_request", LargeBinary, nullable=False),
+)
+
+# The tokens that a run was given for its tools. They go in the commit that ends it.
+run_tokens = Table(
+    "run_tokens",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("credential", Text, primary_key=True),
+    Column("sealed_token", LargeBinary, nullable=False),
+    # A call that carried it ended in need of another.
+    Column("refused", Boolean, nullable=False),
 )

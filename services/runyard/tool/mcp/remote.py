@@ -31,7 +31,7 @@ class McpRemote(Toolset):
     def __init__(self, surroundings: Surroundings, settings: McpServer) -> None:
         super().__init__(surroundings, settings)
         self._settings = settings
-        self._address = mcp_address(settings)
+        self.address = mcp_address(settings)
         default = surroundings.limits.tool_seconds
         self._call_seconds = max(policy.timeout_seconds or default for policy in (settings, *settings.tools.values()))
         # One for each token, since a session belongs to whoever opened it.
@@ -88,7 +88,7 @@ class McpRemote(Toolset):
             run=partial(self._call, listed["name"], self.connect_seconds(policy["timeout_seconds"])),
             **policy,
         )
-        return Entry(tool, self.origin, self._address, self.credential)
+        return Entry(tool, self.origin, self.address, self.credential)
 
     async def _call(self, name: str, connect_seconds: float, arguments: dict[str, Any], call: Call) -> str:
         from runyard.tool.mcp.connection import SessionLost

@@ -1,6 +1,7 @@
 """Waits, payloads and data keys."""
 
 from runyard.kit.migrations.format_0002 import (
+    credentials,
     deletions,
     engine,
     finding,
@@ -20,5 +21,17 @@ oldest_reader = "0002"
 
 
 def upgrade() -> None:
-    for part in (lineage, keys, statistics, payloads, engine, finding, tools, router, retrieval, deletions):
+    for part in (
+        lineage,
+        keys,
+        statistics,
+        payloads,
+        engine,
+        finding,
+        tools,
+        credentials,
+        router,
+        retrieval,
+        deletions,
+    ):
         part.upgrade()

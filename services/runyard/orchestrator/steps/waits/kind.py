@@ -90,6 +90,10 @@ class Kind:
     def may_answer(self, row: Record, caller: Caller) -> bool:
         return caller.user == row.user_id or caller.is_admin
 
+    def tokens_in(self, wait: pb.Wait, request: AnswerWaitRequest, limits: Limits) -> dict[str, str]:
+        """What an answer gives the run for its tools, by credential. It is sealed, and kept apart from the wait."""
+        return {}
+
     async def accept(
         self, wait: pb.Wait, request: AnswerWaitRequest, caller: Caller, limits: Limits, peers: Peers
     ) -> pb.Wait:
