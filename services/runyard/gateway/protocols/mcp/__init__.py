@@ -1,0 +1,3 @@
+"""The Model Context Protocol: each agent is a tool."""
+
+PATHS = ("/mcp", "/.well-known/oauth-protected-resource")
