@@ -51,12 +51,15 @@ async def test_the_official_clients_get_through_an_approved_write_and_a_kill(tmp
             thanked = await a2a.send(client, a2a.message("Thanks.", contextId="a2a"))
             return [each.artifacts[0].parts[0].text for each in (done, thanked)]
 
-    async with ScriptedProvider(script) as model, ToolEndpoint() as endpoint:
-        async with Server(tmp_path, tools={"http": [endpoint.tool("refund")]}, **model.settings) as server:
-            await apply(server.stubs, name="shop", tools=["refund"])
-            clients = asyncio.gather(by_mcp("new", slow_person, "auto"), by_mcp("old", {}, "legacy"), by_a2a())
-            await eventually(lambda: clients.done() or (deciding.is_set() and len(model.requests) == 8), 90)
-            await server.restart()
-            restarted.set()
-            assert await clients == [["Done.", "Heard 3."]] * 3
+    async with (
+        ScriptedProvider(script) as model,
+        ToolEndpoint() as endpoint,
+        Server(tmp_path, tools={"http": [endpoint.tool("refund")]}, **model.settings) as server,
+    ):
+        await apply(server.stubs, name="shop", tools=["refund"])
+        clients = asyncio.gather(by_mcp("new", slow_person, "auto"), by_mcp("old", {}, "legacy"), by_a2a())
+        await eventually(lambda: clients.done() or (deciding.is_set() and len(model.requests) == 8), 90)
+        await server.restart()
+        restarted.set()
+        assert await clients == [["Done.", "Heard 3."]] * 3
     assert sorted(each["client"] for each in endpoint.arguments) == ["a2a", "new", "old"]
