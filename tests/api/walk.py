@@ -4,9 +4,18 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from runyard.v1 import access_pb2 as access
-from runyard.v1 import admin_pb2, agents_pb2, memory_pb2, orchestrator_pb2, retrieval_pb2, router_pb2, tool_pb2
+from runyard.v1 import (
+    admin_pb2,
+    agents_pb2,
+    cases_pb2,
+    memory_pb2,
+    orchestrator_pb2,
+    retrieval_pb2,
+    router_pb2,
+    tool_pb2,
+)
 
-MODULES = (admin_pb2, agents_pb2, memory_pb2, orchestrator_pb2, retrieval_pb2, router_pb2, tool_pb2)
+MODULES = (admin_pb2, agents_pb2, cases_pb2, memory_pb2, orchestrator_pb2, retrieval_pb2, router_pb2, tool_pb2)
 METHODS = [
     method
     for module in MODULES
@@ -14,7 +23,8 @@ METHODS = [
     for method in service.methods
 ]
 ALLOWED = {
-    access.ACCESS_MEMBER: {"member", "reviewer", "service", "admin"},
+    access.ACCESS_MEMBER: {"member", "reviewer", "author", "service", "admin"},
+    access.ACCESS_AUTHOR: {"author", "admin"},
     access.ACCESS_SERVICE: {"service", "admin"},
     access.ACCESS_ADMIN: {"admin"},
     access.ACCESS_MESH: set(),

@@ -16,6 +16,7 @@ from runyard.v1 import (
     admin_pb2,
     admin_pb2_grpc,
     agents_pb2_grpc,
+    cases_pb2_grpc,
     memory_pb2_grpc,
     orchestrator_pb2_grpc,
     retrieval_pb2_grpc,
@@ -27,6 +28,7 @@ from runyard.v1 import (
 STUBS = {
     "admin": admin_pb2_grpc.AdminServiceStub,
     "agents": agents_pb2_grpc.AgentServiceStub,
+    "cases": cases_pb2_grpc.CaseServiceStub,
     "memory": memory_pb2_grpc.MemoryServiceStub,
     "orchestrator": orchestrator_pb2_grpc.OrchestratorServiceStub,
     "retrieval": retrieval_pb2_grpc.RetrievalServiceStub,

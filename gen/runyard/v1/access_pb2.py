@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/access.proto\x12\nrunyard.v1\x1a google/protobuf/descriptor.proto*|\n\x06\x41\x63\x63\x65ss\x12\x16\n\x12\x41\x43\x43\x45SS_UNSPECIFIED\x10\x00\x12\x11\n\rACCESS_MEMBER\x10\x01\x12\x12\n\x0e\x41\x43\x43\x45SS_SERVICE\x10\x02\x12\x10\n\x0c\x41\x43\x43\x45SS_ADMIN\x10\x03\x12\x0f\n\x0b\x41\x43\x43\x45SS_MESH\x10\x04\x12\x10\n\x0c\x41\x43\x43\x45SS_PROOF\x10\x05*b\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_MEMBER\x10\x01\x12\x11\n\rROLE_REVIEWER\x10\x02\x12\x10\n\x0cROLE_SERVICE\x10\x03\x12\x0e\n\nROLE_ADMIN\x10\x04:D\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xb8\x8e\x03 \x01(\x0e\x32\x12.runyard.v1.Accessb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/access.proto\x12\nrunyard.v1\x1a google/protobuf/descriptor.proto*\x8f\x01\n\x06\x41\x63\x63\x65ss\x12\x16\n\x12\x41\x43\x43\x45SS_UNSPECIFIED\x10\x00\x12\x11\n\rACCESS_MEMBER\x10\x01\x12\x12\n\x0e\x41\x43\x43\x45SS_SERVICE\x10\x02\x12\x10\n\x0c\x41\x43\x43\x45SS_ADMIN\x10\x03\x12\x0f\n\x0b\x41\x43\x43\x45SS_MESH\x10\x04\x12\x10\n\x0c\x41\x43\x43\x45SS_PROOF\x10\x05\x12\x11\n\rACCESS_AUTHOR\x10\x06*s\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_MEMBER\x10\x01\x12\x11\n\rROLE_REVIEWER\x10\x02\x12\x10\n\x0cROLE_SERVICE\x10\x03\x12\x0e\n\nROLE_ADMIN\x10\x04\x12\x0f\n\x0bROLE_AUTHOR\x10\x05:D\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xb8\x8e\x03 \x01(\x0e\x32\x12.runyard.v1.Accessb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'runyard.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACCESS']._serialized_start=73
-  _globals['_ACCESS']._serialized_end=197
-  _globals['_ROLE']._serialized_start=199
-  _globals['_ROLE']._serialized_end=297
+  _globals['_ACCESS']._serialized_start=74
+  _globals['_ACCESS']._serialized_end=217
+  _globals['_ROLE']._serialized_start=219
+  _globals['_ROLE']._serialized_end=334
 # @@protoc_insertion_point(module_scope)

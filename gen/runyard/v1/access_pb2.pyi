@@ -34,6 +34,8 @@ class _AccessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Access.ValueTy
     """Only another Runyard service, with a mesh token."""
     ACCESS_PROOF: _Access.ValueType  # 5
     """The request carries its own proof, a signature or a one-time code, which the RPC checks."""
+    ACCESS_AUTHOR: _Access.ValueType  # 6
+    """An author or an admin."""
 
 class Access(_Access, metaclass=_AccessEnumTypeWrapper):
     """Who may call an RPC. One that declares nothing is closed."""
@@ -48,6 +50,8 @@ ACCESS_MESH: Access.ValueType  # 4
 """Only another Runyard service, with a mesh token."""
 ACCESS_PROOF: Access.ValueType  # 5
 """The request carries its own proof, a signature or a one-time code, which the RPC checks."""
+ACCESS_AUTHOR: Access.ValueType  # 6
+"""An author or an admin."""
 Global___Access: _TypeAlias = Access  # noqa: Y015
 
 class _Role:
@@ -65,6 +69,8 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     """Acts as a member for whichever user the `runyard-user` metadata names."""
     ROLE_ADMIN: _Role.ValueType  # 4
     """Also writes agents, triggers and keys, and sees the whole tenant."""
+    ROLE_AUTHOR: _Role.ValueType  # 5
+    """A member who also writes, tests and rolls out agents. Meant for CI."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
 
@@ -77,6 +83,8 @@ ROLE_SERVICE: Role.ValueType  # 3
 """Acts as a member for whichever user the `runyard-user` metadata names."""
 ROLE_ADMIN: Role.ValueType  # 4
 """Also writes agents, triggers and keys, and sees the whole tenant."""
+ROLE_AUTHOR: Role.ValueType  # 5
+"""A member who also writes, tests and rolls out agents. Meant for CI."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 ACCESS_FIELD_NUMBER: _builtins.int

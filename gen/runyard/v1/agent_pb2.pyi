@@ -292,16 +292,48 @@ Global___GraphEdge: _TypeAlias = GraphEdge  # noqa: Y015
 
 @_typing.final
 class Example(_message.Message):
+    """A case that an agent is tested on."""
+
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VarsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     NAME_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     CONTAINS_FIELD_NUMBER: _builtins.int
     TOOLS_CALLED_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    TOOL_RESULTS_FIELD_NUMBER: _builtins.int
+    VARS_FIELD_NUMBER: _builtins.int
+    REDACT_PII_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     input: _builtins.str
     output_schema_json: _builtins.str
+    judge: _builtins.str
+    """What a good answer is like, for a model to score the output by."""
+    redact_pii: _builtins.bool
+    """As in RunOptions. It covers the judge too."""
     @_builtins.property
     def contains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Text that the output must hold."""
@@ -309,6 +341,22 @@ class Example(_message.Message):
     @_builtins.property
     def tools_called(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tools that the run must call."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """CEL conditions on `output`, `data`, `input`, `calls`, `seconds`, `cost_usd` and `tokens`."""
+
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastTurn]:
+        """What was said and done before `input`."""
+
+    @_builtins.property
+    def tool_results(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastCall]:
+        """A call with the same tool and arguments gets this result, and does not go out."""
+
+    @_builtins.property
+    def vars(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """As in CreateRunRequest, so only an admin's test may have them."""
 
     def __init__(
         self,
@@ -318,14 +366,81 @@ class Example(_message.Message):
         contains: _abc.Iterable[_builtins.str] | None = ...,
         tools_called: _abc.Iterable[_builtins.str] | None = ...,
         output_schema_json: _builtins.str = ...,
+        checks: _abc.Iterable[_builtins.str] | None = ...,
+        judge: _builtins.str = ...,
+        history: _abc.Iterable[Global___PastTurn] | None = ...,
+        tool_results: _abc.Iterable[Global___PastCall] | None = ...,
+        vars: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        redact_pii: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contains", b"contains", "input", b"input", "name", b"name", "output_schema_json", b"output_schema_json", "tools_called", b"tools_called"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "contains", b"contains", "history", b"history", "input", b"input", "judge", b"judge", "name", b"name", "output_schema_json", b"output_schema_json", "redact_pii", b"redact_pii", "tool_results", b"tool_results", "tools_called", b"tools_called", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Example: _TypeAlias = Example  # noqa: Y015
+
+@_typing.final
+class PastTurn(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    ASSISTANT_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    assistant: _builtins.str
+    summary: _builtins.str
+    """Of turns that had left the window."""
+    @_builtins.property
+    def call(self) -> Global___PastCall: ...
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        assistant: _builtins.str = ...,
+        call: Global___PastCall | None = ...,
+        summary: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assistant", b"assistant", "call", b"call", "kind", b"kind", "summary", b"summary", "user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assistant", b"assistant", "call", b"call", "kind", b"kind", "summary", b"summary", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["user", "assistant", "call", "summary"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___PastTurn: _TypeAlias = PastTurn  # noqa: Y015
+
+@_typing.final
+class PastCall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    IS_ERROR_FIELD_NUMBER: _builtins.int
+    tool: _builtins.str
+    arguments_json: _builtins.str
+    """Empty means `{}`."""
+    result: _builtins.str
+    is_error: _builtins.bool
+    def __init__(
+        self,
+        *,
+        tool: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
+        result: _builtins.str = ...,
+        is_error: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "is_error", b"is_error", "result", b"result", "tool", b"tool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PastCall: _TypeAlias = PastCall  # noqa: Y015
 
 @_typing.final
 class Trigger(_message.Message):

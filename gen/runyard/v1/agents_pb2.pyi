@@ -32,6 +32,7 @@ class AgentEntry(_message.Message):
     BUILTIN_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     etag: _builtins.str
     """Changes with every edit. Send it back, and an edit made meanwhile gives ABORTED."""
@@ -44,13 +45,17 @@ class AgentEntry(_message.Message):
 
     @_builtins.property
     def draft(self) -> _agent_pb2.Agent:
-        """Shown to admins only."""
+        """Shown to authors and admins only."""
 
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
         """Only from ArchiveAgent: the teams and triggers that fail while it is archived."""
+
+    @_builtins.property
+    def rollout(self) -> Global___Rollout:
+        """Set while one is under way."""
 
     def __init__(
         self,
@@ -63,14 +68,48 @@ class AgentEntry(_message.Message):
         builtin: _builtins.bool = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         warnings: _abc.Iterable[Global___Problem] | None = ...,
+        rollout: Global___Rollout | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "published", b"published", "update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "published", b"published", "rollout", b"rollout", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "builtin", b"builtin", "draft", b"draft", "etag", b"etag", "name", b"name", "published", b"published", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "builtin", b"builtin", "draft", b"draft", "etag", b"etag", "name", b"name", "published", b"published", "rollout", b"rollout", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentEntry: _TypeAlias = AgentEntry  # noqa: Y015
+
+@_typing.final
+class Rollout(_message.Message):
+    """A share of new conversations gets the newest version, and the rest the stable one. A conversation keeps its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STABLE_VERSION_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    stable_version: _builtins.int
+    version: _builtins.int
+    percent: _builtins.int
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When `version` was published."""
+
+    def __init__(
+        self,
+        *,
+        stable_version: _builtins.int = ...,
+        version: _builtins.int = ...,
+        percent: _builtins.int = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["percent", b"percent", "stable_version", b"stable_version", "start_time", b"start_time", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rollout: _TypeAlias = Rollout  # noqa: Y015
 
 @_typing.final
 class AgentVersion(_message.Message):
@@ -166,9 +205,12 @@ class ApplyRequest(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     TRIGGER_ETAGS_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
     notes: _builtins.str
     validate_only: _builtins.bool
     """Make every check, but change nothing and answer only with warnings."""
+    percent: _builtins.int
+    """Roll each new version out to this share of new conversations. Unset, it goes to all."""
     @_builtins.property
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[_agent_pb2.Agent]: ...
     @_builtins.property
@@ -187,12 +229,15 @@ class ApplyRequest(_message.Message):
         notes: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
         trigger_etags: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        percent: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_percent", b"_percent", "percent", b"percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "notes", b"notes", "trigger_etags", b"trigger_etags", "triggers", b"triggers", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_percent", b"_percent", "agents", b"agents", "notes", b"notes", "percent", b"percent", "trigger_etags", b"trigger_etags", "triggers", b"triggers", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__percent: _TypeAlias = _typing.Literal["percent"]  # noqa: Y015
+    _WhichOneofArgType__percent: _TypeAlias = _typing.Literal["_percent", b"_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percent) -> _WhichOneofReturnType__percent | None: ...
 
 Global___ApplyRequest: _TypeAlias = ApplyRequest  # noqa: Y015
 
@@ -231,6 +276,7 @@ class Applied(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    ROLLOUT_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """Agent or Trigger."""
     name: _builtins.str
@@ -238,6 +284,10 @@ class Applied(_message.Message):
     changed: _builtins.bool
     secret: _builtins.str
     """A new webhook's signing secret. It is shown this once."""
+    @_builtins.property
+    def rollout(self) -> Global___Rollout:
+        """Set if the agent is now being rolled out."""
+
     def __init__(
         self,
         *,
@@ -246,10 +296,11 @@ class Applied(_message.Message):
         version: _builtins.int = ...,
         changed: _builtins.bool = ...,
         secret: _builtins.str = ...,
+        rollout: Global___Rollout | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rollout", b"rollout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "kind", b"kind", "name", b"name", "secret", b"secret", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "kind", b"kind", "name", b"name", "rollout", b"rollout", "secret", b"secret", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -441,21 +492,27 @@ class PublishAgentRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     notes: _builtins.str
     etag: _builtins.str
+    percent: _builtins.int
+    """Roll the new version out to this share of new conversations. Unset, it goes to all."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         notes: _builtins.str = ...,
         etag: _builtins.str = ...,
+        percent: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_percent", b"_percent", "percent", b"percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "name", b"name", "notes", b"notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_percent", b"_percent", "etag", b"etag", "name", b"name", "notes", b"notes", "percent", b"percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__percent: _TypeAlias = _typing.Literal["percent"]  # noqa: Y015
+    _WhichOneofArgType__percent: _TypeAlias = _typing.Literal["_percent", b"_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percent) -> _WhichOneofReturnType__percent | None: ...
 
 Global___PublishAgentRequest: _TypeAlias = PublishAgentRequest  # noqa: Y015
 
@@ -583,6 +640,42 @@ class RollBackAgentRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RollBackAgentRequest: _TypeAlias = RollBackAgentRequest  # noqa: Y015
+
+@_typing.final
+class RollOutAgentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    FINISH_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    percent: _builtins.int
+    """Of new conversations. Those that have begun keep their version, even at 0 and 100."""
+    finish: _builtins.bool
+    """Every conversation gets the newest version."""
+    undo: _builtins.bool
+    """Every conversation gets the stable version, which is published again as the newest."""
+    etag: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        percent: _builtins.int = ...,
+        finish: _builtins.bool = ...,
+        undo: _builtins.bool = ...,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "finish", b"finish", "percent", b"percent", "undo", b"undo"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "etag", b"etag", "finish", b"finish", "name", b"name", "percent", b"percent", "undo", b"undo"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["percent", "finish", "undo"]  # noqa: Y015
+    _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
+
+Global___RollOutAgentRequest: _TypeAlias = RollOutAgentRequest  # noqa: Y015
 
 @_typing.final
 class DiffAgentsRequest(_message.Message):

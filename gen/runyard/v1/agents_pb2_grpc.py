@@ -90,6 +90,11 @@ class AgentServiceStub:
                 request_serializer=runyard_dot_v1_dot_agents__pb2.RollBackAgentRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_agents__pb2.AgentVersion.FromString,
                 _registered_method=True)
+        self.RollOutAgent = channel.unary_unary(
+                '/runyard.v1.AgentService/RollOutAgent',
+                request_serializer=runyard_dot_v1_dot_agents__pb2.RollOutAgentRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_agents__pb2.AgentEntry.FromString,
+                _registered_method=True)
         self.DiffAgents = channel.unary_unary(
                 '/runyard.v1.AgentService/DiffAgents',
                 request_serializer=runyard_dot_v1_dot_agents__pb2.DiffAgentsRequest.SerializeToString,
@@ -128,6 +133,7 @@ class AgentServiceServicer:
 
     def Apply(self, request, context):
         """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version.
+        Only an admin may add or change a trigger.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,6 +196,13 @@ class AgentServiceServicer:
 
     def RollBackAgent(self, request, context):
         """Publishes an earlier version again, as the newest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollOutAgent(self, request, context):
+        """Changes the share of a rollout that `Apply` or `PublishAgent` began, or ends it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -291,6 +304,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.RollBackAgent,
                     request_deserializer=runyard_dot_v1_dot_agents__pb2.RollBackAgentRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_agents__pb2.AgentVersion.SerializeToString,
+            ),
+            'RollOutAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollOutAgent,
+                    request_deserializer=runyard_dot_v1_dot_agents__pb2.RollOutAgentRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_agents__pb2.AgentEntry.SerializeToString,
             ),
             'DiffAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.DiffAgents,
@@ -621,6 +639,33 @@ class AgentService:
             '/runyard.v1.AgentService/RollBackAgent',
             runyard_dot_v1_dot_agents__pb2.RollBackAgentRequest.SerializeToString,
             runyard_dot_v1_dot_agents__pb2.AgentVersion.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollOutAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.AgentService/RollOutAgent',
+            runyard_dot_v1_dot_agents__pb2.RollOutAgentRequest.SerializeToString,
+            runyard_dot_v1_dot_agents__pb2.AgentEntry.FromString,
             options,
             channel_credentials,
             insecure,

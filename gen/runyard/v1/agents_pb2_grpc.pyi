@@ -34,7 +34,9 @@ class AgentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Apply: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ApplyRequest, _agents_pb2.ApplyResponse]
-    """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version."""
+    """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version.
+    Only an admin may add or change a trigger.
+    """
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
     GetAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.GetAgentRequest, _agents_pb2.AgentEntry]
     SaveDraft: _grpc.UnaryUnaryMultiCallable[_agents_pb2.SaveDraftRequest, _agents_pb2.AgentEntry]
@@ -47,6 +49,8 @@ class AgentServiceStub:
     ListAgentVersions: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]
     RollBackAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]
     """Publishes an earlier version again, as the newest."""
+    RollOutAgent: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RollOutAgentRequest, _agents_pb2.AgentEntry]
+    """Changes the share of a rollout that `Apply` or `PublishAgent` began, or ends it."""
     DiffAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]
     ListTriggers: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]
     DeleteTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]
@@ -63,7 +67,9 @@ class AgentServiceAsyncStub(AgentServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Apply: _aio.UnaryUnaryMultiCallable[_agents_pb2.ApplyRequest, _agents_pb2.ApplyResponse]  # type: ignore[assignment]
-    """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version."""
+    """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version.
+    Only an admin may add or change a trigger.
+    """
     ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
     GetAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.GetAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
     SaveDraft: _aio.UnaryUnaryMultiCallable[_agents_pb2.SaveDraftRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
@@ -76,6 +82,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     ListAgentVersions: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentVersionsRequest, _agents_pb2.ListAgentVersionsResponse]  # type: ignore[assignment]
     RollBackAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.RollBackAgentRequest, _agents_pb2.AgentVersion]  # type: ignore[assignment]
     """Publishes an earlier version again, as the newest."""
+    RollOutAgent: _aio.UnaryUnaryMultiCallable[_agents_pb2.RollOutAgentRequest, _agents_pb2.AgentEntry]  # type: ignore[assignment]
+    """Changes the share of a rollout that `Apply` or `PublishAgent` began, or ends it."""
     DiffAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.DiffAgentsRequest, _agents_pb2.DiffAgentsResponse]  # type: ignore[assignment]
     ListTriggers: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListTriggersRequest, _agents_pb2.ListTriggersResponse]  # type: ignore[assignment]
     DeleteTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.DeleteTriggerRequest, _agents_pb2.DeleteTriggerResponse]  # type: ignore[assignment]
@@ -95,7 +103,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.ApplyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ApplyResponse, _abc.Awaitable[_agents_pb2.ApplyResponse]]:
-        """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version."""
+        """Publishes agents and sets triggers, all or nothing. An unchanged agent gets no new version.
+        Only an admin may add or change a trigger.
+        """
 
     @_abc_1.abstractmethod
     def ListAgents(
@@ -168,6 +178,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.AgentVersion, _abc.Awaitable[_agents_pb2.AgentVersion]]:
         """Publishes an earlier version again, as the newest."""
+
+    @_abc_1.abstractmethod
+    def RollOutAgent(
+        self,
+        request: _agents_pb2.RollOutAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agents_pb2.AgentEntry, _abc.Awaitable[_agents_pb2.AgentEntry]]:
+        """Changes the share of a rollout that `Apply` or `PublishAgent` began, or ends it."""
 
     @_abc_1.abstractmethod
     def DiffAgents(

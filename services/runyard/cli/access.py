@@ -30,7 +30,7 @@ def list_keys(session: Session, tenant: Tenant = "", limit: LimitOption = None) 
 def create(
     session: Session,
     user: Annotated[str, typer.Option(help="Whose key it is.")],
-    role: Literal["member", "reviewer", "service", "admin"] = "member",
+    role: Literal["member", "reviewer", "author", "service", "admin"] = "member",
     tenant: Tenant = "",
     name: Annotated[str, typer.Option(help="What it is for.")] = "",
     expires_in: Annotated[str, typer.Option(help="Such as 12h or 90d. By default, never.")] = "",

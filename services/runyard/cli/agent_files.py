@@ -5,13 +5,14 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.compat import StringIO
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -19,7 +20,7 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from runyard.cli.command import Mistake
 from runyard.cli.durations import parse_duration
-from runyard.ext.text import suggest
+from runyard.ext.text import parse_json, suggest
 from runyard.kit.text_files import no_break_hint
 from runyard.v1.agent_pb2 import Agent, Webhook
 from runyard.v1.agents_pb2 import ApplyRequest
@@ -30,7 +31,7 @@ MAX_VALUES, MAX_TEXT = 200_000, 16 * MAX_FILE_BYTES
 KINDS = {"Agent": "agents", "Trigger": "triggers"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Text that an agent with an input schema reads as JSON, so it may be written as an object.
-JSON_INPUTS = ("runyard.v1.Example.input", "runyard.v1.Trigger.input")
+JSON_INPUTS = ("runyard.v1.Example.input", "runyard.v1.PastCall.result", "runyard.v1.Trigger.input")
 NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 JSON_TAGS = [f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float")]
 
@@ -119,6 +120,8 @@ class AgentFiles:
             # A key with nothing after it means the default, but `webhook:` has nothing more to say.
             if isinstance(target, Webhook):
                 target.SetInParent()
+        elif isinstance(target, MutableMapping):
+            target.update({name: self._scalar(value) for name, (_, value) in self._entries(node).items()})
         elif field.is_repeated:
             for index, item in enumerate(node.value if isinstance(node, SequenceNode) else [node]):
                 self._places[f"{path}[{index}]"] = f"{self._file}:{item.start_mark.line + 1}"
@@ -196,17 +199,22 @@ def _typed(text: str, kind: type) -> Any:
         raise ValueError(f"expected {expected}, not {text[:40]!r}") from None
 
 
+def as_written(message: Message) -> dict[str, Any]:
+    """Its fields as a file has them: JSON stands as data, under a name with no `_json`."""
+    values, written = json_format.MessageToDict(message, preserving_proto_field_name=True), {}
+    for field, value in message.ListFields():
+        if field.name.endswith("_json"):
+            written[field.name.removesuffix("_json")] = _parsed(value)
+        elif field.message_type and field.message_type.name in ("Example", "PastTurn", "PastCall"):
+            written[field.name] = list(map(as_written, value)) if field.is_repeated else as_written(value)
+        elif field.name != "version":
+            written[field.name] = values[field.name]
+    return written
+
+
 def to_yaml(agent: Agent) -> str:
     """An agent as a file that `runyard apply` reads."""
-
-    def entries(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for name, value in values.items():
-            if name == "examples":
-                yield name, [dict(entries(example)) for example in value]
-            elif name != "version":
-                yield name.removesuffix("_json"), _parsed(value) if name.endswith("_json") else value
-
-    document = {"kind": "Agent", **dict(entries(json_format.MessageToDict(agent, preserving_proto_field_name=True)))}
+    document = {"kind": "Agent", **as_written(agent)}
     walk_tree(document)
     text, yaml = StringIO(), YAML()
     yaml.width = 120
@@ -216,6 +224,7 @@ def to_yaml(agent: Agent) -> str:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text  # A draft need not be valid.
+        value = parse_json(text)
+    except ValueError:
+        return text  # A draft need not be valid, nor the arguments that a model wrote.
+    return value if isinstance(value, dict) else text

@@ -10,39 +10,44 @@ from typing import Annotated
 import grpc
 import typer
 
+from runyard.cli import agent_tests
 from runyard.cli.agent_files import AgentFiles, to_yaml
-from runyard.cli.agent_tests import try_example
+from runyard.cli.case_files import CaseFile
 from runyard.cli.command import MAX_INT, Exit, LimitOption, Mistake, Session, command, new_group
 from runyard.cli.follow import Follower, exit_code
-from runyard.cli.output import every, report, table, write_json
-from runyard.cli.terminal import note, write
+from runyard.cli.output import every, report, table
+from runyard.cli.terminal import note
 from runyard.client import RunyardError
 from runyard.v1 import agents_pb2 as pb
 from runyard.v1.agent_pb2 import Agent
+from runyard.v1.cases_pb2 import TEST_STATE_PASSED, StartTestRequest
 from runyard.v1.run_pb2 import Run
 
 commands = new_group()
-agents = new_group("Draft, publish, compare and test agents.", commands, "agents")
+agents = new_group("Draft, test, publish and roll out agents.", commands, "agents")
 triggers = new_group("List, fire and delete triggers. `runyard apply` sets them.", commands, "triggers")
 
 FILE_OPTION = typer.Option("--file", "-f", help="A YAML file, a folder of them, or -. Repeatable.")
 Files = Annotated[list[Path], FILE_OPTION]
 Reference = Annotated[str, typer.Argument(help="NAME, NAME@3 or NAME@draft.")]
 Notes = Annotated[str, typer.Option(help="Kept with the new version.")]
+Percent = Annotated[int | None, typer.Option(min=0, max=100, help="Roll out to this share of new conversations.")]
 Etag = Annotated[str, typer.Option(help="From `agents show`. Refuse if the agent was edited since.")]
 
 
 @command(commands)
-def apply(session: Session, file: Files, notes: Notes = "") -> None:
+def apply(session: Session, file: Files, notes: Notes = "", percent: Percent = None) -> None:
     """Publish agents and set triggers, all or nothing. An unchanged agent gets no new version."""
     files = AgentFiles(file)
-    files.request.notes = notes
+    files.request.MergeFrom(pb.ApplyRequest(notes=notes, percent=percent))
     with _faults_located(files):
         reply = session.client.call(session.client.agents.Apply, files.request)
     lines = []
     for applied in reply.applied:
         name = f"{applied.name}@{applied.version}" if applied.version else applied.name
         lines.append(f"{applied.kind} {name}: {'applied' if applied.changed else 'unchanged'}")
+        if applied.HasField("rollout") or (percent is not None and applied.version):
+            lines.append(f"  {_sharing(applied.name, applied.rollout, applied.version)}")
         if applied.secret:
             lines.append(f"  Its signing secret, shown this once: {applied.secret}")
     report(session, reply, "\n".join(lines))
@@ -123,11 +128,13 @@ def validate(
 
 
 @command(agents)
-def publish(session: Session, name: str, notes: Notes = "", etag: Etag = "") -> None:
+def publish(session: Session, name: str, notes: Notes = "", etag: Etag = "", percent: Percent = None) -> None:
     """Publish an agent's draft as its next version."""
-    request = pb.PublishAgentRequest(name=name, notes=notes, etag=etag or _find(session, name).etag)
+    request = pb.PublishAgentRequest(name=name, notes=notes, etag=etag or _find(session, name).etag, percent=percent)
     version = session.client.call(session.client.agents.PublishAgent, request)
     report(session, version, f"Published {name}@{version.agent.version}")
+    if percent is not None:
+        note(_sharing(name, _find(session, name).rollout, version.agent.version))
     _warn(version.warnings)
 
 
@@ -186,25 +193,74 @@ def diff(session: Session, before: Reference, after: Reference) -> None:
 
 
 @command(agents)
-def test(session: Session, names: Annotated[list[str], typer.Argument(help="NAME, NAME@3 or NAME@draft.")]) -> None:
-    """Run agents' examples with writes held back. Exits with 1 on any miss."""
-    results = []
+def test(
+    session: Session,
+    names: Annotated[list[str], typer.Argument(help="NAME, NAME@3 or NAME@draft.")],
+    cases: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="JSON Lines, or -. By default, the agent's examples and kept cases."),
+    ] = None,
+    baseline: Annotated[str, typer.Option(metavar="AGENT", help="Compare with this agent or version.")] = "",
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a JUnit report here.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, max=100, help="Runs of each case.")] = 1,
+    parallel: Annotated[int, typer.Option(min=1, max=64, help="Runs at a time.")] = 4,
+    judge_model: Annotated[str, typer.Option(help="By default the alias `judge`, or else `default`.")] = "",
+) -> None:
+    """Run agents on cases with writes held back. Exits with 1 on any miss or, with a baseline, on a regression."""
+    file, outcomes = CaseFile(cases) if cases else None, []
+    request = StartTestRequest(
+        cases=file.cases if file else [], repeats=repeats, parallel=parallel, judge_model=judge_model
+    )
+    request.baseline = baseline and _runnable(session, baseline)
     for name in names:
-        _, agent = _get(session, name)
-        if not agent.examples:
-            raise Mistake(f"{name} has no examples")
-        reference = name if "@" in name or agent.version or _find(session, name).builtin else f"{name}@draft"
-        for number, example in enumerate(agent.examples, 1):
-            run_id, misses = try_example(session.client, reference, example)
-            title = example.name or f"example {number}"
-            results.append({"agent": name, "example": title, "run_id": run_id, "misses": misses})
-            if not session.json:
-                write("\n  ".join([f"{'FAIL' if misses else 'ok  '} {name}: {title}  {run_id}", *misses]))
-    failed = sum(bool(result["misses"]) for result in results)
+        request.agent = _runnable(session, name)
+        try:
+            ended = agent_tests.run_test(session, request)
+        except RunyardError as error:
+            if file and any(path.startswith("cases[") for path in error.fields):
+                raise Mistake(*file.locate(error.fields)) from None
+            raise
+        outcomes.append(agent_tests.outcome_of(session, name, ended, lines=file.lines if file else ()))
+        agent_tests.show(session, outcomes[-1])
     if session.json:
-        write_json(results)
-    note(f"{len(results) - failed} passed, {failed} failed")
-    raise typer.Exit(Exit.FAILED if failed else Exit.OK)
+        agent_tests.write_results(outcomes)
+    if junit:
+        agent_tests.write_junit(junit, outcomes)
+    raise typer.Exit(Exit.OK if all(each.test.state == TEST_STATE_PASSED for each in outcomes) else Exit.FAILED)
+
+
+@command(agents)
+def rollout(
+    session: Session,
+    name: str,
+    percent: Annotated[int | None, typer.Option(min=0, max=100, help="The share of new conversations.")] = None,
+    finish: Annotated[bool, typer.Option("--finish", help="Give the new version to every conversation.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Give the stable version to every conversation.")] = False,
+    etag: Etag = "",
+) -> None:
+    """Show, change or end the rollout that `apply --percent` began."""
+    client, actions = session.client, (percent is not None) + finish + undo
+    if actions > 1:
+        raise Mistake("give one of --percent, --finish and --undo")
+    if actions:
+        request = pb.RollOutAgentRequest(
+            name=name, percent=percent, finish=finish or None, undo=undo or None, etag=etag
+        )
+        entry = client.call(client.agents.RollOutAgent, request)
+    else:
+        entry = client.call(client.agents.GetAgent, pb.GetAgentRequest(name=name))
+    report(session, entry, _sharing(entry.name, entry.rollout, entry.published.version))
+
+
+def _sharing(name: str, rollout: pb.Rollout, newest: int = 0) -> str:
+    if not rollout.stable_version:
+        return f"Every conversation gets {name}@{newest}." if newest else f"{name} has no published version."
+    return (
+        f"{rollout.percent}% of new conversations get {name}@{rollout.version}, and the rest "
+        f"{name}@{rollout.stable_version}. Each keeps its own until `agents rollout {name} --finish` or `--undo`."
+    )
 
 
 @command(triggers, "list")
@@ -257,6 +313,14 @@ def _get(session: Session, reference: str) -> tuple[pb.AgentEntry, Agent]:
     if not entry.HasField("draft"):
         raise Mistake(f"{name} has no draft")
     return entry, entry.draft
+
+
+def _runnable(session: Session, reference: str) -> str:
+    """The bare name of an agent that has only a draft means that draft."""
+    if "@" in reference:
+        return reference
+    entry, _ = _get(session, reference)
+    return reference if entry.HasField("published") else f"{reference}@draft"
 
 
 def _find(session: Session, name: str) -> pb.AgentEntry:

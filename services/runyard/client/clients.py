@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from runyard.v1 import (
         admin_pb2_grpc,
         agents_pb2_grpc,
+        cases_pb2_grpc,
         memory_pb2_grpc,
         orchestrator_pb2_grpc,
         retrieval_pb2_grpc,
@@ -107,6 +108,7 @@ class AsyncClient(_Connected, Calls):
     _link_type = _AsyncLink
     orchestrator: "orchestrator_pb2_grpc.OrchestratorServiceAsyncStub"
     agents: "agents_pb2_grpc.AgentServiceAsyncStub"
+    cases: "cases_pb2_grpc.CaseServiceAsyncStub"
     admin: "admin_pb2_grpc.AdminServiceAsyncStub"
     retrieval: "retrieval_pb2_grpc.RetrievalServiceAsyncStub"
     memory: "memory_pb2_grpc.MemoryServiceAsyncStub"
@@ -173,6 +175,7 @@ class Client(_Connected):
     _link_type = _BlockingLink
     orchestrator: "orchestrator_pb2_grpc.OrchestratorServiceStub"
     agents: "agents_pb2_grpc.AgentServiceStub"
+    cases: "cases_pb2_grpc.CaseServiceStub"
     admin: "admin_pb2_grpc.AdminServiceStub"
     retrieval: "retrieval_pb2_grpc.RetrievalServiceStub"
     memory: "memory_pb2_grpc.MemoryServiceStub"

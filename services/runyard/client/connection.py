@@ -14,6 +14,7 @@ import grpc
 from runyard.v1 import (
     admin_pb2_grpc,
     agents_pb2_grpc,
+    cases_pb2_grpc,
     memory_pb2_grpc,
     orchestrator_pb2_grpc,
     retrieval_pb2_grpc,
@@ -26,6 +27,7 @@ DEFAULT_SERVER = "127.0.0.1:50051"
 STUBS = {
     "orchestrator": (orchestrator_pb2_grpc.OrchestratorServiceStub, "orchestrator"),
     "agents": (agents_pb2_grpc.AgentServiceStub, "orchestrator"),
+    "cases": (cases_pb2_grpc.CaseServiceStub, "orchestrator"),
     "admin": (admin_pb2_grpc.AdminServiceStub, "orchestrator"),
     "retrieval": (retrieval_pb2_grpc.RetrievalServiceStub, "retrieval"),
     "memory": (memory_pb2_grpc.MemoryServiceStub, "memory"),

@@ -21,6 +21,7 @@ from runyard.v1 import (
     access_pb2,
     admin_pb2,
     agents_pb2,
+    cases_pb2,
     memory_pb2,
     orchestrator_pb2,
     retrieval_pb2,
@@ -32,6 +33,7 @@ from runyard.v1 import (
 _HOSTS: dict[Any, str] = {
     orchestrator_pb2.DESCRIPTOR: "orchestrator",
     agents_pb2.DESCRIPTOR: "orchestrator",
+    cases_pb2.DESCRIPTOR: "orchestrator",
     admin_pb2.DESCRIPTOR: "orchestrator",
     router_pb2.DESCRIPTOR: "router",
     tool_pb2.DESCRIPTOR: "tool",

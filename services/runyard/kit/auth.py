@@ -84,6 +84,8 @@ def authorize(caller: Caller, access: pb.Access.ValueType) -> None:
         return
     if access == pb.ACCESS_SERVICE:
         allowed, who = caller.mesh or caller.role in (pb.ROLE_SERVICE, pb.ROLE_ADMIN), "takes a service or admin key"
+    elif access == pb.ACCESS_AUTHOR:
+        allowed, who = caller.writes_agents, "takes an author or an admin"
     elif access == pb.ACCESS_ADMIN:
         allowed, who = caller.is_admin, "takes an admin"
     else:

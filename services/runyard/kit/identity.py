@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from runyard.kit.errors import NotFound
-from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
+from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_AUTHOR, ROLE_REVIEWER, ROLE_UNSPECIFIED, Role
 
 MAX_NAME_LENGTH = 256
 DEFAULT_TENANT = "default"
@@ -47,6 +47,10 @@ class Caller:
     @property
     def reviews(self) -> bool:
         return self.role in (ROLE_REVIEWER, ROLE_ADMIN)
+
+    @property
+    def writes_agents(self) -> bool:
+        return self.role in (ROLE_AUTHOR, ROLE_ADMIN)
 
     def subject(self, named: str) -> str:
         """The user whose data a request is about: the caller, unless an admin names another."""

@@ -11,6 +11,7 @@ from runyard.kit.sql import Database, column_text, upsert
 from runyard.kit.tables import first_issuers
 from runyard.v1.access_pb2 import Role
 
+_RANKS = ("member", "reviewer", "author", "service", "admin")
 _FIRST_ISSUER = (
     upsert(first_issuers)
     .on_conflict_do_update(index_elements=["tenant"], set_={"issuer": first_issuers.c.issuer})
@@ -58,7 +59,7 @@ def _role(claims: dict[str, Any], issuer: JwtIssuer) -> Role.ValueType:
     held = _claim(claims, issuer.role_claim) if issuer.role_claim else None
     values = held if isinstance(held, list) else [held]
     names = [issuer.roles.get(str(value), "member") for value in values if type(value) in (str, int)]
-    return max(Role.Value(f"ROLE_{name.upper()}") for name in ["member", *names])
+    return Role.Value(f"ROLE_{max(['member', *names], key=_RANKS.index).upper()}")
 
 
 def _claim(claims: Any, path: str) -> Any:

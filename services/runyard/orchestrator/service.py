@@ -8,6 +8,11 @@ from runyard.kit.node import Node, Servicers
 from runyard.orchestrator.admin import AdminServicer
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.offerings import Offerings
+from runyard.orchestrator.cases.intake import TestIntake
+from runyard.orchestrator.cases.servicer import CaseServicer
+from runyard.orchestrator.cases.store import erase_cases, prune_tests
+from runyard.orchestrator.cases.tester import LOOK_SECONDS, Tester
+from runyard.orchestrator.cases.trials import Trials
 from runyard.orchestrator.engine.execution import Engine
 from runyard.orchestrator.engine.leases import Leases
 from runyard.orchestrator.engine.scheduler import Scheduler
@@ -28,7 +33,7 @@ from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.turns import deliver_owed_turns
 from runyard.orchestrator.steps.waits import KINDS, WAITING_TOOLS
 from runyard.orchestrator.triggers.servicer import AgentServicer
-from runyard.v1 import admin_pb2, agents_pb2, orchestrator_pb2
+from runyard.v1 import admin_pb2, agents_pb2, cases_pb2, orchestrator_pb2
 
 
 @asynccontextmanager
@@ -54,7 +59,20 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries, sign_ins)
     approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler)
 
+    runs = OrchestratorServicer(database, intake, queries, hub, scheduler, removal, answers, approvals, sign_ins)
+    trials = Trials(database, peers, intake, queries, removal, runs.WaitRun)
+    tester = Tester(database, lifecycle, trials, node.instance, settings.lease_seconds)
+    cases = CaseServicer(database, queries, TestIntake(database, catalog, offerings), tester)
+
+    async def erase_runs(tenant: str, user: str) -> bool:
+        # Before, so that no test starts another run from them. After, for a case that was saved in between.
+        await erase_cases(database, tenant, user)
+        gone = await removal.erase_user(tenant, user)
+        await erase_cases(database, tenant, user)
+        return gone
+
     async def drain() -> None:
+        await tester.hand_over()
         await scheduler.hand_over()
         hub.close()
 
@@ -65,16 +83,17 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             lifecycle.every(5, partial(deliver_owed_turns, database, peers))
             lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)
             lifecycle.every(5, sign_ins.recheck)
+            lifecycle.every(LOOK_SECONDS, tester.take_up_due)
             if days := settings.retention_days:
                 lifecycle.every(min(600, days * 86400), partial(removal.prune, days))
+                lifecycle.every(min(600, days * 86400), partial(prune_tests, database, days))
             if settings.webhooks:
                 courier = Courier(database, lifecycle, settings.webhooks)
                 stack.push_async_callback(courier.http.aclose)
                 lifecycle.every(0.5, courier.send_due)
         yield {
-            orchestrator_pb2.DESCRIPTOR.services_by_name["OrchestratorService"]: OrchestratorServicer(
-                database, intake, queries, hub, scheduler, removal, answers, approvals, sign_ins
-            ),
+            orchestrator_pb2.DESCRIPTOR.services_by_name["OrchestratorService"]: runs,
+            cases_pb2.DESCRIPTOR.services_by_name["CaseService"]: cases,
             agents_pb2.DESCRIPTOR.services_by_name["AgentService"]: AgentServicer(node, catalog, intake),
-            admin_pb2.DESCRIPTOR.services_by_name["AdminService"]: AdminServicer(node, removal.erase_user),
+            admin_pb2.DESCRIPTOR.services_by_name["AdminService"]: AdminServicer(node, erase_runs),
         }

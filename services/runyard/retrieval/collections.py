@@ -113,12 +113,15 @@ class Collections:
         rows = await self._database.fetch(NAMED, {"tenant": place.tenant, "ids": [place.id], "names": [place.name]})
         return [row.id for row in rows] == [place.id] and not place.name.startswith(RESERVED)
 
-    async def check(self, tenant: str, names: Sequence[str], remote: Iterable[str]) -> pb.CheckCollectionsResponse:
+    async def check(self, caller: Caller, names: Sequence[str], remote: Iterable[str]) -> pb.CheckCollectionsResponse:
         """`remote` collections serve every user, as shared ones do."""
-        known = select(collections.c.name, collections.c.shared).where(collections.c.tenant == tenant, _UNRESERVED)
+        known = select(collections.c.name, collections.c.shared).where(
+            collections.c.tenant == caller.tenant, _UNRESERVED
+        )
         rows = await self._database.fetch(known.distinct())
         shared, held = {*remote, *(row.name for row in rows if row.shared)}, {row.name for row in rows}
-        response = pb.CheckCollectionsResponse()
+        # What other users call their own collections is no hint for an author.
+        response, hints = pb.CheckCollectionsResponse(), shared | held if caller.is_admin else shared
         for name in set(names) - shared:
             if name in held:
                 response.unshared[name] = (
@@ -126,7 +129,7 @@ class Collections:
                     f"to share it: runyard collections share {name}"
                 )
             else:
-                response.missing[name] = f"no collection {name!r}{suggest(name, shared | held) or '; ingest it first'}"
+                response.missing[name] = f"no collection {name!r}{suggest(name, hints) or '; ingest it first'}"
         return response
 
     async def list_collections(self, request: pb.ListCollectionsRequest, caller: Caller) -> pb.ListCollectionsResponse:

@@ -113,7 +113,7 @@ class Retrieval:
     async def CheckCollections(
         self, request: pb.CheckCollectionsRequest, caller: Caller
     ) -> pb.CheckCollectionsResponse:
-        return await self._collections.check(caller.tenant, request.names, self._ragie.collections)
+        return await self._collections.check(caller, request.names, self._ragie.collections)
 
     def SyncSource(self, request: pb.SyncSourceRequest, caller: Caller) -> AsyncIterator[pb.IngestProgress]:
         usable = {name: source for name, source in self._sources.items() if serves(source.tenants, caller.tenant)}

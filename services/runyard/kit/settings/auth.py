@@ -46,7 +46,7 @@ class JwtIssuer(Section):
     """Put before each user's name. By default nothing for a tenant's first issuer, and `ISSUER|` for the others."""
     role_claim: Name | None = None
     """The claim, text or a list, that `roles` looks at."""
-    roles: dict[str, Literal["member", "reviewer", "service", "admin"]] = {}
+    roles: dict[str, Literal["member", "reviewer", "author", "service", "admin"]] = {}
     """The role for each value of `role_claim`. Any other caller is a member."""
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from runyard.ext import Extension, Problems
 from runyard.ext.extension import collect
@@ -15,20 +15,21 @@ from runyard.kit.sql import Database
 from runyard.orchestrator.agents.checks import own_problems, refuse
 from runyard.orchestrator.agents.collections import hand_down_context
 from runyard.orchestrator.agents.offerings import Offerings
+from runyard.orchestrator.agents.rollouts import Placing
 from runyard.orchestrator.agents.tables import agents
-from runyard.orchestrator.agents.team import BUILT_IN, Team, copy_of, name_of
+from runyard.orchestrator.agents.team import BUILT_IN, Team, copy_of, name_of, references
 from runyard.orchestrator.strategies import BUILTIN, builtin_tools
 from runyard.v1.agent_pb2 import Agent
 
 
 def require_access(caller: Caller, name: str, admin_only: bool) -> None:
-    if admin_only and not caller.is_admin:
+    if admin_only and not caller.writes_agents:
         raise PermissionDenied("WRONG_ROLE", f"agent {name!r} is for admins")
 
 
-def _require_admin(caller: Caller) -> None:
-    if not caller.is_admin:
-        raise PermissionDenied("WRONG_ROLE", "drafts are for admins")
+def _require_author(caller: Caller) -> None:
+    if not caller.writes_agents:
+        raise PermissionDenied("WRONG_ROLE", "drafts are for admins and authors")
 
 
 class Catalog:
@@ -48,8 +49,13 @@ class Catalog:
     def _reserved_for(self, tenant: str) -> dict[str, Agent]:
         return {name: agent for name, agent in self.installed_for(tenant).items() if name in self.reserved}
 
-    async def pin(self, caller: Caller, reference: str, versions: Mapping[str, int]) -> tuple[str, dict[str, Agent]]:
-        """The root's key, and a copy of every agent that a run may use, by the reference that names it."""
+    async def pin(
+        self, caller: Caller, reference: str, versions: Mapping[str, int], conversation: str | None = None
+    ) -> tuple[str, dict[str, Agent]]:
+        """The root's key, and a copy of every agent that a run may use, by the reference that names it.
+
+        `conversation` is an id, or empty for a new one. With None a bare name is the newest version, rollout or not.
+        """
         if reference.endswith("@draft"):
             draft = await self.draft(caller, name_of(reference))
             refuse(await self.problems(caller, draft))
@@ -60,7 +66,8 @@ class Catalog:
         else:
             root = reference or "assistant"
             team = Team(caller.tenant, self._reserved_for(caller.tenant), [root], self._max_depth, versions=versions)
-        pinned = (await team.fetch(self._database)).agents
+        placing = None if conversation is None else Placing(self._database, caller, conversation, name_of(root))
+        pinned = (await team.fetch(self._database, placing.versions if placing else None)).agents
         if root not in pinned:
             raise await self.not_found(caller, root)
         team.check(root)
@@ -78,7 +85,7 @@ class Catalog:
         return root, pinned
 
     async def _drafted_team(self, caller: Caller, root: str) -> Team:
-        _require_admin(caller)
+        _require_author(caller)
         query = select(agents.c.name, agents.c.draft).where(
             agents.c.tenant == caller.tenant, agents.c.draft.is_not(None), ~agents.c.archived
         )
@@ -100,7 +107,7 @@ class Catalog:
             agent.tools.extend(builtin_tools(agent, await self._offerings.tools(caller)))
 
     async def draft(self, caller: Caller, name: str) -> Agent:
-        _require_admin(caller)
+        _require_author(caller)
         query = select(agents.c.draft).where(agents.c.tenant == caller.tenant, agents.c.name == name)
         if (row := await self._database.fetch_one(query)) is None or row.draft is None:
             raise NotFound("DRAFT_NOT_FOUND", f"agent {name!r} has no draft")
@@ -108,7 +115,7 @@ class Catalog:
 
     async def not_found(self, caller: Caller, reference: str) -> NotFound:
         query = select(agents.c.name, agents.c.version).where(agents.c.tenant == caller.tenant, ~agents.c.archived)
-        if not caller.is_admin:
+        if not caller.writes_agents:
             query = query.where(agents.c.version > 0, ~agents.c.admin_only)
         newest = {row.name: row.version for row in await self._database.fetch(query)}
         name, installed = name_of(reference), self.installed_for(caller.tenant)
@@ -124,6 +131,14 @@ class Catalog:
         """Everything that would stop this agent from being published now."""
         team = await self.team(caller.tenant, [agent.name], {agent.name: agent}).fetch(self._database)
         return [*await self.definition_problems(caller, agent), *team.problems(agent)]
+
+    def team_problems(self, connection: Connection, tenant: str, written: Sequence[Agent]) -> list[Problems]:
+        """For each of these newest versions: among the newest members, and among those that a rollout holds back."""
+        names = [agent.name for agent in written]
+        newest = self.team(tenant, names).read(connection)
+        members = [member for agent in written for _, member in references(agent)]
+        stable = self.team(tenant, members).read(connection, stable=True)
+        return [[*newest.problems(agent)] or [*stable.problems(agent)] for agent in written]
 
     async def definition_problems(self, caller: Caller, agent: Agent) -> Problems:
         return [

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from runyard.ext import Problems, Strategy
+from runyard.ext.conditions import compile_expression
 from runyard.ext.output import mismatch
 from runyard.ext.problems import may_call, repeats, under
 from runyard.ext.schemas import compile_schema, describe
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument
 from runyard.orchestrator.agents.team import name_of, references
-from runyard.v1.agent_pb2 import Agent
+from runyard.v1.agent_pb2 import Agent, Example
 
 
 def refuse(problems: Problems) -> None:
@@ -48,18 +49,43 @@ def _name_problems(agent: Agent) -> Problems:
 
 def _schema_problems(agent: Agent) -> Problems:
     schemas = {"input_schema_json": agent.input_schema_json, "output_schema_json": agent.output_schema_json}
-    schemas |= {f"examples[{i}].output_schema_json": e.output_schema_json for i, e in enumerate(agent.examples)}
     broken = dict(_unusable(schemas))
     yield from broken.items()
     yield from repeats("examples[{}].name", [example.name for example in agent.examples])
     for index, example in enumerate(agent.examples):
-        if not example.input:
-            yield f"examples[{index}].input", "an example needs an input"
-        elif "input_schema_json" not in broken:
+        yield from under(f"examples[{index}]", example_problems(example))
+        if example.vars:
+            yield (
+                f"examples[{index}].vars",
+                "all who may run an agent can read and test its examples, so they take no vars",
+            )
+        if example.input and "input_schema_json" not in broken:
             yield from under(f"examples[{index}]", input_problems(agent, example.input))
         for position, tool in enumerate(example.tools_called):
             if not may_call(agent, tool) and not any(references(agent)):
                 yield f"examples[{index}].tools_called[{position}]", f"{tool!r} is not one of the agent's tools"
+
+
+def example_problems(example: Example) -> Problems:
+    if not example.input:
+        yield "input", "an example needs an input"
+    yield from check_problems(example)
+    calls = {f"tool_results[{index}]": call for index, call in enumerate(example.tool_results)}
+    for index, turn in enumerate(example.history):
+        if turn.HasField("call"):
+            calls[f"history[{index}].call"] = turn.call
+        elif not (turn.user or turn.assistant or turn.summary):
+            yield f"history[{index}]", "it needs a `user`, `assistant` or `summary` text, or a `call`"
+    yield from ((f"{path}.tool", "a call needs a tool") for path, call in calls.items() if not call.tool)
+
+
+def check_problems(example: Example) -> Problems:
+    yield from _unusable({"output_schema_json": example.output_schema_json})
+    for index, check in enumerate(example.checks):
+        try:
+            compile_expression(check)
+        except ValueError as error:
+            yield f"checks[{index}]", str(error)
 
 
 def _unusable(schemas: dict[str, str]) -> Problems:

@@ -4,13 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from runyard.orchestrator.agents.editing import ENTRIES, named
-from runyard.orchestrator.agents.tables import agents
+from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.orchestrator.agents.team import BUILT_IN, name_of, references
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import Problem
+
+# Each agent's newest version, and during a rollout its stable one.
+_IN_USE = select(agent_versions.c.definition).where(
+    agent_versions.c.tenant == agents.c.tenant,
+    agent_versions.c.name == agents.c.name,
+    agent_versions.c.version.in_([agents.c.version, agents.c.stable_version]),
+    ~agents.c.archived,
+)
 
 
 class Starter(NamedTuple):
@@ -57,9 +65,7 @@ class Dependents:
     def _find(self, connection: Connection, tenant: str, name: str) -> list[tuple[str, bool]]:
         """Each that reaches the agent through any number of teams, and whether it runs as an admin."""
         teams_with: defaultdict[str, list[Agent]] = defaultdict(list)
-        for row in connection.execute(
-            ENTRIES.where(agents.c.tenant == tenant, agents.c.version > 0, ~agents.c.archived)
-        ):
+        for row in connection.execute(_IN_USE.where(agents.c.tenant == tenant)):
             team = Agent.FromString(row.definition)
             for _, member in references(team):
                 teams_with[name_of(member)].append(team)

@@ -18,7 +18,15 @@ from runyard.orchestrator.agents.checks import refuse
 from runyard.orchestrator.agents.collections import check_collections
 from runyard.orchestrator.agents.dependents import Dependents
 from runyard.orchestrator.agents.diff import changes
-from runyard.orchestrator.agents.editing import ENTRIES, Editor, entry_from, named, version_from, versions_of
+from runyard.orchestrator.agents.editing import (
+    ENTRIES,
+    Editor,
+    entry_from,
+    named,
+    rollout_in,
+    version_from,
+    versions_of,
+)
 from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.orchestrator.agents.team import copy_of, name_of, version_in
 from runyard.v1 import agents_pb2 as pb
@@ -37,6 +45,10 @@ def fault_at(field: str) -> Iterator[None]:
         yield
     except FailedPrecondition as error:
         raise InvalidArgument(error.reason, f"{field}: {error.message}", fields={field: error.message}) from None
+
+
+def _percent(request: pb.ApplyRequest | pb.PublishAgentRequest) -> int | None:
+    return request.percent if request.HasField("percent") else None
 
 
 class AgentCalls:
@@ -66,13 +78,15 @@ class AgentCalls:
             response = pb.ApplyResponse(warnings=warnings)
             for index, agent in enumerate(request.agents):
                 with fault_at(f"agents[{index}].name"):
-                    version = editor.publish(agent, request.notes)
-                response.applied.add(
-                    kind="Agent", name=agent.name, version=version.agent.version, changed=not version.unchanged
+                    version = editor.publish(agent, request.notes, _percent(request))
+                applied = response.applied.add(
+                    kind="Agent", name=agent.name, rollout=rollout_in(editor.get(agent.name))
                 )
-            team = self._catalog.team(caller.tenant, names).read(editor.connection)
-            for index, agent in enumerate(request.agents):
-                problems.extend(under(f"agents[{index}]", team.problems(agent)))
+                applied.version, applied.changed = version.agent.version, not version.unchanged
+            for index, found in enumerate(
+                self._catalog.team_problems(editor.connection, caller.tenant, request.agents)
+            ):
+                problems.extend(under(f"agents[{index}]", found))
             refuse(problems)
             response.applied.extend(list(set_triggers(editor.connection)))
             if request.validate_only:
@@ -89,10 +103,10 @@ class AgentCalls:
         entries = {
             name: pb.AgentEntry(name=name, published=agent, builtin=True)
             for name, agent in self._catalog.installed_for(caller.tenant).items()
-            if words in f"{name}\n{agent.description}".casefold() and (caller.is_admin or agent.access != "admin")
+            if words in f"{name}\n{agent.description}".casefold() and (caller.writes_agents or agent.access != "admin")
         }
         shown = [agents.c.tenant == caller.tenant, agents.c.search_text.contains(words, autoescape=True)]
-        shown += [] if caller.is_admin else [agents.c.version > 0, ~agents.c.admin_only]
+        shown += [] if caller.writes_agents else [agents.c.version > 0, ~agents.c.admin_only]
         shown += [] if request.show_archived else [~agents.c.archived]
         names: Any = union(select(agents.c.name).where(*shown), *(select(cast(n, Text)) for n in entries)).subquery()
         page, token = await fetch_page(self._database, select(names), [names.c.name], request)
@@ -128,12 +142,19 @@ class AgentCalls:
 
     async def PublishAgent(self, request: pb.PublishAgentRequest, caller: Caller) -> pb.AgentVersion:
         draft = await self._catalog.draft(caller, request.name)
-        return await self._publish(caller, draft, lambda edit: edit.publish_draft(draft, request.etag, request.notes))
+        return await self._publish(
+            caller, draft, lambda edit: edit.publish_draft(draft, request.etag, request.notes, _percent(request))
+        )
 
     async def RollBackAgent(self, request: pb.RollBackAgentRequest, caller: Caller) -> pb.AgentVersion:
         agent = await self._definition(caller, f"{request.name}@{request.version}")
         notes = request.notes or f"Rolled back to version {request.version}."
-        return await self._publish(caller, agent, lambda editor: editor.publish(agent, notes, "agent.roll_back"))
+        return await self._publish(caller, agent, lambda editor: editor.roll_back(agent, notes))
+
+    async def RollOutAgent(self, request: pb.RollOutAgentRequest, caller: Caller) -> pb.AgentEntry:
+        if not (request.HasField("percent") or request.finish or request.undo):
+            raise InvalidArgument("BAD_REQUEST", "set one of percent, finish and undo")
+        return await self._edit(caller, lambda editor: editor.roll_out(request))
 
     async def ArchiveAgent(self, request: pb.ArchiveAgentRequest, caller: Caller) -> pb.AgentEntry:
         if (await self._entry(caller, request.name)).builtin:
@@ -169,7 +190,7 @@ class AgentCalls:
         await self._entry(caller, request.name)
         query = select(agent_versions).where(versions_of(caller.tenant, request.name))
         rows, token = await fetch_page(self._database, query, [agent_versions.c.version], request, descending=True)
-        versions = [v for v in map(version_from, rows) if caller.is_admin or v.agent.access != "admin"]
+        versions = [v for v in map(version_from, rows) if caller.writes_agents or v.agent.access != "admin"]
         return pb.ListAgentVersionsResponse(versions=versions, next_page_token=token)
 
     async def DiffAgents(self, request: pb.DiffAgentsRequest, caller: Caller) -> pb.DiffAgentsResponse:
@@ -188,8 +209,8 @@ class AgentCalls:
         def publish(editor: Editor) -> pb.AgentVersion:
             broken = self._dependents.of_publishing(editor.connection, caller.tenant, agent)
             version = write(editor)
-            team = self._catalog.team(caller.tenant, [agent.name]).read(editor.connection)
-            refuse([*problems, *team.problems(agent)])
+            [of_team] = self._catalog.team_problems(editor.connection, caller.tenant, [agent])
+            refuse([*problems, *of_team])
             version.warnings.extend([*warnings, *broken])
             return version
 
@@ -197,7 +218,7 @@ class AgentCalls:
 
     async def _entry(self, caller: Caller, name: str) -> pb.AgentEntry:
         row = await self._database.fetch_one(ENTRIES.where(named(caller.tenant, name)))
-        if row and (row.version or caller.is_admin) and name not in self._catalog.reserved:
+        if row and (row.version or caller.writes_agents) and name not in self._catalog.reserved:
             require_access(caller, name, row.admin_only)
             return entry_from(row, caller)
         if (agent := self._catalog.installed_for(caller.tenant).get(name)) is None:

@@ -11,6 +11,9 @@ agents = Table(
     Column("name", Text, primary_key=True),
     # The newest published version, or 0.
     Column("version", Integer, nullable=False),
+    # During a rollout: the version that the rest get, and the share of new conversations that get the newest.
+    Column("stable_version", Integer),
+    Column("percent", Integer),
     Column("draft", LargeBinary),
     # The newest version's `access` covers the older ones too.
     Column("admin_only", Boolean, nullable=False),

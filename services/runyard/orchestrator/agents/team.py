@@ -1,8 +1,8 @@
 """Follows references such as `writer@3` to the agents that they name, and on to those agents' members."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, bindparam, or_, select
 
@@ -12,11 +12,18 @@ from runyard.orchestrator.agents.tables import agent_versions, agents
 from runyard.orchestrator.strategies import BUILTIN
 from runyard.v1.agent_pb2 import Agent
 
+# Gives the version of each agent that is being rolled out.
+Choose: TypeAlias = Callable[[Sequence[Record]], Awaitable[dict[str, int]]]
+
 BUILT_IN = {agent.name: agent for agent in BUILTIN.agents}
 _VERSION = re.compile(r"[^@]*@([1-9][0-9]{0,8})")
 
 _FIND = (
-    select(agent_versions.c.definition, agents.c.version.label("newest"), agents.c.admin_only, agents.c.archived)
+    select(
+        agent_versions.c.definition,
+        agents.c.version.label("newest"),
+        *agents.c["name", "stable_version", "percent", "admin_only", "archived"],
+    )
     .join_from(
         agents, agent_versions, (agent_versions.c.tenant == agents.c.tenant) & (agent_versions.c.name == agents.c.name)
     )
@@ -25,6 +32,7 @@ _FIND = (
         agents.c.name.in_(bindparam("names", expanding=True)),
         or_(
             agent_versions.c.version == agents.c.version,
+            agent_versions.c.version == agents.c.stable_version,
             agent_versions.c.version.in_(bindparam("versions", expanding=True)),
         ),
     )
@@ -73,21 +81,28 @@ class Team:
     ) -> None:
         self.agents: dict[str, Agent] = {}
         self._tenant, self._given, self._max_depth = tenant, given, max_depth
-        self._drafts, self._versions = drafts or {}, versions or {}
+        self._drafts, self._versions = drafts or {}, dict(versions or {})
         self._archived: set[str] = set()
         self._asked: set[str] = set()
         self._wanted: list[str] = []
         self._heights: dict[str, int] = {}
         self._want(wanted)
 
-    async def fetch(self, database: Database) -> "Team":
+    async def fetch(self, database: Database, choose: Choose | None = None) -> "Team":
         while self._wanted:
-            self._add(await database.fetch(_FIND, self._parameters()))
+            rows = await database.fetch(_FIND, self._parameters())
+            if choose and (rollouts := [row for row in rows if row.stable_version]):
+                self._versions = await choose(rollouts) | self._versions
+            self._add(rows)
         return self
 
-    def read(self, connection: Connection) -> "Team":
+    def read(self, connection: Connection, *, stable: bool = False) -> "Team":
+        """With `stable`, as a conversation that is in no rollout has it."""
         while self._wanted:
-            self._add(connection.execute(_FIND, self._parameters()).all())
+            rows = connection.execute(_FIND, self._parameters()).all()
+            if stable:
+                self._versions |= {row.name: row.stable_version for row in rows if row.stable_version}
+            self._add(rows)
         return self
 
     def _want(self, wanted: Iterable[str]) -> None:

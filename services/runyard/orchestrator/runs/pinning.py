@@ -117,7 +117,8 @@ class Pinner:
         if precedent.root:
             return precedent.root, {key: deepcopy(agent) for key, agent in precedent.agents.items()}
         versions = {key: agent.version for key, agent in precedent.agents.items()}
-        return await self._catalog.pin(caller, request.agent, versions)
+        conversation = None if precedent.apart.purpose else request.conversation_id
+        return await self._catalog.pin(caller, request.agent, versions, conversation)
 
     def check_steerable(self, agent: Agent) -> None:
         strategy = self._catalog.strategies.get(agent.strategy)

@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import Connection, select
 
 from runyard.ext.problems import under
+from runyard.kit.errors import PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.node import Node
 from runyard.kit.sql.paging import fetch_page
@@ -58,7 +59,11 @@ class AgentServicer(AgentCalls):
             with fault_at(f"triggers[{index}].name"):
                 if trigger.name in request.trigger_etags:
                     check_etag(connection, caller.tenant, trigger.name, request.trigger_etags[trigger.name])
-                yield set_trigger(connection, self._keyring, caller, trigger, team)
+                applied = set_trigger(connection, self._keyring, caller, trigger, team)
+            # A trigger starts runs as any user. An author may still apply a folder that holds one as it stands.
+            if applied.changed and not caller.is_admin:
+                raise PermissionDenied("WRONG_ROLE", f"only an admin may add or change the trigger {trigger.name!r}")
+            yield applied
 
     async def ListTriggers(self, request: pb.ListTriggersRequest, caller: Caller) -> pb.ListTriggersResponse:
         query = select(triggers).where(triggers.c.tenant == caller.tenant)

@@ -1,6 +1,7 @@
 """Waits, payloads and data keys."""
 
 from runyard.kit.migrations.format_0002 import (
+    cases,
     credentials,
     deletions,
     engine,
@@ -33,5 +34,6 @@ def upgrade() -> None:
         router,
         retrieval,
         deletions,
+        cases,
     ):
         part.upgrade()

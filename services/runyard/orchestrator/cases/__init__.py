@@ -1,0 +1,1 @@
+"""Cases, and tests of agents on them."""
