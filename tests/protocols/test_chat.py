@@ -15,7 +15,8 @@ from tests.support.provider import Turn, call
 from tests.support.runs import apply, decide, finished, pending, results_in
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
-PNG = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="  # fmt: skip
+PNG = "data:image/png;base64,"
+PNG += "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
 
 def user(content):
@@ -73,7 +74,8 @@ async def test_an_approval_is_told_of_and_no_message_gives_it(say, model, writes
 async def test_the_next_message_answers_a_question_and_its_retry_answers_no_other(say, model, ada):
     model.script = [call("ask_user", question="Size?", options=["Small", "Large"]), call("ask_user", question="Name?")]
     model.script += ["Ordered."]
-    assert (await say(messages := [], "A shirt.")).content.startswith("Size?\n- Small\n- Large")
+    messages = []
+    assert (await say(messages, "A shirt.")).content.startswith("Size?\n- Small\n- Large")
     assert "not taken" in (await say(messages, "Huge")).content
     for copy in (list(messages), messages):
         assert (await say(copy, " large. ")).content.startswith("Name?")
@@ -125,6 +127,30 @@ async def test_a_timeout_shorter_than_the_run_causes_one_write(sdk, model, write
     late = {"x-stainless-retry-count": "2"}
     done = await sdk.chat.completions.create(model="shop", messages=[user("hi")], extra_headers=late)
     assert (done.choices[0].message.content, len(writes.received), len(await ada.runs())) == ("Noted.", 1, 1)
+
+
+async def test_the_retry_of_a_message_that_rejoined_a_run_starts_none(say, model, writes, ada):
+    model.by_turn(call("refund"), "Paid.")
+    await say(messages := [], "Refund me.")
+    [run] = await ada.runs()
+    await decide(ada, *await pending(ada, run))
+    await finished(ada, run)
+    said = await say(messages, "Go on.", extra_headers={"x-stainless-retry-count": "1"})
+    assert (said.content, len(await ada.runs())) == ("Paid.", 1)
+
+
+async def test_people_behind_one_key_share_no_run(say, model, writes, ada):
+    model.by_turn(call("refund"))
+    told = [(await say([], "Refund me.", user=name)).content for name in ("ann", "bob", "ann")]
+    assert (told[0] == told[2] != told[1], len(await ada.runs())) == (True, 2)
+
+
+async def test_an_idempotency_key_names_the_run_and_the_history_its_conversation(say, ada):
+    await say(messages := [], "hi", extra_headers={"idempotency-key": "1"})
+    for key in "223":
+        await say(list(messages), "More.", extra_headers={"idempotency-key": key})
+    runs = await ada.runs()
+    assert (len(runs), len({run.conversation_id for run in runs})) == (3, 1)
 
 
 @pytest.mark.parametrize(("before", "status"), [([], 502), ([call("note")], 422)])

@@ -104,7 +104,7 @@ class _JoiningEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Joining.Value
 class Joining(_Joining, metaclass=_JoiningEnumTypeWrapper):
     """For callers that have no `request_id`. A request is then known by its owner, agent and body. With no
     `conversation_id`, a `history` that extends an earlier such request continues its conversation, and gets that
-    request's run if it has not ended.
+    request's run if it has not ended. Beside a `request_id`, only the history counts.
     """
 
 JOINING_UNSPECIFIED: Joining.ValueType  # 0
@@ -431,6 +431,7 @@ class CreateRunRequest(_message.Message):
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     JOINING_FIELD_NUMBER: _builtins.int
     CREDENTIALS_FIELD_NUMBER: _builtins.int
+    JOINING_SCOPE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """`name`, `name@3` or, for an admin, `name@draft` or `name@drafts` (members' drafts too). Empty means `assistant`."""
@@ -442,6 +443,8 @@ class CreateRunRequest(_message.Message):
     instructions: _builtins.str
     """The caller's own standing instructions. They reach the agent as the user's words, and never replace its own."""
     joining: Global___Joining.ValueType
+    joining_scope: _builtins.str
+    """With `joining`: keeps apart the requests of different people behind one credential."""
     @_builtins.property
     def options(self) -> Global___RunOptions: ...
     @_builtins.property
@@ -485,11 +488,12 @@ class CreateRunRequest(_message.Message):
         instructions: _builtins.str = ...,
         joining: Global___Joining.ValueType = ...,
         credentials: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        joining_scope: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "credentials", b"credentials", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "labels", b"labels", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "caller_tools", b"caller_tools", "conversation_id", b"conversation_id", "credentials", b"credentials", "history", b"history", "input", b"input", "instructions", b"instructions", "joining", b"joining", "joining_scope", b"joining_scope", "labels", b"labels", "options", b"options", "request_id", b"request_id", "vars", b"vars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,7 +38,8 @@ class Exchange:
     """A chat is known by its owner, its agent and what the user has said so far. The rest is in the client's words."""
 
     def __init__(self, caller: Caller, request: pb.CreateRunRequest) -> None:
-        self.key = derived_id("ex", caller.tenant, caller.user, request.agent, request.conversation_id)
+        owner = caller.tenant, caller.user, request.joining_scope
+        self.key = derived_id("ex", *owner, request.agent, request.conversation_id)
         # For the exchange up to each of the user's earlier messages: what the client says that it was told next.
         self._answers: dict[str, str] = {}
         for message in request.history:
@@ -53,6 +54,10 @@ class Exchange:
             self._answers[self.key] = ""
         elif message.speaker == SPEAKER_ASSISTANT and self._answers:
             self._answers[self.key] += text
+
+    def awaits(self, run: Record) -> bool:
+        """Whether the client last heard that the run waits. Its request may have rejoined that, and left no trace."""
+        return run.id in next(reversed(self._answers.values()), "")
 
     async def last_with(self, database: Database, digest: str) -> Record | None:
         return await database.fetch_one(_SAME_BODY, {"key": self.key, "digest": digest})

@@ -101,7 +101,7 @@ class Intake:
         if request.request_id:
             keys["request_key"] = derived_id("req", caller.tenant, caller.user, request.request_id)
             keys["request_hash"] = _digest(request, of)
-        elif request.joining and (joined := await self._join(caller, request, keys)):
+        if request.joining and (joined := await self._join(caller, request, keys)):
             return await self._rejoin(caller, joined, tokens)
         try:
             await self._check_rate(caller)
@@ -135,14 +135,15 @@ class Intake:
     async def _join(self, caller: Caller, request: CreateRunRequest, keys: dict[str, str | None]) -> Record | None:
         """The run that a request belongs to. If there is none, this fills in its keys and its conversation."""
         exchange, digest = Exchange(caller, request), _digest(request)
-        if (last := await exchange.last_with(self._database, digest)) and joins(request, last):
+        last = None if request.request_id else await exchange.last_with(self._database, digest)
+        if last and joins(request, last):
             return last
         if not request.conversation_id and (earlier := await exchange.continued(self._database)):
-            if earlier.ended_at is None:
+            if earlier.ended_at is None or (exchange.awaits(earlier) and not last and joins(request, earlier)):
                 return earlier
             request.conversation_id = earlier.conversation_id
         # Copies that arrive together follow the same last run, so they share a key and make one run.
-        request_key = derived_id("req", exchange.key, digest, last.id if last else "")
+        request_key = keys["request_key"] or derived_id("req", exchange.key, digest, last.id if last else "")
         keys.update(request_key=request_key, request_hash=digest, exchange=exchange.key)
         return None
 

@@ -98,6 +98,7 @@ class Opening:
         is_retry = self._headers.get("x-stainless-retry-count", "0") != "0"
         request.joining = pb.JOINING_RETRY if is_retry else pb.JOINING_UNFINISHED
         request.request_id = self._headers.get("idempotency-key", "")
+        request.joining_scope = derived_id("user", asked.user, asked.safety_identifier)
         reply = self._reply(await self._link.create(request))
         reply.must_call = asked.must_call
         return reply
