@@ -34,7 +34,9 @@ def differences(connection: Connection):
     for path in SERVICES.glob("runyard/**/*.py"):
         if "= Table(" in path.read_text():
             importlib.import_module(".".join(path.relative_to(SERVICES).with_suffix("").parts))
-    return autogenerate.produce_migrations(MigrationContext.configure(connection), metadata).upgrade_ops
+    # Each database makes the index of trigrams in its own way, which no table's definition can say.
+    options = {"include_name": lambda name, *_: not (name or "").startswith("run_trigrams")}
+    return autogenerate.produce_migrations(MigrationContext.configure(connection, opts=options), metadata).upgrade_ops
 
 
 def main(name: str) -> None:

@@ -18,6 +18,7 @@ from runyard.orchestrator.engine.leases import Leases
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.runs.answers import Answers
 from runyard.orchestrator.runs.approvals import RECHECK_SECONDS, Approvals
+from runyard.orchestrator.runs.finding.indexer import SWEEP_SECONDS, Indexer
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.metrics import Metrics
 from runyard.orchestrator.runs.performance import Performer
@@ -44,7 +45,8 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         Hub(database, node.bus, lifecycle),
     )
     catalog = Catalog(database, offerings, node.extensions, settings.limits.member_depth)
-    queries = RunQueries(database)
+    indexer = Indexer(database)
+    queries = RunQueries(database, indexer)
     announcer, metrics = Announcer(settings.webhooks), Metrics(node.meter, database)
     leases = Leases(database, node.instance, settings.lease_seconds)
     engine = Engine(database, leases, lifecycle, node.tracer, KINDS, announcer.opened)
@@ -57,9 +59,9 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     answers = Answers(database, peers, settings.limits, scheduler, tokens)
     sign_ins = SignIns(database, peers, answers, tokens)
     intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries, sign_ins)
-    approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler)
+    approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler, indexer)
 
-    runs = OrchestratorServicer(database, intake, queries, hub, scheduler, removal, answers, approvals, sign_ins)
+    runs = OrchestratorServicer(intake, queries, hub, scheduler, removal, answers, approvals, sign_ins)
     trials = Trials(database, peers, intake, queries, removal, runs.WaitRun)
     tester = Tester(database, lifecycle, trials, node.instance, settings.lease_seconds)
     cases = CaseServicer(database, queries, TestIntake(database, catalog, offerings), tester)
@@ -81,6 +83,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         if not node.one_off:
             metrics.observe(scheduler.held, lifecycle)
             lifecycle.every(5, partial(deliver_owed_turns, database, peers))
+            lifecycle.every(SWEEP_SECONDS, indexer.sweep)
             lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)
             lifecycle.every(5, sign_ins.recheck)
             lifecycle.every(LOOK_SECONDS, tester.take_up_due)

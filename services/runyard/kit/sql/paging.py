@@ -29,8 +29,9 @@ async def fetch_page(
 ) -> tuple[Sequence[Record], str]:
     """One page and the next page's token. The `order` columns must be selected, and unique together."""
     size = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
-    if request.page_token:
-        key, last = tuple_(*order), tuple_(*_decode(request.page_token, order))
+    if position := position_in(request, order):
+        key = tuple_(*order)
+        last = tuple_(*(literal(value, column.type) for value, column in zip(position, order, strict=True)))
         query = query.where(key < last if descending else key > last)
     rows = await database.fetch(query.order_by(*(c.desc() if descending else c for c in order)).limit(size + 1))
     if len(rows) <= size:
@@ -39,11 +40,14 @@ async def fetch_page(
     return rows[:size], base64.urlsafe_b64encode(json.dumps(position).encode()).decode()
 
 
-def _decode(token: str, order: Sequence[Column[Any]]) -> list[Any]:
+def position_in(request: PageRequest, order: Sequence[Column[Any]]) -> list[Any]:
+    """Where the page before ended. Empty for the first."""
+    if not (token := request.page_token):
+        return []
     try:
         pairs = list(zip(parse_json(base64.urlsafe_b64decode(token).decode()), order, strict=True))
         if all(type(value) is column.type.python_type and _storable(value) for value, column in pairs):
-            return [literal(value, column.type) for value, column in pairs]
+            return [value for value, _ in pairs]
     except (ValueError, TypeError):
         pass
     raise InvalidArgument("BAD_PAGE_TOKEN", "page_token is not one that this list gave", fields={"page_token": "bad"})

@@ -20,7 +20,7 @@ from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.kit.tables import api_keys
 from runyard.orchestrator.admin.tables import erasures
-from runyard.orchestrator.runs.statistics import erase_statistics
+from runyard.orchestrator.runs.finding.statistics import erase_statistics
 from runyard.orchestrator.triggers.definitions import erase_user_triggers
 from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.memory_pb2 import EraseMemoryRequest

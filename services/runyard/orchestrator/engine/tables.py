@@ -1,6 +1,6 @@
 """The engine's tables: runs, their log, their waits and what is sent to them."""
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, false
+from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, false, text
 
 from runyard.kit.sql import metadata
 from runyard.v1.run_pb2 import Run
@@ -24,7 +24,6 @@ runs = Table(
     # For a replay or a test: the user whose data it holds.
     Column("copied_from", Text),
     Column("agent", Text, nullable=False),
-    Column("preview", Text, nullable=False),
     Column("state", Integer, nullable=False),
     # The Run, cut short if `abridged`. The log has the whole.
     Column("brief", LargeBinary, nullable=False),
@@ -46,9 +45,10 @@ runs = Table(
     # Set when a backup is restored. The run may have gone further than this database knows.
     Column("restored_at", Double),
     Column("ended_at", Double),
+    # 1 once the indexer has filed it, and 2 once it has filed it as it ended.
+    Column("indexed", Integer, nullable=False, server_default="0"),
     Index("runs_by_tenant", "tenant", "id"),
     Index("runs_by_user", "tenant", "user_id", "id"),
-    Index("runs_by_agent", "tenant", "agent", "id"),
     Index("runs_by_state", "tenant", "state", "id"),
     Index("runs_by_conversation", "tenant", "user_id", "conversation_id", "turn", unique=True),
 )
@@ -56,6 +56,8 @@ _due, _unfinished = runs.c.due_at.is_not(None), runs.c.ended_at.is_(None)
 Index("runs_due", runs.c.due_at, runs.c.tenant, sqlite_where=_due, postgresql_where=_due)
 _joinable = runs.c.exchange.is_not(None)
 Index("runs_by_exchange", *runs.c["exchange", "id"], sqlite_where=_joinable, postgresql_where=_joinable)
+UNINDEXED = text("indexed < CASE WHEN ended_at IS NULL THEN 1 ELSE 2 END")
+Index("runs_unindexed", runs.c.id, sqlite_where=UNINDEXED, postgresql_where=UNINDEXED)
 _apart = runs.c.copied_from.is_not(None)
 Index("runs_apart", *runs.c["tenant", "copied_from"], sqlite_where=_apart, postgresql_where=_apart)
 Index(

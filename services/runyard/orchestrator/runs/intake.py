@@ -15,11 +15,11 @@ from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
-from runyard.kit.sql import Database, Record, column_text, upsert
+from runyard.kit.sql import Database, Record, upsert
 from runyard.orchestrator.engine.leases import LEASE_END
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.engine.tables import BRIEF_LENGTH, RUN_FORMAT, brief_columns, run_log, runs
+from runyard.orchestrator.engine.tables import RUN_FORMAT, brief_columns, run_log, runs
 from runyard.orchestrator.runs.apart import follow, precedent_of
 from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
@@ -164,7 +164,7 @@ class Intake:
     ) -> Run:
         scheduler, packed = self._scheduler, payloads.pack(spec)
         values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
-        values |= {"conversation_id": run.conversation_id, "preview": column_text(run.input[:BRIEF_LENGTH]).lower()}
+        values |= {"conversation_id": run.conversation_id}
         values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
         values["copied_from"] = spec.apart.user or None
         queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "lease": 0}

@@ -1,4 +1,4 @@
-"""The program that the engine runs: an agent's strategy, and at its end the run's turn, totals and webhook."""
+"""The program that the engine runs: an agent's strategy, and at its end the run's turn and webhook."""
 
 import logging
 from collections.abc import Mapping
@@ -15,7 +15,6 @@ from runyard.orchestrator.engine.fold import Place, Step
 from runyard.orchestrator.engine.held import HeldRun
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.runs.metrics import Metrics
-from runyard.orchestrator.runs.statistics import count_run
 from runyard.orchestrator.runs.turn import turn_request
 from runyard.orchestrator.runs.watching import Feed, Hub
 from runyard.orchestrator.runs.webhooks import Announcer
@@ -83,8 +82,6 @@ class _Performance:
         def with_the_end(connection: Connection) -> None:
             if keep_turn:
                 keep_turn(connection)
-            if not means.caller.apart:
-                count_run(connection, row.tenant, row.user_id, run)
             performer.tokens.forget(connection, row.id)
             performer.announcer.finished(connection, row, run)
 

@@ -1,17 +1,19 @@
-"""Reading runs, within what the caller may see."""
+"""Reading and rating runs, within what the caller may see."""
 
-from sqlalchemy import ColumnElement, bindparam, case, func, or_, select
+from sqlalchemy import bindparam, case, select
 
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database, Record
-from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.engine import waits
 from runyard.orchestrator.engine.leases import EARLIER, FIRST_UNFINISHED, UNFINISHED_BEFORE, conversation_of
 from runyard.orchestrator.engine.log import read_last_event, read_log, read_spec
 from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.engine.tables import waits as wait_rows
 from runyard.orchestrator.runs.figures import Figures
+from runyard.orchestrator.runs.finding import ratings, statistics
+from runyard.orchestrator.runs.finding.indexer import Indexer
+from runyard.orchestrator.runs.finding.search import Search
 from runyard.orchestrator.steps.waits import KINDS
 from runyard.orchestrator.steps.waits.sign_in import as_others_see
 from runyard.v1 import orchestrator_pb2 as api
@@ -28,21 +30,14 @@ def _is_own(row: Record, caller: Caller) -> bool:
     return row.user_id == caller.user and row.copied_from in (None, caller.user)
 
 
-def _owned(caller: Caller, user: str = "") -> ColumnElement[bool]:
-    """The caller's own runs. For an admin: the named user's, or the whole tenant's."""
-    of_tenant = runs.c.tenant == caller.tenant
-    if not caller.is_admin:
-        of_tenant &= func.coalesce(runs.c.copied_from, caller.user) == caller.user
-    return of_tenant if caller.is_admin and not user else of_tenant & (runs.c.user_id == caller.subject(user))
-
-
 class RunQueries:
-    def __init__(self, database: Database) -> None:
-        self._database, self._figures = database, Figures(database)
+    def __init__(self, database: Database, indexer: Indexer) -> None:
+        self._database, self._indexer, self._figures = database, indexer, Figures(database)
 
     async def _brief(self, row: Record) -> pb.Run:
         run = pb.Run.FromString(row.brief)
         run.state, run.waiting_behind = row.state, getattr(row, "behind", None) or ""
+        run.purpose = run.purpose or pb.RUN_PURPOSE_ORDINARY  # Release 0.1.0 set none.
         await self._figures.bring_up_to_date(run, row)
         return run
 
@@ -62,7 +57,9 @@ class RunQueries:
         if row.abridged and row.ended_at is None:
             run.input = (await read_spec(self._database, row)).request.input
         elif row.abridged and (last := await read_last_event(self._database, row)):
-            return last.run_finished.run
+            ended = last.run_finished.run
+            run.input, run.output = ended.input, ended.output
+            run.citations.extend(ended.citations)
         return run
 
     async def needs_somebody(self, row: Record) -> bool:
@@ -75,19 +72,20 @@ class RunQueries:
         )
 
     async def list(self, caller: Caller, request: api.ListRunsRequest) -> api.ListRunsResponse:
-        # Two users may pick the same conversation id, so one alone means the caller's.
-        names_self = request.conversation_id or caller.user != caller.actor
-        query = _RUNS.where(_owned(caller, request.user or (caller.user if names_self else "")))
-        for column in runs.c["agent", "state", "conversation_id"]:
-            if value := getattr(request, column.name):
-                query = query.where(column == value)
-        if text := request.query.lower():
-            query = query.where(
-                or_(runs.c.id.startswith(text, autoescape=True), runs.c.preview.contains(text, autoescape=True))
-            )
-        order = [runs.c.turn if request.conversation_id else runs.c.id]
-        rows, token = await fetch_page(self._database, query, order, request, descending=True)
-        return api.ListRunsResponse(runs=[await self._brief(row) for row in rows], next_page_token=token)
+        search = Search(self._database, caller, request)
+        indexing = search.needs_index and not await self._indexer.catch_up(caller.tenant)
+        rows, token = await search.page(_RUNS)
+        found = [await self._brief(row) for row in rows]
+        return api.ListRunsResponse(runs=found, next_page_token=token, indexing=indexing)
+
+    async def stats(self, caller: Caller, request: api.GetRunStatsRequest) -> api.GetRunStatsResponse:
+        caught_up = await self._indexer.catch_up(caller.tenant)
+        response = await statistics.stats(self._database, caller, request)
+        response.indexing = not caught_up
+        return response
+
+    async def rate(self, caller: Caller, request: api.RateRunRequest) -> None:
+        await ratings.rate(self._database, self._indexer, caller, await self.find(caller, request.id), request)
 
     async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
         row = await self.find(caller, run_id)

@@ -14,6 +14,8 @@ from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import run_log, run_messages, runs, waits
+from runyard.orchestrator.runs.finding import texts
+from runyard.orchestrator.runs.finding.indexer import Indexer, unfile
 from runyard.orchestrator.runs.tables import webhook_deliveries
 from runyard.orchestrator.steps.tables import doubts, pending_turns
 from runyard.v1.access_pb2 import ROLE_ADMIN
@@ -27,8 +29,8 @@ def _runyard(tenant: str) -> Caller:
 
 
 class Removal:
-    def __init__(self, database: Database, peers: Peers, scheduler: Scheduler) -> None:
-        self._database, self._peers, self._scheduler = database, peers, scheduler
+    def __init__(self, database: Database, peers: Peers, scheduler: Scheduler, indexer: Indexer) -> None:
+        self._database, self._peers, self._scheduler, self._indexer = database, peers, scheduler, indexer
 
     async def cancel(self, caller: Caller, run: Record) -> None:
         def work(connection: Connection) -> None:
@@ -41,12 +43,14 @@ class Removal:
 
     async def _delete(self, tenant: str, ids: Sequence[str], action: str) -> None:
         def work(connection: Connection) -> None:
+            unfile(connection, ids)
             for table in (run_log, waits, run_messages, doubts, pending_turns, webhook_deliveries):
                 connection.execute(delete(table).where(table.c.run_id.in_(ids)))
             connection.execute(delete(runs).where(runs.c.id.in_(ids)))
             payloads.release(connection, ids)
             audit(connection, _runyard(tenant), action, ids[0], runs=len(ids))
 
+        await self._indexer.settle(ids)  # They are counted before they go.
         await self._peers.call(_runyard(tenant), self._peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
         await self._database.transact(work)
 
@@ -62,6 +66,8 @@ class Removal:
     async def erase_user(self, tenant: str, user: str) -> bool:
         """Their runs, and others' replays and tests of those. False while some are still ending."""
         gone = [await self._erase(tenant, column == user) for column in runs.c["user_id", "copied_from"]]
+        if all(gone):
+            await texts.scrub(self._database)
         return all(gone)
 
     async def _erase(self, tenant: str, which: ColumnElement[bool]) -> bool:

@@ -6,9 +6,7 @@ from contextlib import aclosing, suppress
 
 from runyard.kit.errors import FailedPrecondition
 from runyard.kit.identity import Caller
-from runyard.kit.sql import Database
 from runyard.orchestrator.engine.scheduler import Scheduler
-from runyard.orchestrator.runs import statistics
 from runyard.orchestrator.runs.answers import Answers
 from runyard.orchestrator.runs.approvals import Approvals
 from runyard.orchestrator.runs.intake import Intake
@@ -29,7 +27,6 @@ QUEUE_POLL_SECONDS = 0.5
 class OrchestratorServicer:
     def __init__(
         self,
-        database: Database,
         intake: Intake,
         queries: RunQueries,
         hub: Hub,
@@ -39,7 +36,7 @@ class OrchestratorServicer:
         approvals: Approvals,
         sign_ins: SignIns,
     ) -> None:
-        self._database, self._intake, self._queries = database, intake, queries
+        self._intake, self._queries = intake, queries
         self._hub, self._scheduler, self._removal = hub, scheduler, removal
         self._answers, self._approvals, self._sign_ins = answers, approvals, sign_ins
 
@@ -126,14 +123,14 @@ class OrchestratorServicer:
         raise FailedPrecondition("REQUEST_NOT_KEPT", "this run's model requests were not kept")
 
     async def RateRun(self, request: api.RateRunRequest, caller: Caller) -> pb.Run:
-        await self._queries.find(caller, request.id)
-        raise FailedPrecondition("RATINGS_NOT_KEPT", "ratings are not kept yet")
+        await self._queries.rate(caller, request)
+        return await self.GetRun(api.GetRunRequest(id=request.id), caller)
 
     async def GetArtifact(self, request: api.GetArtifactRequest, caller: Caller) -> pb.Artifact:
         return await self._queries.artifact(caller, request)
 
     async def GetRunStats(self, request: api.GetRunStatsRequest, caller: Caller) -> api.GetRunStatsResponse:
-        return await statistics.stats(self._database, caller, request)
+        return await self._queries.stats(caller, request)
 
     async def ListApprovals(self, request: api.ListApprovalsRequest, caller: Caller) -> api.ListApprovalsResponse:
         if request.run_id:

@@ -11,7 +11,6 @@ from runyard.kit.migrations.format_0002 import (
     payloads,
     retrieval,
     router,
-    statistics,
     tools,
 )
 
@@ -25,7 +24,6 @@ def upgrade() -> None:
     for part in (
         lineage,
         keys,
-        statistics,
         payloads,
         engine,
         finding,
