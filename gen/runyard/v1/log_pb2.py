@@ -27,11 +27,12 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import agent_pb2 as runyard_dot_v1_dot_agent__pb2
 from runyard.v1 import memory_pb2 as runyard_dot_v1_dot_memory__pb2
 from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
+from runyard.v1 import router_pb2 as runyard_dot_v1_dot_router__pb2
 from runyard.v1 import run_pb2 as runyard_dot_v1_dot_run__pb2
 from runyard.v1 import tool_pb2 as runyard_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14runyard/v1/log.proto\x12\nrunyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto\x1a\x17runyard/v1/memory.proto\x1a\x18runyard/v1/message.proto\x1a\x14runyard/v1/run.proto\x1a\x15runyard/v1/tool.proto\"\xca\x03\n\x07RunSpec\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.runyard.v1.CreateRunRequest\x12\x0c\n\x04root\x18\x02 \x01(\t\x12/\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x1f.runyard.v1.RunSpec.AgentsEntry\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.runyard.v1.Limits\x12\x1e\n\x04role\x18\x06 \x01(\x0e\x32\x10.runyard.v1.Role\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\'\n\trecording\x18\t \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x31\n\rreplayed_time\x18\x1e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x61part\x18( \x01(\x0b\x32\x11.runyard.v1.Apart\x1a@\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent:\x02\x38\x01\"\x96\x01\n\x05\x41part\x12\'\n\x07purpose\x18\x01 \x01(\x0e\x32\x16.runyard.v1.RunPurpose\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12&\n\x06writes\x18\x05 \x03(\x0b\x32\x16.runyard.v1.DoneBefore\"I\n\x08LogBatch\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\"\xee\x02\n\x08LogEntry\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x14.runyard.v1.RunEvent\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05scope\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ToolCall\x12\r\n\x05\x66inal\x18\x06 \x01(\x08\x12\x11\n\tends_call\x18\x07 \x01(\x08\x12\x17\n\x0fstalled_seconds\x18\x08 \x01(\x01\x12 \n\x03met\x18\t \x01(\x0b\x32\x13.runyard.v1.NeedMet\x12\x14\n\x0cnext_attempt\x18\n \x01(\x05\x12!\n\x06writes\x18\x1e \x03(\x0b\x32\x11.runyard.v1.Write\x12&\n\x08position\x18\x1f \x01(\x0b\x32\x14.runyard.v1.Position\x12\x16\n\x0ehistory_length\x18  \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14runyard/v1/log.proto\x12\nrunyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/agent.proto\x1a\x17runyard/v1/memory.proto\x1a\x18runyard/v1/message.proto\x1a\x17runyard/v1/router.proto\x1a\x14runyard/v1/run.proto\x1a\x15runyard/v1/tool.proto\"\xca\x03\n\x07RunSpec\x12-\n\x07request\x18\x01 \x01(\x0b\x32\x1c.runyard.v1.CreateRunRequest\x12\x0c\n\x04root\x18\x02 \x01(\t\x12/\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x1f.runyard.v1.RunSpec.AgentsEntry\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.runyard.v1.Limits\x12\x1e\n\x04role\x18\x06 \x01(\x0e\x32\x10.runyard.v1.Role\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\'\n\trecording\x18\t \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x31\n\rreplayed_time\x18\x1e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x61part\x18( \x01(\x0b\x32\x11.runyard.v1.Apart\x1a@\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Agent:\x02\x38\x01\"\x96\x01\n\x05\x41part\x12\'\n\x07purpose\x18\x01 \x01(\x0e\x32\x16.runyard.v1.RunPurpose\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12&\n\x06writes\x18\x05 \x03(\x0b\x32\x16.runyard.v1.DoneBefore\"I\n\x08LogBatch\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.runyard.v1.LogEntry\x12\x16\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03\"\xc0\x03\n\x08LogEntry\x12#\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x14.runyard.v1.RunEvent\x12%\n\x08messages\x18\x02 \x03(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05scope\x18\x03 \x01(\t\x12\r\n\x05\x61sked\x18\x04 \x01(\t\x12\"\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x14.runyard.v1.ToolCall\x12\r\n\x05\x66inal\x18\x06 \x01(\x08\x12\x11\n\tends_call\x18\x07 \x01(\x08\x12\x17\n\x0fstalled_seconds\x18\x08 \x01(\x01\x12 \n\x03met\x18\t \x01(\x0b\x32\x13.runyard.v1.NeedMet\x12\x14\n\x0cnext_attempt\x18\n \x01(\x05\x12!\n\x06writes\x18\x1e \x03(\x0b\x32\x11.runyard.v1.Write\x12&\n\x08position\x18\x1f \x01(\x0b\x32\x14.runyard.v1.Position\x12\x16\n\x0ehistory_length\x18  \x01(\x05\x12*\n\x07request\x18( \x01(\x0b\x32\x19.runyard.v1.LoggedRequest\x12$\n\x07\x66itting\x18) \x01(\x0b\x32\x13.runyard.v1.Fitting\"\x86\x01\n\rLoggedRequest\x12-\n\x08new_head\x18\x01 \x01(\x0b\x32\x1b.runyard.v1.GenerateRequest\x12\x0c\n\x04head\x18\x02 \x01(\x05\x12\x0e\n\x06shared\x18\x03 \x01(\x05\x12\x10\n\x08messages\x18\x04 \x03(\x05\x12\x16\n\x0ehistory_length\x18\x05 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,14 +41,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNSPEC_AGENTSENTRY']._loaded_options = None
   _globals['_RUNSPEC_AGENTSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNSPEC']._serialized_start=215
-  _globals['_RUNSPEC']._serialized_end=673
-  _globals['_RUNSPEC_AGENTSENTRY']._serialized_start=609
-  _globals['_RUNSPEC_AGENTSENTRY']._serialized_end=673
-  _globals['_APART']._serialized_start=676
-  _globals['_APART']._serialized_end=826
-  _globals['_LOGBATCH']._serialized_start=828
-  _globals['_LOGBATCH']._serialized_end=901
-  _globals['_LOGENTRY']._serialized_start=904
-  _globals['_LOGENTRY']._serialized_end=1270
+  _globals['_RUNSPEC']._serialized_start=240
+  _globals['_RUNSPEC']._serialized_end=698
+  _globals['_RUNSPEC_AGENTSENTRY']._serialized_start=634
+  _globals['_RUNSPEC_AGENTSENTRY']._serialized_end=698
+  _globals['_APART']._serialized_start=701
+  _globals['_APART']._serialized_end=851
+  _globals['_LOGBATCH']._serialized_start=853
+  _globals['_LOGBATCH']._serialized_end=926
+  _globals['_LOGENTRY']._serialized_start=929
+  _globals['_LOGENTRY']._serialized_end=1377
+  _globals['_LOGGEDREQUEST']._serialized_start=1380
+  _globals['_LOGGEDREQUEST']._serialized_end=1514
 # @@protoc_insertion_point(module_scope)

@@ -12,6 +12,7 @@ from runyard.v1 import access_pb2 as _access_pb2
 from runyard.v1 import agent_pb2 as _agent_pb2
 from runyard.v1 import memory_pb2 as _memory_pb2
 from runyard.v1 import message_pb2 as _message_pb2
+from runyard.v1 import router_pb2 as _router_pb2
 from runyard.v1 import run_pb2 as _run_pb2
 from runyard.v1 import tool_pb2 as _tool_pb2
 import builtins as _builtins
@@ -195,6 +196,8 @@ class LogEntry(_message.Message):
     WRITES_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     HISTORY_LENGTH_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    FITTING_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The key prefix of the agent that took the step. Empty for the root."""
     asked: _builtins.str
@@ -229,6 +232,14 @@ class LogEntry(_message.Message):
 
     @_builtins.property
     def position(self) -> _memory_pb2.Position: ...
+    @_builtins.property
+    def request(self) -> Global___LoggedRequest:
+        """With the start of a model call, whose `messages` are those of the request that no earlier entry holds."""
+
+    @_builtins.property
+    def fitting(self) -> _router_pb2.Fitting:
+        """With the end of a model attempt."""
+
     def __init__(
         self,
         *,
@@ -245,11 +256,53 @@ class LogEntry(_message.Message):
         writes: _abc.Iterable[_message_pb2.Write] | None = ...,
         position: _memory_pb2.Position | None = ...,
         history_length: _builtins.int = ...,
+        request: Global___LoggedRequest | None = ...,
+        fitting: _router_pb2.Fitting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "met", b"met", "position", b"position"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "fitting", b"fitting", "met", b"met", "position", b"position", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "history_length", b"history_length", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "position", b"position", "scope", b"scope", "stalled_seconds", b"stalled_seconds", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "fitting", b"fitting", "history_length", b"history_length", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "position", b"position", "request", b"request", "scope", b"scope", "stalled_seconds", b"stalled_seconds", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LogEntry: _TypeAlias = LogEntry  # noqa: Y015
+
+@_typing.final
+class LoggedRequest(_message.Message):
+    """A model request, as its difference from what the log already holds. Heads and messages are each numbered from 0,
+    in the order in which the log's entries bring them.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEW_HEAD_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    HISTORY_LENGTH_FIELD_NUMBER: _builtins.int
+    head: _builtins.int
+    shared: _builtins.int
+    """It opens with this many of the messages of the last request in its scope, and goes on with these."""
+    history_length: _builtins.int
+    @_builtins.property
+    def new_head(self) -> _router_pb2.GenerateRequest:
+        """The request without its messages, unless an earlier one had the same. A pinned tool has only its name."""
+
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        new_head: _router_pb2.GenerateRequest | None = ...,
+        head: _builtins.int = ...,
+        shared: _builtins.int = ...,
+        messages: _abc.Iterable[_builtins.int] | None = ...,
+        history_length: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["new_head", b"new_head"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "history_length", b"history_length", "messages", b"messages", "new_head", b"new_head", "shared", b"shared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoggedRequest: _TypeAlias = LoggedRequest  # noqa: Y015

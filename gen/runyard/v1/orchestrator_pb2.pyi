@@ -362,18 +362,21 @@ class ExportRunRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     WITHOUT_MODEL_REQUESTS_FIELD_NUMBER: _builtins.int
+    WITHOUT_ATTACHMENTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     without_model_requests: _builtins.bool
     """Leave out `model_requests`, which are most of a long run's export."""
+    without_attachments: _builtins.bool
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         without_model_requests: _builtins.bool = ...,
+        without_attachments: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "without_model_requests", b"without_model_requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "without_attachments", b"without_attachments", "without_model_requests", b"without_model_requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -395,7 +398,7 @@ class ExportRunResponse(_message.Message):
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Attachment]: ...
     @_builtins.property
     def model_requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelRequest]:
-        """For an admin: one for each model step, in order. Those that do not fit one reply have only a `note`."""
+        """For an admin: one for each model step, in order. The earliest have only a `note` if the reply would pass 4 MiB."""
 
     def __init__(
         self,

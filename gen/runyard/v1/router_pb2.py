@@ -29,7 +29,7 @@ from runyard.v1 import message_pb2 as runyard_dot_v1_dot_message__pb2
 from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/router.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\x1a\x16runyard/v1/rules.proto\"\xe1\x02\n\x0fGenerateRequest\x12\x1a\n\x06models\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12/\n\x08messages\x18\x03 \x03(\x0b\x32\x13.runyard.v1.MessageB\x08\xbaH\x05\x92\x01\x02\x08\x01\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12+\n\x08settings\x18\x05 \x01(\x0b\x32\x19.runyard.v1.ModelSettings\x12\x1a\n\x12output_schema_json\x18\x06 \x01(\t\x12(\n\tallowance\x18\x07 \x01(\x0b\x32\x15.runyard.v1.Allowance\x12\x18\n\x05\x61gent\x18\x08 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x12\n\nredact_pii\x18\t \x01(\x08\x12\x1f\n\x0ehistory_length\x18\n \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\"j\n\tAllowance\x12\x1c\n\x06tokens\x18\x01 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00H\x00\x88\x01\x01\x12\'\n\x08\x63ost_usd\x18\x02 \x01(\x01\x42\x10\xbaH\r\x12\x0b)\x00\x00\x00\x00\x00\x00\x00\x00@\x01H\x01\x88\x01\x01\x42\t\n\x07_tokensB\x0b\n\t_cost_usd\"\xe5\x01\n\x10GenerateResponse\x12\x35\n\x0f\x61ttempt_started\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.AttemptStartedH\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x33\n\x0e\x61ttempt_failed\x18\x03 \x01(\x0b\x32\x19.runyard.v1.AttemptFailedH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.runyard.v1.CompletionH\x00\x12\x1e\n\x14hidden_output_tokens\x18\x05 \x01(\x03H\x00\x42\x07\n\x05\x65vent\"\x90\x01\n\x0e\x41ttemptStarted\x12\r\n\x05model\x18\x01 \x01(\t\x12\x17\n\x0finput_token_usd\x18\x02 \x01(\x01\x12\x18\n\x10output_token_usd\x18\x03 \x01(\x01\x12*\n\nshortening\x18\x04 \x01(\x0b\x32\x16.runyard.v1.Shortening\x12\x10\n\x08unpriced\x18\x05 \x01(\x08\"l\n\nShortening\x12\x17\n\x0fshortened_parts\x18\x01 \x01(\x05\x12\x18\n\x10\x64ropped_messages\x18\x02 \x01(\x05\x12\x15\n\rtokens_before\x18\x03 \x01(\x03\x12\x14\n\x0ctokens_after\x18\x04 \x01(\x03\"b\n\rAttemptFailed\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\"\xa1\x01\n\nCompletion\x12$\n\x07message\x18\x01 \x01(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x0bstop_reason\x18\x04 \x01(\x0e\x32\x16.runyard.v1.StopReason\x12\x0f\n\x07refusal\x18\x05 \x01(\t\"M\n\x0c\x45mbedRequest\x12\x1a\n\x05texts\x18\x01 \x03(\tB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x80\x02\x12\r\n\x05query\x18\x02 \x01(\x08\x12\x12\n\nredact_pii\x18\x03 \x01(\x08\"k\n\rEmbedResponse\x12)\n\nembeddings\x18\x01 \x03(\x0b\x32\x15.runyard.v1.Embedding\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\"\x1b\n\tEmbedding\x12\x0e\n\x06values\x18\x01 \x03(\x02\":\n\rRerankRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x1a\n\x05texts\x18\x02 \x03(\tB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x80\x02\" \n\x0eRerankResponse\x12\x0e\n\x06scores\x18\x01 \x03(\x01\"/\n\x11ListModelsRequest\x12\x1a\n\x06models\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\"=\n\x12ListModelsResponse\x12\'\n\x06models\x18\x01 \x03(\x0b\x32\x17.runyard.v1.ModelStatus\"\xc4\x01\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x61pi\x18\x02 \x01(\t\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\x0e\n\x06priced\x18\x04 \x01(\x08\x12\x16\n\x0e\x63ontext_window\x18\x05 \x01(\x05\x12\x31\n\rresting_until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0eresting_reason\x18\x07 \x01(\t\x12\x16\n\x0eoutput_reserve\x18\x08 \x01(\x05\"\x95\x01\n\x0fGetUsageRequest\x12\x1c\n\tfirst_day\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1b\n\x08last_day\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x17\n\x04user\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x05 \x01(\t\"v\n\x10GetUsageResponse\x12&\n\x06totals\x18\x01 \x03(\x0b\x32\x16.runyard.v1.UsageTotal\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12!\n\x06quotas\x18\x03 \x03(\x0b\x32\x11.runyard.v1.Quota\"v\n\nUsageTotal\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12 \n\x05usage\x18\x06 \x01(\x0b\x32\x11.runyard.v1.Usage\"2\n\x05Quota\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x01\x12\x0c\n\x04used\x18\x03 \x01(\x01\",\n\x11\x45raseUsageRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x14\n\x12\x45raseUsageResponse\"@\n\x17RestoreArgumentsRequest\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x03(\t\"2\n\x18RestoreArgumentsResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t*\xa6\x01\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTOP_REASON_END\x10\x01\x12\x1a\n\x16STOP_REASON_TOOL_CALLS\x10\x02\x12\x16\n\x12STOP_REASON_LENGTH\x10\x03\x12\x17\n\x13STOP_REASON_REFUSAL\x10\x04\x12\x19\n\x15STOP_REASON_ALLOWANCE\x10\x05\x32\x8c\x05\n\x12ModelRouterService\x12M\n\x08Generate\x12\x1b.runyard.v1.GenerateRequest\x1a\x1c.runyard.v1.GenerateResponse\"\x04\xc0\xf3\x18\x02\x30\x01\x12\x44\n\x0c\x45stimateCall\x12\x1b.runyard.v1.GenerateRequest\x1a\x11.runyard.v1.Usage\"\x04\xc0\xf3\x18\x02\x12\x63\n\x10RestoreArguments\x12#.runyard.v1.RestoreArgumentsRequest\x1a$.runyard.v1.RestoreArgumentsResponse\"\x04\xc0\xf3\x18\x04\x12\x42\n\x05\x45mbed\x12\x18.runyard.v1.EmbedRequest\x1a\x19.runyard.v1.EmbedResponse\"\x04\xc0\xf3\x18\x02\x12\x45\n\x06Rerank\x12\x19.runyard.v1.RerankRequest\x1a\x1a.runyard.v1.RerankResponse\"\x04\xc0\xf3\x18\x02\x12Q\n\nListModels\x12\x1d.runyard.v1.ListModelsRequest\x1a\x1e.runyard.v1.ListModelsResponse\"\x04\xc0\xf3\x18\x02\x12K\n\x08GetUsage\x12\x1b.runyard.v1.GetUsageRequest\x1a\x1c.runyard.v1.GetUsageResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\nEraseUsage\x12\x1d.runyard.v1.EraseUsageRequest\x1a\x1e.runyard.v1.EraseUsageResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17runyard/v1/router.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x18runyard/v1/message.proto\x1a\x16runyard/v1/rules.proto\"\xe1\x02\n\x0fGenerateRequest\x12\x1a\n\x06models\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12/\n\x08messages\x18\x03 \x03(\x0b\x32\x13.runyard.v1.MessageB\x08\xbaH\x05\x92\x01\x02\x08\x01\x12)\n\x05tools\x18\x04 \x03(\x0b\x32\x1a.runyard.v1.ToolDefinition\x12+\n\x08settings\x18\x05 \x01(\x0b\x32\x19.runyard.v1.ModelSettings\x12\x1a\n\x12output_schema_json\x18\x06 \x01(\t\x12(\n\tallowance\x18\x07 \x01(\x0b\x32\x15.runyard.v1.Allowance\x12\x18\n\x05\x61gent\x18\x08 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x12\n\nredact_pii\x18\t \x01(\x08\x12\x1f\n\x0ehistory_length\x18\n \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\"j\n\tAllowance\x12\x1c\n\x06tokens\x18\x01 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00H\x00\x88\x01\x01\x12\'\n\x08\x63ost_usd\x18\x02 \x01(\x01\x42\x10\xbaH\r\x12\x0b)\x00\x00\x00\x00\x00\x00\x00\x00@\x01H\x01\x88\x01\x01\x42\t\n\x07_tokensB\x0b\n\t_cost_usd\"\xe5\x01\n\x10GenerateResponse\x12\x35\n\x0f\x61ttempt_started\x18\x01 \x01(\x0b\x32\x1a.runyard.v1.AttemptStartedH\x00\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x33\n\x0e\x61ttempt_failed\x18\x03 \x01(\x0b\x32\x19.runyard.v1.AttemptFailedH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.runyard.v1.CompletionH\x00\x12\x1e\n\x14hidden_output_tokens\x18\x05 \x01(\x03H\x00\x42\x07\n\x05\x65vent\"\xb6\x01\n\x0e\x41ttemptStarted\x12\r\n\x05model\x18\x01 \x01(\t\x12\x17\n\x0finput_token_usd\x18\x02 \x01(\x01\x12\x18\n\x10output_token_usd\x18\x03 \x01(\x01\x12*\n\nshortening\x18\x04 \x01(\x0b\x32\x16.runyard.v1.Shortening\x12\x10\n\x08unpriced\x18\x05 \x01(\x08\x12$\n\x07\x66itting\x18\x06 \x01(\x0b\x32\x13.runyard.v1.Fitting\"\x95\x01\n\x07\x46itting\x12\r\n\x05model\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontext_window\x18\x02 \x01(\x05\x12\x0c\n\x04room\x18\x03 \x01(\x05\x12\x19\n\x11max_output_tokens\x18\x04 \x01(\x05\x12\x17\n\x0fschema_in_words\x18\x05 \x01(\x08\x12\x0f\n\x07mistake\x18\x06 \x01(\t\x12\x10\n\x08\x63hecksum\x18\x07 \x01(\x07\"h\n\x12ShowRequestRequest\x12,\n\x07request\x18\x01 \x01(\x0b\x32\x1b.runyard.v1.GenerateRequest\x12$\n\x07\x66itting\x18\x02 \x01(\x0b\x32\x13.runyard.v1.Fitting\"H\n\x13ShowRequestResponse\x12\x14\n\x0crequest_json\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04note\x18\x03 \x01(\t\"l\n\nShortening\x12\x17\n\x0fshortened_parts\x18\x01 \x01(\x05\x12\x18\n\x10\x64ropped_messages\x18\x02 \x01(\x05\x12\x15\n\rtokens_before\x18\x03 \x01(\x03\x12\x14\n\x0ctokens_after\x18\x04 \x01(\x03\"b\n\rAttemptFailed\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.runyard.v1.Error\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\"\xa1\x01\n\nCompletion\x12$\n\x07message\x18\x01 \x01(\x0b\x32\x13.runyard.v1.Message\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\x12+\n\x0bstop_reason\x18\x04 \x01(\x0e\x32\x16.runyard.v1.StopReason\x12\x0f\n\x07refusal\x18\x05 \x01(\t\"M\n\x0c\x45mbedRequest\x12\x1a\n\x05texts\x18\x01 \x03(\tB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x80\x02\x12\r\n\x05query\x18\x02 \x01(\x08\x12\x12\n\nredact_pii\x18\x03 \x01(\x08\"k\n\rEmbedResponse\x12)\n\nembeddings\x18\x01 \x03(\x0b\x32\x15.runyard.v1.Embedding\x12\r\n\x05model\x18\x02 \x01(\t\x12 \n\x05usage\x18\x03 \x01(\x0b\x32\x11.runyard.v1.Usage\"\x1b\n\tEmbedding\x12\x0e\n\x06values\x18\x01 \x03(\x02\":\n\rRerankRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x1a\n\x05texts\x18\x02 \x03(\tB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x80\x02\" \n\x0eRerankResponse\x12\x0e\n\x06scores\x18\x01 \x03(\x01\"/\n\x11ListModelsRequest\x12\x1a\n\x06models\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\xd8\xf3\x18\x01\"=\n\x12ListModelsResponse\x12\'\n\x06models\x18\x01 \x03(\x0b\x32\x17.runyard.v1.ModelStatus\"\xc4\x01\n\x0bModelStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x61pi\x18\x02 \x01(\t\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\x0e\n\x06priced\x18\x04 \x01(\x08\x12\x16\n\x0e\x63ontext_window\x18\x05 \x01(\x05\x12\x31\n\rresting_until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0eresting_reason\x18\x07 \x01(\t\x12\x16\n\x0eoutput_reserve\x18\x08 \x01(\x05\"\x95\x01\n\x0fGetUsageRequest\x12\x1c\n\tfirst_day\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1b\n\x08last_day\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x17\n\x04user\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x05 \x01(\t\"v\n\x10GetUsageResponse\x12&\n\x06totals\x18\x01 \x03(\x0b\x32\x16.runyard.v1.UsageTotal\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12!\n\x06quotas\x18\x03 \x03(\x0b\x32\x11.runyard.v1.Quota\"v\n\nUsageTotal\x12\x0b\n\x03\x64\x61y\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x05 \x01(\x03\x12 \n\x05usage\x18\x06 \x01(\x0b\x32\x11.runyard.v1.Usage\"2\n\x05Quota\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x01\x12\x0c\n\x04used\x18\x03 \x01(\x01\",\n\x11\x45raseUsageRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x14\n\x12\x45raseUsageResponse\"@\n\x17RestoreArgumentsRequest\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x03(\t\"2\n\x18RestoreArgumentsResponse\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t*\xa6\x01\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTOP_REASON_END\x10\x01\x12\x1a\n\x16STOP_REASON_TOOL_CALLS\x10\x02\x12\x16\n\x12STOP_REASON_LENGTH\x10\x03\x12\x17\n\x13STOP_REASON_REFUSAL\x10\x04\x12\x19\n\x15STOP_REASON_ALLOWANCE\x10\x05\x32\xe2\x05\n\x12ModelRouterService\x12M\n\x08Generate\x12\x1b.runyard.v1.GenerateRequest\x1a\x1c.runyard.v1.GenerateResponse\"\x04\xc0\xf3\x18\x02\x30\x01\x12\x44\n\x0c\x45stimateCall\x12\x1b.runyard.v1.GenerateRequest\x1a\x11.runyard.v1.Usage\"\x04\xc0\xf3\x18\x02\x12T\n\x0bShowRequest\x12\x1e.runyard.v1.ShowRequestRequest\x1a\x1f.runyard.v1.ShowRequestResponse\"\x04\xc0\xf3\x18\x04\x12\x63\n\x10RestoreArguments\x12#.runyard.v1.RestoreArgumentsRequest\x1a$.runyard.v1.RestoreArgumentsResponse\"\x04\xc0\xf3\x18\x04\x12\x42\n\x05\x45mbed\x12\x18.runyard.v1.EmbedRequest\x1a\x19.runyard.v1.EmbedResponse\"\x04\xc0\xf3\x18\x02\x12\x45\n\x06Rerank\x12\x19.runyard.v1.RerankRequest\x1a\x1a.runyard.v1.RerankResponse\"\x04\xc0\xf3\x18\x02\x12Q\n\nListModels\x12\x1d.runyard.v1.ListModelsRequest\x1a\x1e.runyard.v1.ListModelsResponse\"\x04\xc0\xf3\x18\x02\x12K\n\x08GetUsage\x12\x1b.runyard.v1.GetUsageRequest\x1a\x1c.runyard.v1.GetUsageResponse\"\x04\xc0\xf3\x18\x01\x12Q\n\nEraseUsage\x12\x1d.runyard.v1.EraseUsageRequest\x1a\x1e.runyard.v1.EraseUsageResponse\"\x04\xc0\xf3\x18\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -68,6 +68,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELROUTERSERVICE'].methods_by_name['Generate']._serialized_options = b'\300\363\030\002'
   _globals['_MODELROUTERSERVICE'].methods_by_name['EstimateCall']._loaded_options = None
   _globals['_MODELROUTERSERVICE'].methods_by_name['EstimateCall']._serialized_options = b'\300\363\030\002'
+  _globals['_MODELROUTERSERVICE'].methods_by_name['ShowRequest']._loaded_options = None
+  _globals['_MODELROUTERSERVICE'].methods_by_name['ShowRequest']._serialized_options = b'\300\363\030\004'
   _globals['_MODELROUTERSERVICE'].methods_by_name['RestoreArguments']._loaded_options = None
   _globals['_MODELROUTERSERVICE'].methods_by_name['RestoreArguments']._serialized_options = b'\300\363\030\004'
   _globals['_MODELROUTERSERVICE'].methods_by_name['Embed']._loaded_options = None
@@ -80,8 +82,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELROUTERSERVICE'].methods_by_name['GetUsage']._serialized_options = b'\300\363\030\001'
   _globals['_MODELROUTERSERVICE'].methods_by_name['EraseUsage']._loaded_options = None
   _globals['_MODELROUTERSERVICE'].methods_by_name['EraseUsage']._serialized_options = b'\300\363\030\004'
-  _globals['_STOPREASON']._serialized_start=2646
-  _globals['_STOPREASON']._serialized_end=2812
+  _globals['_STOPREASON']._serialized_start=3016
+  _globals['_STOPREASON']._serialized_end=3182
   _globals['_GENERATEREQUEST']._serialized_start=177
   _globals['_GENERATEREQUEST']._serialized_end=530
   _globals['_ALLOWANCE']._serialized_start=532
@@ -89,45 +91,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GENERATERESPONSE']._serialized_start=641
   _globals['_GENERATERESPONSE']._serialized_end=870
   _globals['_ATTEMPTSTARTED']._serialized_start=873
-  _globals['_ATTEMPTSTARTED']._serialized_end=1017
-  _globals['_SHORTENING']._serialized_start=1019
-  _globals['_SHORTENING']._serialized_end=1127
-  _globals['_ATTEMPTFAILED']._serialized_start=1129
-  _globals['_ATTEMPTFAILED']._serialized_end=1227
-  _globals['_COMPLETION']._serialized_start=1230
-  _globals['_COMPLETION']._serialized_end=1391
-  _globals['_EMBEDREQUEST']._serialized_start=1393
-  _globals['_EMBEDREQUEST']._serialized_end=1470
-  _globals['_EMBEDRESPONSE']._serialized_start=1472
-  _globals['_EMBEDRESPONSE']._serialized_end=1579
-  _globals['_EMBEDDING']._serialized_start=1581
-  _globals['_EMBEDDING']._serialized_end=1608
-  _globals['_RERANKREQUEST']._serialized_start=1610
-  _globals['_RERANKREQUEST']._serialized_end=1668
-  _globals['_RERANKRESPONSE']._serialized_start=1670
-  _globals['_RERANKRESPONSE']._serialized_end=1702
-  _globals['_LISTMODELSREQUEST']._serialized_start=1704
-  _globals['_LISTMODELSREQUEST']._serialized_end=1751
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1753
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1814
-  _globals['_MODELSTATUS']._serialized_start=1817
-  _globals['_MODELSTATUS']._serialized_end=2013
-  _globals['_GETUSAGEREQUEST']._serialized_start=2016
-  _globals['_GETUSAGEREQUEST']._serialized_end=2165
-  _globals['_GETUSAGERESPONSE']._serialized_start=2167
-  _globals['_GETUSAGERESPONSE']._serialized_end=2285
-  _globals['_USAGETOTAL']._serialized_start=2287
-  _globals['_USAGETOTAL']._serialized_end=2405
-  _globals['_QUOTA']._serialized_start=2407
-  _globals['_QUOTA']._serialized_end=2457
-  _globals['_ERASEUSAGEREQUEST']._serialized_start=2459
-  _globals['_ERASEUSAGEREQUEST']._serialized_end=2503
-  _globals['_ERASEUSAGERESPONSE']._serialized_start=2505
-  _globals['_ERASEUSAGERESPONSE']._serialized_end=2525
-  _globals['_RESTOREARGUMENTSREQUEST']._serialized_start=2527
-  _globals['_RESTOREARGUMENTSREQUEST']._serialized_end=2591
-  _globals['_RESTOREARGUMENTSRESPONSE']._serialized_start=2593
-  _globals['_RESTOREARGUMENTSRESPONSE']._serialized_end=2643
-  _globals['_MODELROUTERSERVICE']._serialized_start=2815
-  _globals['_MODELROUTERSERVICE']._serialized_end=3467
+  _globals['_ATTEMPTSTARTED']._serialized_end=1055
+  _globals['_FITTING']._serialized_start=1058
+  _globals['_FITTING']._serialized_end=1207
+  _globals['_SHOWREQUESTREQUEST']._serialized_start=1209
+  _globals['_SHOWREQUESTREQUEST']._serialized_end=1313
+  _globals['_SHOWREQUESTRESPONSE']._serialized_start=1315
+  _globals['_SHOWREQUESTRESPONSE']._serialized_end=1387
+  _globals['_SHORTENING']._serialized_start=1389
+  _globals['_SHORTENING']._serialized_end=1497
+  _globals['_ATTEMPTFAILED']._serialized_start=1499
+  _globals['_ATTEMPTFAILED']._serialized_end=1597
+  _globals['_COMPLETION']._serialized_start=1600
+  _globals['_COMPLETION']._serialized_end=1761
+  _globals['_EMBEDREQUEST']._serialized_start=1763
+  _globals['_EMBEDREQUEST']._serialized_end=1840
+  _globals['_EMBEDRESPONSE']._serialized_start=1842
+  _globals['_EMBEDRESPONSE']._serialized_end=1949
+  _globals['_EMBEDDING']._serialized_start=1951
+  _globals['_EMBEDDING']._serialized_end=1978
+  _globals['_RERANKREQUEST']._serialized_start=1980
+  _globals['_RERANKREQUEST']._serialized_end=2038
+  _globals['_RERANKRESPONSE']._serialized_start=2040
+  _globals['_RERANKRESPONSE']._serialized_end=2072
+  _globals['_LISTMODELSREQUEST']._serialized_start=2074
+  _globals['_LISTMODELSREQUEST']._serialized_end=2121
+  _globals['_LISTMODELSRESPONSE']._serialized_start=2123
+  _globals['_LISTMODELSRESPONSE']._serialized_end=2184
+  _globals['_MODELSTATUS']._serialized_start=2187
+  _globals['_MODELSTATUS']._serialized_end=2383
+  _globals['_GETUSAGEREQUEST']._serialized_start=2386
+  _globals['_GETUSAGEREQUEST']._serialized_end=2535
+  _globals['_GETUSAGERESPONSE']._serialized_start=2537
+  _globals['_GETUSAGERESPONSE']._serialized_end=2655
+  _globals['_USAGETOTAL']._serialized_start=2657
+  _globals['_USAGETOTAL']._serialized_end=2775
+  _globals['_QUOTA']._serialized_start=2777
+  _globals['_QUOTA']._serialized_end=2827
+  _globals['_ERASEUSAGEREQUEST']._serialized_start=2829
+  _globals['_ERASEUSAGEREQUEST']._serialized_end=2873
+  _globals['_ERASEUSAGERESPONSE']._serialized_start=2875
+  _globals['_ERASEUSAGERESPONSE']._serialized_end=2895
+  _globals['_RESTOREARGUMENTSREQUEST']._serialized_start=2897
+  _globals['_RESTOREARGUMENTSREQUEST']._serialized_end=2961
+  _globals['_RESTOREARGUMENTSRESPONSE']._serialized_start=2963
+  _globals['_RESTOREARGUMENTSRESPONSE']._serialized_end=3013
+  _globals['_MODELROUTERSERVICE']._serialized_start=3185
+  _globals['_MODELROUTERSERVICE']._serialized_end=3923
 # @@protoc_insertion_point(module_scope)

@@ -187,6 +187,7 @@ class AttemptStarted(_message.Message):
     OUTPUT_TOKEN_USD_FIELD_NUMBER: _builtins.int
     SHORTENING_FIELD_NUMBER: _builtins.int
     UNPRICED_FIELD_NUMBER: _builtins.int
+    FITTING_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     input_token_usd: _builtins.float
     """USD for a token, so that a caller who leaves can estimate what was spent."""
@@ -197,6 +198,8 @@ class AttemptStarted(_message.Message):
     def shortening(self) -> Global___Shortening:
         """Set if the request did not fit the model's window as it was."""
 
+    @_builtins.property
+    def fitting(self) -> Global___Fitting: ...
     def __init__(
         self,
         *,
@@ -205,14 +208,111 @@ class AttemptStarted(_message.Message):
         output_token_usd: _builtins.float = ...,
         shortening: Global___Shortening | None = ...,
         unpriced: _builtins.bool = ...,
+        fitting: Global___Fitting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["shortening", b"shortening"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fitting", b"fitting", "shortening", b"shortening"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_token_usd", b"input_token_usd", "model", b"model", "output_token_usd", b"output_token_usd", "shortening", b"shortening", "unpriced", b"unpriced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fitting", b"fitting", "input_token_usd", b"input_token_usd", "model", b"model", "output_token_usd", b"output_token_usd", "shortening", b"shortening", "unpriced", b"unpriced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptStarted: _TypeAlias = AttemptStarted  # noqa: Y015
+
+@_typing.final
+class Fitting(_message.Message):
+    """All that an attempt's body depends on, beside the request and the configuration."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CONTEXT_WINDOW_FIELD_NUMBER: _builtins.int
+    ROOM_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    SCHEMA_IN_WORDS_FIELD_NUMBER: _builtins.int
+    MISTAKE_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    context_window: _builtins.int
+    """The model's, if it was known."""
+    room: _builtins.int
+    """For the input, where the provider had refused more."""
+    max_output_tokens: _builtins.int
+    schema_in_words: _builtins.bool
+    """The provider had refused the output schema, so the instructions hold it."""
+    mistake: _builtins.str
+    """What was wrong with the model's last reply, which it was told."""
+    checksum: _builtins.int
+    """Of the fitted request and the provider's options."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        context_window: _builtins.int = ...,
+        room: _builtins.int = ...,
+        max_output_tokens: _builtins.int = ...,
+        schema_in_words: _builtins.bool = ...,
+        mistake: _builtins.str = ...,
+        checksum: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "context_window", b"context_window", "max_output_tokens", b"max_output_tokens", "mistake", b"mistake", "model", b"model", "room", b"room", "schema_in_words", b"schema_in_words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fitting: _TypeAlias = Fitting  # noqa: Y015
+
+@_typing.final
+class ShowRequestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    FITTING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___GenerateRequest: ...
+    @_builtins.property
+    def fitting(self) -> Global___Fitting:
+        """Unset if no attempt is known to have begun."""
+
+    def __init__(
+        self,
+        *,
+        request: Global___GenerateRequest | None = ...,
+        fitting: Global___Fitting | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fitting", b"fitting", "request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fitting", b"fitting", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShowRequestRequest: _TypeAlias = ShowRequestRequest  # noqa: Y015
+
+@_typing.final
+class ShowRequestResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_JSON_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    request_json: _builtins.str
+    model: _builtins.str
+    note: _builtins.str
+    """Why it may differ from what was sent."""
+    def __init__(
+        self,
+        *,
+        request_json: _builtins.str = ...,
+        model: _builtins.str = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "note", b"note", "request_json", b"request_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShowRequestResponse: _TypeAlias = ShowRequestResponse  # noqa: Y015
 
 @_typing.final
 class Shortening(_message.Message):

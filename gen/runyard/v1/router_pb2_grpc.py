@@ -46,6 +46,11 @@ class ModelRouterServiceStub:
                 request_serializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_message__pb2.Usage.FromString,
                 _registered_method=True)
+        self.ShowRequest = channel.unary_unary(
+                '/runyard.v1.ModelRouterService/ShowRequest',
+                request_serializer=runyard_dot_v1_dot_router__pb2.ShowRequestRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_router__pb2.ShowRequestResponse.FromString,
+                _registered_method=True)
         self.RestoreArguments = channel.unary_unary(
                 '/runyard.v1.ModelRouterService/RestoreArguments',
                 request_serializer=runyard_dot_v1_dot_router__pb2.RestoreArgumentsRequest.SerializeToString,
@@ -92,6 +97,13 @@ class ModelRouterServiceServicer:
     def EstimateCall(self, request, context):
         """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
         `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShowRequest(self, request, context):
+        """Makes again the body that an attempt sent. Call it as the attempt's caller. It calls no provider.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +161,11 @@ def add_ModelRouterServiceServicer_to_server(servicer, server):
                     servicer.EstimateCall,
                     request_deserializer=runyard_dot_v1_dot_router__pb2.GenerateRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_message__pb2.Usage.SerializeToString,
+            ),
+            'ShowRequest': grpc.unary_unary_rpc_method_handler(
+                    servicer.ShowRequest,
+                    request_deserializer=runyard_dot_v1_dot_router__pb2.ShowRequestRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_router__pb2.ShowRequestResponse.SerializeToString,
             ),
             'RestoreArguments': grpc.unary_unary_rpc_method_handler(
                     servicer.RestoreArguments,
@@ -236,6 +253,33 @@ class ModelRouterService:
             '/runyard.v1.ModelRouterService/EstimateCall',
             runyard_dot_v1_dot_router__pb2.GenerateRequest.SerializeToString,
             runyard_dot_v1_dot_message__pb2.Usage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShowRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.ModelRouterService/ShowRequest',
+            runyard_dot_v1_dot_router__pb2.ShowRequestRequest.SerializeToString,
+            runyard_dot_v1_dot_router__pb2.ShowRequestResponse.FromString,
             options,
             channel_credentials,
             insecure,

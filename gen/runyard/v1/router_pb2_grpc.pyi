@@ -40,6 +40,8 @@ class ModelRouterServiceStub:
     """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
     `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
     """
+    ShowRequest: _grpc.UnaryUnaryMultiCallable[_router_pb2.ShowRequestRequest, _router_pb2.ShowRequestResponse]
+    """Makes again the body that an attempt sent. Call it as the attempt's caller. It calls no provider."""
     RestoreArguments: _grpc.UnaryUnaryMultiCallable[_router_pb2.RestoreArgumentsRequest, _router_pb2.RestoreArgumentsResponse]
     """Turns `redact_pii` placeholders in a tool call's arguments back into the values that some texts hold."""
     Embed: _grpc.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]
@@ -62,6 +64,8 @@ class ModelRouterServiceAsyncStub(ModelRouterServiceStub):
     """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
     `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
     """
+    ShowRequest: _aio.UnaryUnaryMultiCallable[_router_pb2.ShowRequestRequest, _router_pb2.ShowRequestResponse]  # type: ignore[assignment]
+    """Makes again the body that an attempt sent. Call it as the attempt's caller. It calls no provider."""
     RestoreArguments: _aio.UnaryUnaryMultiCallable[_router_pb2.RestoreArgumentsRequest, _router_pb2.RestoreArgumentsResponse]  # type: ignore[assignment]
     """Turns `redact_pii` placeholders in a tool call's arguments back into the values that some texts hold."""
     Embed: _aio.UnaryUnaryMultiCallable[_router_pb2.EmbedRequest, _router_pb2.EmbedResponse]  # type: ignore[assignment]
@@ -93,6 +97,14 @@ class ModelRouterServiceServicer(metaclass=_abc_1.ABCMeta):
         """The most that one attempt at this request can spend, on any of its models. Given that as its allowance,
         `Generate` neither refuses nor lowers the first attempt. It calls no provider, and ignores `allowance`.
         """
+
+    @_abc_1.abstractmethod
+    def ShowRequest(
+        self,
+        request: _router_pb2.ShowRequestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_router_pb2.ShowRequestResponse, _abc.Awaitable[_router_pb2.ShowRequestResponse]]:
+        """Makes again the body that an attempt sent. Call it as the attempt's caller. It calls no provider."""
 
     @_abc_1.abstractmethod
     def RestoreArguments(

@@ -79,6 +79,8 @@ class ModelCall:
 
 
 class ModelClient(Protocol):
+    """With an `async def body(self, call)` that gives the JSON it would send, `GetModelRequest` shows that."""
+
     async def generate(self, call: ModelCall) -> Completion:
         """Gives the whole `message` and the `stop_reason`, or raises ProviderError. It may be cancelled.
 

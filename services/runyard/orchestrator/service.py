@@ -18,6 +18,7 @@ from runyard.orchestrator.engine.leases import Leases
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.runs.answers import Answers
 from runyard.orchestrator.runs.approvals import RECHECK_SECONDS, Approvals
+from runyard.orchestrator.runs.exporting import Exporter
 from runyard.orchestrator.runs.finding.indexer import SWEEP_SECONDS, Indexer
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.metrics import Metrics
@@ -61,7 +62,8 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     intake = Intake(database, node.bus, lifecycle, settings.limits, pinner, scheduler, queries, sign_ins)
     approvals, removal = Approvals(database, peers, answers, scheduler), Removal(database, peers, scheduler, indexer)
 
-    runs = OrchestratorServicer(intake, queries, hub, scheduler, removal, answers, approvals, sign_ins)
+    exporter = Exporter(database, peers, queries)
+    runs = OrchestratorServicer(intake, queries, exporter, hub, scheduler, removal, answers, approvals, sign_ins)
     trials = Trials(database, peers, intake, queries, removal, runs.WaitRun)
     tester = Tester(database, lifecycle, trials, node.instance, settings.lease_seconds)
     cases = CaseServicer(database, queries, TestIntake(database, catalog, offerings), tester)

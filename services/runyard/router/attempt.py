@@ -24,7 +24,7 @@ from runyard.router.holds import Hold, Holds
 from runyard.router.metrics import Metrics
 from runyard.router.models import Model, Models
 from runyard.router.outbox import HiddenOutput, LiveText, MaskedText, Outbox
-from runyard.router.prepared import Prepared, redacted
+from runyard.router.prepared import Prepared, redacted, reworded
 from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Quotas, exceeded
 from runyard.v1.message_pb2 import Error, Usage
@@ -37,6 +37,7 @@ from runyard.v1.router_pb2 import (
     AttemptFailed,
     AttemptStarted,
     Completion,
+    Fitting,
     GenerateRequest,
     GenerateResponse,
     StopReason,
@@ -79,11 +80,11 @@ class Attempt:
         # The estimated size of a request that went out and failed.
         self.sent_tokens = 0
 
-    async def run(self, room: int | None, counted: bool) -> Completion:
+    async def run(self, fitting: Fitting, counted: bool) -> Completion:
         """However it ends, an attempt that has started tells the caller what it spent."""
         shared, model, quotas = self._shared, self._model, self._shared.quotas
-        request, self._redactor = await redacted(shared.keyring, self._request, self._caller)
-        prepared = Prepared(model, request, limited=is_limited(request.allowance, quotas), room=room)
+        request, self._redactor = await redacted(shared.keyring, reworded(self._request, fitting), self._caller)
+        prepared = Prepared(model, request, limited=is_limited(request.allowance, quotas), room=fitting.room)
         client = await shared.models.client(model)
         text = MaskedText(self._outbox, self._redactor) if self._redactor else LiveText(self._outbox)
         call = ModelCall(model.id, prepared.request, text.write, self.usage, context_window=model.window)
@@ -92,7 +93,7 @@ class Attempt:
         try:
             self._limited_by = await reserve(prepared, request.allowance, quotas, hold)
             shared.holds.keep(hold)
-            self._announce(prepared)
+            self._announce(prepared, fitting)
             started = True
             with shared.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
                 return await self._send(client, call, text, prepared, span)
@@ -109,7 +110,9 @@ class Attempt:
             text.close()
             await shared.holds.settle(hold, self.usage)
 
-    def _announce(self, prepared: Prepared) -> None:
+    def _announce(self, prepared: Prepared, fitting: Fitting) -> None:
+        fitting.model, fitting.context_window = self._model.name, self._model.known_window or 0
+        fitting.max_output_tokens, fitting.checksum = prepared.request.settings.max_output_tokens, prepared.checksum()
         price = (self._model.tariff or FREE).at(0)
         started = AttemptStarted(
             model=self._model.name,
@@ -117,6 +120,7 @@ class Attempt:
             output_token_usd=price.output / MILLION,
             unpriced=self._model.tariff is None,
             shortening=prepared.shortening,
+            fitting=fitting,
         )
         self._outbox.send(GenerateResponse(attempt_started=started))
 

@@ -14,9 +14,8 @@ from runyard.router.attempt import Attempt, Shared
 from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
 from runyard.router.models import Model
 from runyard.router.outbox import Outbox
-from runyard.router.providers.content import instructions_for
-from runyard.v1.message_pb2 import SPEAKER_USER, Part, Usage
-from runyard.v1.router_pb2 import Completion, GenerateRequest, GenerateResponse
+from runyard.v1.message_pb2 import Usage
+from runyard.v1.router_pb2 import Completion, Fitting, GenerateRequest, GenerateResponse
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,6 @@ PATIENCE_SECONDS = 60
 MAX_SHRINKS = 5
 # How often a model is asked again after output that its provider could not read.
 MAX_CORRECTIONS = 2
-CORRECTION = "Your last reply could not be read, and nothing was done: {}\nReply again, keeping to the schema exactly."
 ABOUT_A_SCHEMA = re.compile(r"schema|format|grammar|output_config|structured|json|optional param|union", re.I)
 
 PASSING = (Fault.UNAVAILABLE, Fault.RATE_LIMITED)
@@ -103,9 +101,11 @@ class Failover:
         room: int | None = None
         too_long, mistake, shrinks, corrections = "", "", 0, 0
         while True:
-            attempt = Attempt(shared, model, _reworded(request, in_words, mistake), self._caller, self._outbox)
+            attempt = Attempt(shared, model, request, self._caller, self._outbox)
             try:
-                completion = await attempt.run(room, self._counted)
+                completion = await attempt.run(
+                    Fitting(room=room, schema_in_words=in_words, mistake=mistake), self._counted
+                )
             except ProviderError as error:
                 self._charge(attempt.usage)
                 if too_long and not attempt.sent_tokens:
@@ -154,15 +154,3 @@ class Failover:
 
 def _blames_schema(error: ProviderError) -> bool:
     return error.fault is Fault.REJECTED and bool(ABOUT_A_SCHEMA.search(str(error)))
-
-
-def _reworded(request: GenerateRequest, schema_in_words: bool, mistake: str) -> GenerateRequest:
-    if not (schema_in_words or mistake):
-        return request
-    changed = GenerateRequest()
-    changed.CopyFrom(request)
-    if schema_in_words:
-        changed.instructions, changed.output_schema_json = instructions_for(request, schema_sent=False), ""
-    if mistake:
-        changed.messages.add(speaker=SPEAKER_USER, parts=[Part(text=CORRECTION.format(mistake))])
-    return changed

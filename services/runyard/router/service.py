@@ -22,6 +22,7 @@ from runyard.router.outbox import Outbox
 from runyard.router.portable import check_schemas
 from runyard.router.prepared import Prepared, redacted
 from runyard.router.quotas import Quotas
+from runyard.router.showing import show
 from runyard.router.usage import erase_usage, list_usage
 from runyard.v1 import router_pb2 as api
 from runyard.v1.message_pb2 import Usage
@@ -79,6 +80,9 @@ class Router:
                 most.output_tokens = max(most.output_tokens, worst.output_tokens)
                 most.cost_usd = max(most.cost_usd, worst.cost_usd)
         return most
+
+    async def ShowRequest(self, request: api.ShowRequestRequest, caller: Caller) -> api.ShowRequestResponse:
+        return await show(self._shared, request, caller)
 
     async def RestoreArguments(
         self, request: api.RestoreArgumentsRequest, caller: Caller

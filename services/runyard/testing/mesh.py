@@ -106,7 +106,9 @@ class Mesh:
         return run
 
     def events(self, run: run_pb2.Run) -> Sequence[run_pb2.RunEvent]:
-        return self.client.orchestrator.ExportRun(orchestrator_pb2.ExportRunRequest(id=run.id)).events
+        return self.client.orchestrator.ExportRun(
+            orchestrator_pb2.ExportRunRequest(id=run.id, without_model_requests=True)
+        ).events
 
     def crash_at_each_step(self, input: str, **arguments: Unpack[RunArguments]) -> Iterator[run_pb2.Run]:
         """Gives a run with no crash, and then one for a crash just before and just after each entry of its log.

@@ -15,7 +15,6 @@ from runyard.orchestrator.runs.finding import ratings, statistics
 from runyard.orchestrator.runs.finding.indexer import Indexer
 from runyard.orchestrator.runs.finding.search import Search
 from runyard.orchestrator.steps.waits import KINDS
-from runyard.orchestrator.steps.waits.sign_in import as_others_see
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
 
@@ -86,14 +85,6 @@ class RunQueries:
 
     async def rate(self, caller: Caller, request: api.RateRunRequest) -> None:
         await ratings.rate(self._database, self._indexer, caller, await self.find(caller, request.id), request)
-
-    async def export(self, caller: Caller, run_id: str) -> api.ExportRunResponse:
-        row = await self.find(caller, run_id)
-        run = await self.whole(caller, row)
-        events = [entry.event async for entry in read_log(self._database, row)]
-        return api.ExportRunResponse(
-            run=run, events=events if row.user_id == caller.user else map(as_others_see, events)
-        )
 
     async def artifact(self, caller: Caller, request: api.GetArtifactRequest) -> pb.Artifact:
         log = read_log(self._database, await self.find(caller, request.run_id))

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
-from runyard.kit.errors import FailedPrecondition
 from runyard.kit.identity import Caller
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.runs.answers import Answers
 from runyard.orchestrator.runs.approvals import Approvals
+from runyard.orchestrator.runs.exporting import Exporter
 from runyard.orchestrator.runs.intake import Intake
 from runyard.orchestrator.runs.queries import RunQueries
 from runyard.orchestrator.runs.removal import Removal
@@ -29,6 +29,7 @@ class OrchestratorServicer:
         self,
         intake: Intake,
         queries: RunQueries,
+        exporter: Exporter,
         hub: Hub,
         scheduler: Scheduler,
         removal: Removal,
@@ -36,7 +37,7 @@ class OrchestratorServicer:
         approvals: Approvals,
         sign_ins: SignIns,
     ) -> None:
-        self._intake, self._queries = intake, queries
+        self._intake, self._queries, self._exporter = intake, queries, exporter
         self._hub, self._scheduler, self._removal = hub, scheduler, removal
         self._answers, self._approvals, self._sign_ins = answers, approvals, sign_ins
 
@@ -116,11 +117,10 @@ class OrchestratorServicer:
         return await self._intake.replay(caller, request)
 
     async def ExportRun(self, request: api.ExportRunRequest, caller: Caller) -> api.ExportRunResponse:
-        return await self._queries.export(caller, request.id)
+        return await self._exporter.export(caller, request)
 
     async def GetModelRequest(self, request: api.GetModelRequestRequest, caller: Caller) -> api.ModelRequest:
-        await self._queries.find(caller, request.run_id)
-        raise FailedPrecondition("REQUEST_NOT_KEPT", "this run's model requests were not kept")
+        return await self._exporter.model_request(caller, request)
 
     async def RateRun(self, request: api.RateRunRequest, caller: Caller) -> pb.Run:
         await self._queries.rate(caller, request)

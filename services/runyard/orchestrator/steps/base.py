@@ -14,6 +14,7 @@ from runyard.orchestrator.engine.fold import Place, Step
 from runyard.orchestrator.engine.held import HeldRun
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps.budget import Budget
+from runyard.orchestrator.steps.requests import RequestWriter
 from runyard.orchestrator.steps.tokens import RunTokens
 from runyard.orchestrator.steps.totals import Totals
 from runyard.v1.log_pb2 import LogEntry, RunSpec
@@ -61,6 +62,7 @@ class Means:
         self.spec, self.options = spec, spec.request.options
         self.caller = caller_of(row, spec)
         self.totals = Totals(row.agent)
+        self.requests = RequestWriter(spec)
         self.budget = Budget(spec.limits, self.totals.usage)
 
     async def call(self, method: "UnaryUnaryMultiCallable[Request, T]", request: Request) -> T:

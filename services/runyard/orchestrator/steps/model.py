@@ -61,8 +61,15 @@ class ModelStep(RunStep):
             self.record(RunEvent(text_discarded=TextDiscarded()))
             self.record_failure(router.AttemptFailed(error=OWNER_LOST, usage=self.at_stake), ends_call=True)
 
-    def record_failure(self, failure: router.AttemptFailed, *, ends_call: bool, final: bool = False) -> None:
-        self.record(LogEntry(event=RunEvent(model_failed=failure), ends_call=ends_call, final=final))
+    def record_failure(
+        self,
+        failure: router.AttemptFailed,
+        fitting: router.Fitting | None = None,
+        *,
+        ends_call: bool,
+        final: bool = False,
+    ) -> None:
+        self.record(LogEntry(event=RunEvent(model_failed=failure), fitting=fitting, ends_call=ends_call, final=final))
 
     async def generate(self, request: router.GenerateRequest, aside: bool) -> None:
         await _Generation(self, request, aside).run()
@@ -118,7 +125,9 @@ class _Generation:
                 started.at_stake.CopyFrom(self._meter.first_stake(self._worst_case))
             # While the router is down, one event serves for all the tries.
             if step.open_call != started:
-                step.record(RunEvent(model_started=started))
+                entry = LogEntry(event=RunEvent(model_started=started))
+                means.requests.write(self._request, entry, step.place.scope, means.run.log.entries)
+                step.record(entry)
             try:
                 with self._meter.ticking(self._raise_stake if means.budget.limited else None):
                     await self._stream()
@@ -161,6 +170,10 @@ class _Generation:
                     self._raise_stake()
         raise Outage("PEER_UNAVAILABLE", "the router's stream ended early")
 
+    @property
+    def _fitting(self) -> router.Fitting | None:
+        return self._meter.attempt.fitting if self._meter.attempt else None
+
     def _raise_stake(self) -> None:
         if self._step.at_stake and (stake := self._meter.stake_above(self._step.at_stake)):
             self._step.record(RunEvent(model_spending=ModelSpending(at_stake=stake)))
@@ -169,7 +182,7 @@ class _Generation:
         self._means.live_text.end_text(self._step.place.key)
         if self._meter.characters and not self._aside:
             self._step.record(RunEvent(text_discarded=TextDiscarded()))
-        self._step.record_failure(failure, ends_call=ends_call)
+        self._step.record_failure(failure, self._fitting, ends_call=ends_call)
         self._meter.stop(failure.usage)
 
     def _finished(self, completion: router.Completion) -> None:
@@ -187,5 +200,10 @@ class _Generation:
             aside=self._aside,
         )
         self._step.record(
-            LogEntry(event=RunEvent(model_finished=finished), messages=[completion.message], ends_call=True)
+            LogEntry(
+                event=RunEvent(model_finished=finished),
+                messages=[completion.message],
+                fitting=self._fitting,
+                ends_call=True,
+            )
         )

@@ -13,7 +13,7 @@ from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.messages_request import messages_body
 from runyard.router.providers.messages_stream import MessagesParser
-from runyard.router.providers.wire import http_options, read_stream
+from runyard.router.providers.wire import Json, http_options, read_stream
 from runyard.v1.router_pb2 import Completion
 
 Sdk = TypeVar("Sdk", anthropic.AsyncAnthropic, anthropic.AsyncAnthropicBedrock)
@@ -56,8 +56,11 @@ class AnthropicClient:
         # Given no key, the SDK would look for one in the environment and in files.
         self._sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
 
+    async def body(self, call: ModelCall) -> Json:
+        return messages_body(call.model, call.request) | self._options
+
     async def generate(self, call: ModelCall) -> Completion:
-        content = orjson.dumps(messages_body(call.model, call.request) | self._options)
+        content = orjson.dumps(await self.body(call))
         return await read_stream(await _post(self._sdk, content=content), MessagesParser(call))
 
     async def close(self) -> None:
@@ -73,13 +76,17 @@ class BedrockClient:
         self._options = dict(endpoint.options)
         self._sdk = bedrock_client(endpoint)
 
-    async def generate(self, call: ModelCall) -> Completion:
+    async def body(self, call: ModelCall) -> Json:
         body = messages_body(call.model, call.request) | self._options
         version = CLAUDE_VERSION.search(call.model)
         if not version or (int(version[1]), int(version[2] or 0)) < FIRST_WITH_SDK_VERSION:
             body.setdefault("anthropic_version", BEDROCK_VERSION)
         # Bedrock wants the cache mark on a block, and its SDK wants plain values to rework.
         body["messages"][-1]["content"][-1]["cache_control"] = body.pop("cache_control")
+        return body
+
+    async def generate(self, call: ModelCall) -> Completion:
+        body = await self.body(call)
         try:
             response = await _post(self._sdk, body=json.loads(orjson.dumps(body)))
         except RuntimeError as error:  # How the SDK says that it found no AWS credentials.

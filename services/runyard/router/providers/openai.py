@@ -37,7 +37,7 @@ class OpenAiClient:
         self._base_url = str(self._sdk.base_url).rstrip("/")
 
     async def stream(self, path: str, body: Json, parser: StreamParser) -> Completion:
-        content = orjson.dumps(body | dict(self.endpoint.options))
+        content = orjson.dumps(body)
         body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
         try:
             # Given a relative address, the SDK parses and joins it anew each time.
@@ -55,11 +55,17 @@ class OpenAiClient:
 
 
 class ChatClient(OpenAiClient):
+    async def body(self, call: ModelCall) -> Json:
+        return chat_body(call.model, call.request) | dict(self.endpoint.options)
+
     async def generate(self, call: ModelCall) -> Completion:
         parser = ChatParser(call, self.endpoint.accept_unfinished_streams)
-        return await self.stream("/chat/completions", chat_body(call.model, call.request), parser)
+        return await self.stream("/chat/completions", await self.body(call), parser)
 
 
 class ResponsesClient(OpenAiClient):
+    async def body(self, call: ModelCall) -> Json:
+        return responses_body(call.model, call.request) | dict(self.endpoint.options)
+
     async def generate(self, call: ModelCall) -> Completion:
-        return await self.stream("/responses", responses_body(call.model, call.request), ResponsesParser(call))
+        return await self.stream("/responses", await self.body(call), ResponsesParser(call))

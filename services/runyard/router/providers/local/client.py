@@ -30,14 +30,20 @@ class LocalClient:
             raise ValueError("options.threads must be a whole number above 0")
         self._processes: dict[str, ModelProcess] = {}
 
-    async def generate(self, call: ModelCall) -> Completion:
+    async def _server(self, call: ModelCall) -> Server:
         if call.model not in self._processes:
             self._processes[call.model] = ModelProcess(call.model, call.context_window, self._threads)
-        server = await self._processes[call.model].server()
+        return await self._processes[call.model].server()
+
+    async def body(self, call: ModelCall) -> Json:
+        return _body(call, await self._server(call)) | self._options
+
+    async def generate(self, call: ModelCall) -> Completion:
+        server = await self._server(call)
         # llama.cpp would drop the tools, and the model would make up what they might have said.
         if call.request.tools and not server.takes_tools:
             raise ProviderError(Fault.REJECTED, NO_TOOLS)
-        content = orjson.dumps(_body(call, server) | self._options)
+        content = orjson.dumps(await self.body(call))
         try:
             async with server.http.stream("POST", "/v1/chat/completions", content=content) as response:
                 if response.is_error:
