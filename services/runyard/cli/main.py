@@ -2,13 +2,11 @@
 
 import importlib
 import io
+import signal
 import sys
 from typing import Annotated
 
-import typer
-
 import runyard.mesh  # noqa: F401  It sets environment defaults that libraries read as they load.
-from runyard.cli.command import ConfigOption, Exit, JsonOption, Session, new_group
 
 # Each command's module, and its line in the help.
 COMMANDS = {
@@ -49,11 +47,20 @@ def _show_version(asked: bool) -> None:
         from importlib.metadata import version
 
         print(f"runyard {version('runyard')}")
-        raise typer.Exit
+        sys.exit()
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    words = [word for last, word in zip(["", *arguments], arguments, strict=False) if last != "--config"]
+    asked = next((word for word in words if not word.startswith("-") or word == "--help"), "")
+    if asked == "serve":
+        # Before the imports, which take a while: a reload must not end a server that is starting.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    import typer
+
+    from runyard.cli.command import ConfigOption, Exit, JsonOption, Session, new_group
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -68,8 +75,6 @@ def main(arguments: list[str] | None = None) -> None:
     ) -> None:
         context.obj = Session(config, json)
 
-    words = [word for last, word in zip(["", *arguments], arguments, strict=False) if last != "--config"]
-    asked = next((word for word in words if not word.startswith("-") or word == "--help"), "")
     if asked in COMMANDS:
         try:
             app.add_typer(importlib.import_module(f"runyard.cli.{COMMANDS[asked][0]}").commands)

@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated
 
 import typer
@@ -16,6 +16,7 @@ import uvloop
 
 from runyard.cli.addresses import advertise
 from runyard.cli.command import Session, command, new_group
+from runyard.cli.hangups import Hangups
 from runyard.cli.terminal import write
 from runyard.kit.allocator import return_freed_memory
 from runyard.kit.mesh_tokens import MeshTokens
@@ -36,7 +37,8 @@ def serve(
         list[str] | None, typer.Argument(help=f"Any of {', '.join(SERVICES)}. By default, all.")
     ] = None,
 ) -> None:
-    """Serve the mesh until SIGTERM or Ctrl-C, then hand its runs over."""
+    """Serve the mesh until SIGTERM or Ctrl-C, then hand its runs over. SIGHUP reloads its settings."""
+    hangups = Hangups(session.config)
     settings = session.settings
     log_json(settings.log_level)
 
@@ -46,7 +48,7 @@ def serve(
         if embedded and process.tokens and sys.stdout.isatty():
             write(f"\nConsole (the link works once): {console_link(settings, process.http_address, process.tokens)}\n")
 
-    serve_until_stopped(settings, services or SERVICES, greet)
+    serve_until_stopped(settings, services or SERVICES, greet, hangups)
 
 
 def console_link(settings: Settings, http_address: str, tokens: MeshTokens) -> str:
@@ -56,7 +58,9 @@ def console_link(settings: Settings, http_address: str, tokens: MeshTokens) -> s
     return f"{'https' if settings.tls.cert_file else 'http'}://{address}/#code={sign_in_code(tokens)}"
 
 
-def serve_until_stopped(settings: Settings, services: Collection[str], when_ready: Callable[[Process], None]) -> None:
+def serve_until_stopped(
+    settings: Settings, services: Collection[str], when_ready: Callable[[Process], None], hangups: Hangups | None = None
+) -> None:
     return_freed_memory()
 
     @functools.cache
@@ -83,7 +87,10 @@ def serve_until_stopped(settings: Settings, services: Collection[str], when_read
             # What start-up made lives for ever, and runs leave few cycles, so the collector need seldom look.
             gc.freeze()
             gc.set_threshold(50_000, 10, 10)
-            with advertise(settings.data_dir, services, process.local_address, process.http_address):
+            with (
+                advertise(settings.data_dir, services, process.local_address, process.http_address),
+                hangups.heeded(process.reload, stopping.set) if hangups else nullcontext(),
+            ):
                 addresses = {"grpc": process.grpc_address, "http": process.http_address}
                 log.info("serving", extra={"services": list(services), **addresses})
                 when_ready(process)

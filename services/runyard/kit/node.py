@@ -26,6 +26,14 @@ T = TypeVar("T")
 Servicers: TypeAlias = Mapping[ServiceDescriptor, object]
 
 
+@dataclass(frozen=True)
+class Change:
+    """New settings that are ready for use. One of the two is called, and neither may fail."""
+
+    switch: Callable[[], None]
+    discard: Callable[[], None] = lambda: None
+
+
 @dataclass
 class Lifecycle:
     """A process's phases, and the background work that ends with it."""
@@ -37,6 +45,8 @@ class Lifecycle:
     on_drain: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     # Awaited once gRPC serves, before the process says that it is ready. A StartupError stops the start.
     on_ready: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    # Given new settings. Each prepares and changes nothing yet, and a StartupError from any refuses them for all.
+    on_reload: list[Callable[[Settings], Awaitable[Change]]] = field(default_factory=list)
     _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -58,7 +68,7 @@ class Lifecycle:
         if not task.cancelled() and (error := task.exception()):
             log.error("background work failed", exc_info=error)
 
-    def every(self, seconds: float, job: Callable[[], Awaitable[object]]) -> None:
+    def every(self, seconds: float, job: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
         """Runs a job once ready, and again after each pause. A failure is logged, and the next turn comes."""
 
         name = getattr(job, "func", job).__qualname__
@@ -74,7 +84,7 @@ class Lifecycle:
                     log.exception("%s failed", name)
                 await asyncio.sleep(seconds)
 
-        self.spawn(repeat())
+        return self.spawn(repeat())
 
     async def close(self) -> None:
         while self._tasks:

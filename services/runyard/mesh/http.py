@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runyard.kit.errors import StartupError
 from runyard.kit.settings import Settings
+from runyard.mesh.certificates import Certificates
 
 # Longer than a load balancer keeps an idle connection, or it may send a request into one that is closing.
 # Most keep theirs for 60 s, and Google Cloud for 600 s.
@@ -56,7 +57,9 @@ def application(registry: CollectorRegistry, is_ready: Callable[[], bool], gatew
 
 
 @asynccontextmanager
-async def serve_http(app: ASGIApp, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
+async def serve_http(
+    app: ASGIApp, listener: socket.socket, settings: Settings, certificates: Certificates | None
+) -> AsyncIterator[None]:
     tls = settings.tls
     config = uvicorn.Config(
         app,
@@ -77,6 +80,8 @@ async def serve_http(app: ASGIApp, listener: socket.socket, settings: Settings) 
         config.load()
     except OSError as error:
         raise StartupError(f"tls.cert_file or tls.key_file cannot be used: {error}") from None
+    if certificates and config.ssl:
+        certificates.show_in(config.ssl)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -3,9 +3,10 @@
 import asyncio
 import importlib
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -21,6 +22,7 @@ from runyard.kit.errors import StartupError
 from runyard.kit.ids import new_id
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.node import Lifecycle, Node
+from runyard.kit.reloading import RELOADED
 from runyard.kit.rpc import transport
 from runyard.kit.rpc.handlers import Handlers
 from runyard.kit.rpc.peers import Channels, Peers
@@ -29,7 +31,9 @@ from runyard.kit.settings import Settings
 from runyard.kit.sql import open_database
 from runyard.kit.telemetry import Telemetry
 from runyard.mesh import SERVICES
+from runyard.mesh.certificates import Certificates
 from runyard.mesh.health import Health
+from runyard.mesh.reload import Reloader
 from runyard.orchestrator.engine.leases import mark_restored
 
 log = logging.getLogger(__name__)
@@ -40,6 +44,8 @@ REWRAP_SECONDS = 10
 
 @dataclass
 class Process:
+    # Gives the changed settings that need a restart. After a StartupError nothing has changed.
+    reload: Callable[[Settings], Awaitable[list[str]]]
     grpc_address: str = ""
     # A private loopback port with no TLS, for commands on this machine.
     local_address: str = ""
@@ -94,7 +100,9 @@ async def run_process(
         if name not in SERVICES:
             raise StartupError(f"no service {name!r}{suggest(name, SERVICES)}")
     grpc_services = [name for name in SERVICES if name in services and name != "gateway"]
-    process, lifecycle, status = Process(), Lifecycle(), Health()
+    lifecycle, status = Lifecycle(), Health()
+    reloader = Reloader(settings, lifecycle)
+    process = Process(reloader.reload)
     # Things stop in the reverse of the order in which they start.
     async with AsyncExitStack() as stack:
         if not settings.database_url and grpc_services:
@@ -109,7 +117,10 @@ async def run_process(
 
             transport.check_listener("grpc.listen", settings.grpc.listen, settings.tls)
             transport.check_listener("http.listen", settings.http.listen, settings.tls)
-            process.grpc_address = _listen(server, settings.grpc.listen, transport.server_credentials(settings.tls))
+            if certificates := Certificates(settings.tls) if settings.tls.cert_file else None:
+                lifecycle.on_reload.append(certificates.prepare)
+            credentials = certificates.grpc_credentials() if certificates else None
+            process.grpc_address = _listen(server, settings.grpc.listen, credentials)
             listener = stack.enter_context(http.bind(settings.http.listen))
             process.http_address = f"{settings.http.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
             # With the port that it got, for links to this process.
@@ -133,6 +144,7 @@ async def run_process(
             keyring = await open_keyring(database, settings, visiting=one_off and database.postgres)
             bus = _open_bus(settings)
             stack.push_async_callback(bus.close)
+            reloader.announce = partial(bus.publish, RELOADED, b"")
         stack.push_async_callback(lifecycle.close)
         if grpc_services:
             handlers = Handlers(Authenticator(database, process.root_key, tokens, settings.auth.jwt))
@@ -177,7 +189,7 @@ async def run_process(
 
                 gateway = application(settings, channels, telemetry.tracer("gateway"), lifecycle)
             app = http.application(telemetry.registry, lambda: status.ready, gateway)
-            await stack.enter_async_context(http.serve_http(app, listener, settings))
+            await stack.enter_async_context(http.serve_http(app, listener, settings, certificates))
 
         @stack.push_async_callback
         async def drain() -> None:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from runyard.kit.node import Node, Servicers
+from runyard.kit.reloading import RELOADED
 from runyard.orchestrator.admin import AdminServicer
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.offerings import Offerings
@@ -80,6 +81,10 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
         await scheduler.hand_over()
         hub.close()
 
+    def follow_reload(_: bytes) -> None:
+        offerings.forget()
+        lifecycle.spawn(approvals.withdraw_stale())
+
     lifecycle.on_drain.append(drain)
     async with AsyncExitStack() as stack:
         if not node.one_off:
@@ -89,6 +94,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)
             lifecycle.every(5, sign_ins.recheck)
             lifecycle.every(LOOK_SECONDS, tester.take_up_due)
+            await node.bus.listen(RELOADED, follow_reload)
             if days := settings.retention_days:
                 lifecycle.every(min(600, days * 86400), partial(removal.prune, days))
                 lifecycle.every(min(600, days * 86400), partial(prune_tests, database, days))

@@ -30,7 +30,8 @@ class Rest(NamedTuple):
 
 
 def _keys(model: Model) -> tuple[str, str]:
-    return f"rest:{model.name}", f"rest:{model.endpoint.name}"
+    """A new address or key does not inherit the old one's rest."""
+    return f"rest:{model.account}:{model.name}", f"rest:{model.account}:{model.endpoint.name}"
 
 
 class Breakers:

@@ -1,5 +1,6 @@
 """Which providers exist: those in the configuration, and those whose key is in the environment."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 
@@ -39,6 +40,12 @@ def _variable(vendor: str, suffix: str) -> str | None:
 def endpoints(settings: RouterSettings) -> dict[str, Endpoint]:
     from_keys = {name: ProviderSettings() for name in VENDORS if _variable(name, "API_KEY")}
     return {name: _endpoint(name, entry) for name, entry in (from_keys | settings.providers).items()}
+
+
+def account_of(endpoint: Endpoint) -> str:
+    """Too short a digest to give a key away."""
+    facts = endpoint.api, endpoint.base_url, endpoint.api_key, sorted(endpoint.headers.items()), endpoint.region
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:6]
 
 
 def _endpoint(name: str, entry: ProviderSettings) -> Endpoint:

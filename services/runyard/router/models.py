@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cachetools import TTLCache
 
-from runyard.ext import Endpoint, Extension, Fault, ModelClient, Provider, ProviderError, collect
+from runyard.ext import Endpoint, Extension, ModelClient, Provider, collect
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, StartupError
 from runyard.kit.identity import DEFAULT_TENANT, Caller
 from runyard.kit.node import Lifecycle
+from runyard.kit.reloading import Generation
 from runyard.kit.settings.router import ModelLimits, RouterSettings
-from runyard.router.endpoints import LOCAL_MODEL, VENDORS, endpoints
+from runyard.router.connections import Connection
+from runyard.router.endpoints import LOCAL_MODEL, VENDORS, account_of, endpoints
 from runyard.router.prices import FREE, Tariff, look_up
 from runyard.router.providers import BUILT_IN
 from runyard.router.served_windows import ServedWindows
@@ -36,6 +39,8 @@ class Model:
     known_window: int | None
     # For metrics, where a name that a caller made up must not appear.
     label: str
+    # Changes with the endpoint's address and key.
+    account: str
 
     @property
     def window(self) -> int:
@@ -47,9 +52,10 @@ class Model:
 
 
 class Models:
-    def __init__(self, settings: RouterSettings, extensions: Sequence[Extension], lifecycle: Lifecycle) -> None:
-        self._settings, self._lifecycle = settings, lifecycle
-        self.served_windows = ServedWindows()
+    def __init__(
+        self, settings: RouterSettings, extensions: Sequence[Extension], lifecycle: Lifecycle, generation: Generation
+    ) -> None:
+        self._settings = settings
         with_built_in = [Extension("runyard", providers=BUILT_IN), *extensions]
         self._providers = collect("provider", with_built_in, lambda extension: extension.providers)
         self._configured = endpoints(settings)
@@ -65,7 +71,15 @@ class Models:
             raise StartupError(f"models: {error.message}") from None
         self._listed = {name for names in self.aliases.values() for name in names}
         self._models: TTLCache[str, Model] = TTLCache(1024, PRICE_SECONDS)
-        self._clients: dict[str, asyncio.Task[ModelClient | Exception]] = {}
+        self.served_windows = generation.part(self._endpoints, ServedWindows)
+        self._connections: dict[str, Connection] = {}
+        # A local model is a process with a fixed window, so each has a connection of its own, to keep or to close.
+        for name in {*self._endpoints, *self._listed, *settings.model_limits, f"local/{LOCAL_MODEL}"}:
+            used = self._endpoints.get(name.partition("/")[0])
+            if used and (name == used.name or used.api == "local"):
+                window = settings.model_limits.get(name, ModelLimits()).context_window
+                connect = partial(Connection, self._providers[used.api], used, lifecycle)
+                self._connections[name] = generation.part((name, used, window), connect)
 
     def _default_alias(self) -> dict[str, list[str]]:
         names = [f"{name}/{VENDORS[name].default_model}" for name in self._configured if name in VENDORS]
@@ -121,7 +135,8 @@ class Models:
         limits = self._settings.model_limits.get(name) or ModelLimits()
         label = name if price or name in self._listed else f"{provider_name}/other"
         tariff = Tariff({0: price}) if price else tariff
-        return Model(name, model, endpoint, provider, tariff, limits, limits.context_window or window, label)
+        window = limits.context_window or window
+        return Model(name, model, endpoint, provider, tariff, limits, window, label, account_of(endpoint))
 
     async def as_served(self, model: Model, *, load: bool = False) -> Model:
         """The model with the window that its server gives it, if that is known and no larger than a configured one."""
@@ -129,31 +144,8 @@ class Models:
         return replace(model, known_window=min(window, model.limits.context_window or window)) if window else model
 
     async def client(self, model: Model) -> ModelClient:
-        name = model.endpoint.name
-        if name not in self._clients:
-            self._clients[name] = self._lifecycle.spawn(asyncio.to_thread(_connect, model))
-        connecting = self._clients[name]
-        client = connecting.result() if connecting.done() else await asyncio.shield(connecting)
-        if isinstance(client, Exception):
-            if self._clients.get(name) is connecting:
-                del self._clients[name]
-            raise client
-        return client
-
-    async def close(self) -> None:
-        for client in await asyncio.gather(*self._clients.values()):
-            if not isinstance(client, Exception):
-                await client.close()
+        return await (self._connections.get(model.name) or self._connections[model.endpoint.name]).client()
 
 
 def _is_operator(caller: Caller) -> bool:
     return caller.is_admin and caller.tenant == DEFAULT_TENANT
-
-
-def _connect(model: Model) -> ModelClient | Exception:
-    try:
-        return model.provider.connect(model.endpoint)
-    except ProviderError as error:
-        return error
-    except Exception as error:
-        return ProviderError(Fault.REJECTED, f"`providers.{model.endpoint.name}` cannot be set up: {error}")

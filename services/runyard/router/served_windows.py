@@ -48,6 +48,9 @@ class ServedWindows:
             self._asked[*key, load] = True
         return self._of_ollama.get(key)
 
+    async def aclose(self) -> None:
+        """It holds nothing open, but is kept through a reload like a part that does."""
+
     def _is_ollama(self, endpoint: Endpoint) -> bool:
         if not endpoint.base_url:
             return False

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from runyard.ext import ProviderError
@@ -10,10 +10,12 @@ from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
+from runyard.kit.reloading import Generation, reloadable
+from runyard.kit.settings import Settings
 from runyard.kit.sql import Database
 from runyard.router.attempt import STOPPED, Shared
 from runyard.router.breakers import Breakers
-from runyard.router.embedding import Embedder
+from runyard.router.embedding import Embedder, Hosted
 from runyard.router.failover import Failover
 from runyard.router.holds import Holds
 from runyard.router.metrics import Metrics
@@ -31,22 +33,36 @@ from runyard.v1.message_pb2 import Usage
 LAST_WORD_SECONDS = 1
 
 
+class Calls:
+    """The model calls in flight, whichever settings they began with."""
+
+    def __init__(self) -> None:
+        self.open: set[asyncio.Task[None]] = set()
+        self.stopped = False
+
+    async def stop_within(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds - min(LAST_WORD_SECONDS, seconds / 2), self._stop)
+
+    def _stop(self) -> None:
+        self.stopped = True
+        for work in self.open:
+            work.cancel()
+
+
 class Router:
-    def __init__(self, shared: Shared, embedder: Embedder, database: Database) -> None:
-        self._shared, self._database = shared, database
-        self._calls: set[asyncio.Task[None]] = set()
-        self._stopped = False
-        self.Embed, self.Rerank = embedder.Embed, embedder.Rerank
+    def __init__(self, shared: Shared, calls: Calls, embedder: Embedder, hosted: Hosted, database: Database) -> None:
+        self._shared, self._calls, self._database = shared, calls, database
+        self.Embed, self.Rerank = partial(embedder.embed, hosted), embedder.Rerank
 
     async def Generate(self, request: api.GenerateRequest, caller: Caller) -> AsyncIterator[api.GenerateResponse]:
         models = await self._shared.models.resolve(request.models or ["default"], caller)
         check_schemas(request)
-        if self._stopped:
+        if self._calls.stopped:
             raise Outage(STOPPED.reason, STOPPED.message)
         outbox = Outbox()
         work = asyncio.create_task(Failover(self._shared, request, caller, outbox).run(models))
         work.add_done_callback(lambda _: outbox.send(None))
-        self._calls.add(work)
+        self._calls.open.add(work)
         try:
             async for event in outbox:
                 yield event
@@ -54,19 +70,11 @@ class Router:
                 raise Outage(STOPPED.reason, STOPPED.message)
             work.result()
         finally:
-            self._calls.discard(work)
+            self._calls.open.discard(work)
             if not work.done():  # The caller has left. The attempt still settles what it spent.
                 work.cancel()
                 await asyncio.gather(work, return_exceptions=True)
             del work  # Its error's traceback holds this frame, and that cycle would keep the request in memory.
-
-    async def stop_within(self, seconds: float) -> None:
-        asyncio.get_running_loop().call_later(seconds - min(LAST_WORD_SECONDS, seconds / 2), self._stop)
-
-    def _stop(self) -> None:
-        self._stopped = True
-        for work in self._calls:
-            work.cancel()
 
     async def EstimateCall(self, request: api.GenerateRequest, caller: Caller) -> Usage:
         models = await self._shared.models.resolve(request.models or ["default"], caller)
@@ -130,25 +138,26 @@ class Router:
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    settings, database = node.settings, node.database
-    models = Models(settings, node.extensions, node.lifecycle)
-    holds = Holds(database, node.lifecycle, settings.lease_seconds)
+    database, lifecycle = node.database, node.lifecycle
+    holds = Holds(database, lifecycle, node.settings.lease_seconds)
     await holds.start(alone=node.alone)
-    shared = Shared(
-        models=models,
-        breakers=Breakers(node.bus, node.meter),
-        holds=holds,
-        quotas=Quotas(database, holds, settings.quotas),
-        metrics=Metrics(node.meter),
-        tracer=node.tracer,
-        keyring=node.keyring,
-        retries=settings.model_retries,
-    )
-    embedder = Embedder(settings, database, node.keyring, node.tracer)
-    router = Router(shared, embedder, database)
-    node.lifecycle.on_drain.append(partial(router.stop_within, settings.drain_seconds))
-    try:
+    breakers, metrics, calls = Breakers(node.bus, node.meter), Metrics(node.meter), Calls()
+    embedder = Embedder(node.settings, node.tracer)
+    lifecycle.on_drain.append(partial(calls.stop_within, node.settings.drain_seconds))
+
+    async def build(settings: Settings, generation: Generation) -> Router:
+        shared = Shared(
+            models=Models(settings, node.extensions, lifecycle, generation),
+            breakers=breakers,
+            holds=holds,
+            quotas=Quotas(database, holds, settings.quotas),
+            metrics=metrics,
+            tracer=node.tracer,
+            keyring=node.keyring,
+            retries=settings.model_retries,
+        )
+        hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, node.keyring))
+        return Router(shared, calls, embedder, hosted, database)
+
+    async with aclosing(embedder), reloadable(build, node.settings, lifecycle) as router:
         yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: router}
-    finally:
-        await embedder.close()
-        await models.close()

@@ -15,6 +15,7 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import NotFound, Outage
 from runyard.kit.ids import new_id
 from runyard.kit.node import Lifecycle
+from runyard.kit.reloading import outliving
 from runyard.kit.retry import pause
 from runyard.kit.settings.core import CoreSettings
 from runyard.kit.sql import Database, Record
@@ -76,7 +77,8 @@ class Ledger:
                 if self._lifecycle.draining.is_set():
                     raise Outage("SHUTTING_DOWN", "this process is stopping; try again")
                 # In a task of its own, so that it is finished and recorded even if the caller leaves.
-                self._running[attempt.key] = self._lifecycle.spawn(self._perform(attempt, work, met, idempotent))
+                performing = outliving(self._perform(attempt, work, met, idempotent))
+                self._running[attempt.key] = self._lifecycle.spawn(performing)
             response = await asyncio.shield(self._running[attempt.key]) or await self._wait(attempt, idempotent)
             if response:
                 return response
@@ -117,7 +119,7 @@ class Ledger:
                 return None
             doubted = bool(claimed.takeovers) or in_doubt(earlier, attempt.number)
             lease = Lease(doubted, partial(self._still_held, mine), partial(self._ask, mine))
-            mine.work = self._lifecycle.spawn(self._finish(mine, work(lease)))
+            mine.work = self._lifecycle.spawn(outliving(self._finish(mine, work(lease))))
             ends: list[asyncio.Future[Any]] = [mine.work, mine.paused]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             return None if mine.paused.done() else mine.work.result()

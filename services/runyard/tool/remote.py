@@ -63,6 +63,7 @@ class Remote(ABC):
         self.locked = False
         self.checked_at = 0.0
         self._checking: dict[Caller | None, asyncio.Task[None]] = {}
+        self._repeating: asyncio.Task[None] | None = None
 
     @abstractmethod
     async def refresh(self, granted: Mapping[str, str]) -> None:
@@ -74,7 +75,7 @@ class Remote(ABC):
 
     def check_every(self, seconds: float) -> None:
         if not self.surroundings.one_off:
-            self.surroundings.lifecycle.every(seconds, self.check)
+            self._repeating = self.surroundings.lifecycle.every(seconds, self.check)
 
     async def check(self, caller: Caller | None = None, token: str = "") -> None:
         caller = caller if self.credential else None
@@ -103,7 +104,7 @@ class Remote(ABC):
             del self._checking[caller]
 
     async def aclose(self) -> None:
-        for task in self._checking.values():
+        for task in filter(None, [self._repeating, *self._checking.values()]):
             task.cancel()
 
 

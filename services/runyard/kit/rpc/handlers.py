@@ -20,6 +20,7 @@ from opentelemetry.trace import SpanKind
 from runyard.kit.auth import Authenticator, authorize
 from runyard.kit.errors import STATUS_DETAILS, InvalidArgument, Outage, RunyardError, Unauthenticated, to_status
 from runyard.kit.identity import NOBODY
+from runyard.kit.reloading import Reloadable
 from runyard.kit.telemetry import Tracer
 from runyard.v1 import access_pb2
 
@@ -97,7 +98,6 @@ class Handlers:
         )
 
     def _handler(self, method: MethodDescriptor, servicer: object, tracer: Tracer) -> Any:
-        implementation = getattr(servicer, method.name)
         access, kind = access_of(method), GetMessageClass(method.input_type)
         service = method.containing_service.full_name
         name = f"{service}/{method.name}"
@@ -107,7 +107,7 @@ class Handlers:
             async for data in stream:
                 yield _parse(kind, data)
 
-        async def respond(received: Any, context: Any, metadata: dict[str, str]) -> Any:
+        async def respond(implementation: Any, received: Any, context: Any, metadata: dict[str, str]) -> Any:
             caller, authorization = NOBODY, metadata.get("authorization", "")
             if access != access_pb2.ACCESS_PROOF:
                 caller = await self._authenticator.authenticate(authorization, metadata.get("runyard-user", ""))
@@ -133,7 +133,8 @@ class Handlers:
             metadata = dict(context.invocation_metadata())
             with tracer.span(name, attributes, kind=SpanKind.SERVER, parent=metadata.get("traceparent", "")) as span:
                 try:
-                    return await respond(received, context, metadata)
+                    with servicer.current if isinstance(servicer, Reloadable) else nullcontext(servicer) as current:
+                        return await respond(getattr(current, method.name), received, context, metadata)
                 except RunyardError as error:
                     # Its traceback holds this frame, and that cycle would keep the request in memory.
                     failure = error.with_traceback(None)

@@ -64,19 +64,11 @@ def check_listener(setting: str, address: str, tls: Tls) -> None:
         )
 
 
-def _read(path: Path | None) -> bytes | None:
+def read_tls_file(path: Path | None) -> bytes | None:
     try:
         return path.read_bytes() if path else None
     except OSError as error:
         raise StartupError(f"cannot read the TLS file {path}: {error.strerror}") from None
-
-
-def server_credentials(tls: Tls) -> grpc.ServerCredentials | None:
-    key, chain = _read(tls.key_file), _read(tls.cert_file)
-    if key is None or chain is None:
-        return None
-    authority = _read(tls.ca_file) if tls.require_client_cert else None
-    return grpc.ssl_server_credentials([(key, chain)], authority, tls.require_client_cert)
 
 
 def peer_channel(target: str, tls: Tls) -> grpc.aio.Channel:
@@ -88,5 +80,7 @@ def peer_channel(target: str, tls: Tls) -> grpc.aio.Channel:
         options.append(("grpc.ssl_target_name_override", addresses.partition(",")[0]))
     if not (tls.cert_file or tls.ca_file):
         return grpc.aio.insecure_channel(target, options)
-    credentials = grpc.ssl_channel_credentials(_read(tls.ca_file), _read(tls.key_file), _read(tls.cert_file))
+    credentials = grpc.ssl_channel_credentials(
+        read_tls_file(tls.ca_file), read_tls_file(tls.key_file), read_tls_file(tls.cert_file)
+    )
     return grpc.aio.secure_channel(target, credentials, options)

@@ -32,12 +32,15 @@ class Settings(RetrievalSettings, CredentialSettings, RouterSettings, AuthSettin
     pass
 
 
-def load_settings(path: Path | None = None) -> Settings:
-    """Reads the file given, else the one in RUNYARD_CONFIG, else `runyard.yaml` if there is one."""
+def settings_file(path: Path | None = None) -> Path | None:
+    """The file given, else the one in RUNYARD_CONFIG, else `runyard.yaml` if there is one."""
     if path is None and os.environ.get("RUNYARD_CONFIG"):
-        path = Path(os.environ["RUNYARD_CONFIG"])
-    if path is None and DEFAULT_FILE.exists():
-        path = DEFAULT_FILE
+        return Path(os.environ["RUNYARD_CONFIG"])
+    return DEFAULT_FILE if path is None and DEFAULT_FILE.exists() else path
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    path = settings_file(path)
     values = _read(path) if path else {}
     sources = [str(path)] if path else []
     sources += [name for name in sorted(os.environ) if _override(values, name)]

@@ -18,14 +18,18 @@ class Offerings:
     def __init__(self, peers: Peers, own_tools: Mapping[str, ToolDefinition]) -> None:
         """The orchestrator's `own_tools` serve where they are named, unless the operator has one of that name."""
         self._peers, self._own_tools = peers, own_tools
+        self.forget()
+
+    def forget(self) -> None:
+        """New caches, so that an answer which is still on its way goes into the old ones."""
         self._tools: TTLCache[tuple[str, ...], Sequence[ToolDefinition]] = TTLCache(1024, REMEMBER_SECONDS)
         self._models: TTLCache[tuple[str, ...], Sequence[ModelStatus]] = TTLCache(1024, REMEMBER_SECONDS)
 
     async def tools(self, caller: Caller, names: Sequence[str] = ()) -> Sequence[ToolDefinition]:
         """These tools, or all that serve the caller's tenant. An unknown one is InvalidArgument."""
-        key = (caller.tenant, *names)
-        if (tools := self._tools.get(key)) is None:
-            tools = self._tools[key] = await self._look_up(caller, list(names))
+        key, known = (caller.tenant, *names), self._tools
+        if (tools := known.get(key)) is None:
+            tools = known[key] = await self._look_up(caller, list(names))
         return tools
 
     async def _look_up(self, caller: Caller, names: list[str]) -> Sequence[ToolDefinition]:
@@ -40,8 +44,8 @@ class Offerings:
 
     async def models(self, caller: Caller, names: Sequence[str]) -> Sequence[ModelStatus]:
         """The models behind these names, in order. An unknown one is InvalidArgument."""
-        key = tuple(names) or ("default",)
-        if (models := self._models.get(key)) is None:
+        key, known = tuple(names) or ("default",), self._models
+        if (models := known.get(key)) is None:
             reply = await self._peers.call(caller, self._peers.router.ListModels, ListModelsRequest(models=key))
-            models = self._models[key] = reply.models
+            models = known[key] = reply.models
         return models

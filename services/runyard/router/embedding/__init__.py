@@ -43,17 +43,37 @@ class _Lazy(Generic[T]):
         return await asyncio.shield(self._loading)
 
 
+class Hosted(_Lazy["HostedModel"]):
+    """The embedding model at its provider, if it is not a local one."""
+
+    def __init__(self, settings: Settings, database: Database, keyring: Keyring) -> None:
+        def load() -> "HostedModel":
+            from runyard.router.embedding.hosted import open_hosted
+
+            return open_hosted(settings, database, keyring)
+
+        super().__init__(load)
+
+    @staticmethod
+    def made_from(settings: Settings) -> object:
+        name = settings.embedding.model
+        return "embedding", settings.providers.get(name.partition("/")[0]), settings.prices.get(name)
+
+    async def aclose(self) -> None:
+        if model := self.loaded:
+            await model.close()
+
+
 class Embedder:
-    def __init__(self, settings: Settings, database: Database, keyring: Keyring, tracer: Tracer) -> None:
-        self._settings, self._database, self._keyring, self._tracer = settings, database, keyring, tracer
+    def __init__(self, settings: Settings, tracer: Tracer) -> None:
+        self._settings, self._tracer = settings, tracer
         self._encoder = _Lazy(self._load_encoder)
-        self._hosted = _Lazy(self._load_hosted)
         self._cross_encoder = _Lazy(self._load_cross_encoder)
         # Queries have a thread of their own, so that a search never waits behind an ingest.
         self._query_thread = ThreadPoolExecutor(1, "embed-query")
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "embed")
 
-    async def Embed(self, request: EmbedRequest, caller: Caller) -> EmbedResponse:
+    async def embed(self, hosted: Hosted, request: EmbedRequest, caller: Caller) -> EmbedResponse:
         settings = self._settings.embedding
         if not all(text.strip() for text in request.texts):
             raise InvalidArgument("EMPTY_TEXT", "a blank text cannot be embedded")
@@ -64,7 +84,7 @@ class Embedder:
             if settings.model.startswith("local/"):
                 response = await self._embed_here(texts, self._query_thread if request.query else self._threads)
             else:
-                response = await (await self._hosted.get()).embed(texts, caller, request.redact_pii)
+                response = await (await hosted.get()).embed(texts, caller, request.redact_pii)
             span.set_attribute("gen_ai.usage.input_tokens", response.usage.input_tokens)
         if settings.passage_prefix:
             response.model += f" after {settings.passage_prefix!r}"
@@ -89,21 +109,14 @@ class Embedder:
         ]
         return RerankResponse(scores=scores)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for threads in (self._query_thread, self._threads):
             threads.shutdown(wait=False, cancel_futures=True)
-        if hosted := self._hosted.loaded:
-            await hosted.close()
 
     def _load_encoder(self) -> "Encoder":
         from runyard.router.embedding.encoder import Encoder
 
         return Encoder(self._settings.embedding.model.removeprefix("local/"))
-
-    def _load_hosted(self) -> "HostedModel":
-        from runyard.router.embedding.hosted import open_hosted
-
-        return open_hosted(self._settings, self._database, self._keyring)
 
     def _load_cross_encoder(self) -> "CrossEncoder":
         from runyard.router.embedding.cross_encoder import CrossEncoder
