@@ -6,12 +6,15 @@ import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
 
 from runyard.ext import Extension
 from runyard.ext.text import suggest
 from runyard.kit.errors import NotFound, StartupError, Unavailable
 from runyard.kit.identity import Caller, serves
-from runyard.kit.settings.tool import Tools
+from runyard.kit.reloading import Generation
+from runyard.kit.settings.tool import RemoteTools, Tools
 from runyard.tool.entries import Entry
 from runyard.tool.grpc import GrpcRemote
 from runyard.tool.mcp.remote import McpRemote
@@ -32,9 +35,23 @@ def _server_of(name: str) -> str:
     return f"{name.partition('.')[0]}.*" if "." in name else ""
 
 
+def _made_from(settings: RemoteTools, surroundings: Surroundings) -> object:
+    """While this stays the same through a reload, a server's connections and its process are kept."""
+    files = [value.stat() for _, value in settings if isinstance(value, Path) and value.is_file()]
+    # A tool's own setting overrides its server's even where it is the default, so it matters which were written.
+    written = settings.model_dump(exclude_unset=True)
+    credential = surroundings.credentials.configured.get(settings.credential)
+    return type(settings), written, credential, [(file.st_mtime_ns, file.st_size) for file in files]
+
+
 class Registry:
     def __init__(
-        self, tools: Tools, builtins: Extension, extensions: Sequence[Extension], surroundings: Surroundings
+        self,
+        tools: Tools,
+        builtins: Extension,
+        extensions: Sequence[Extension],
+        surroundings: Surroundings,
+        generation: Generation,
     ) -> None:
         """Raises StartupError, which names every tool that is at fault."""
         self._local: dict[str, Entry] = {}
@@ -51,7 +68,7 @@ class Registry:
         for kind in (HttpRemote, OpenApiRemote, GrpcRemote, McpRemote):
             for index, settings in enumerate(getattr(tools, kind.origin)):
                 try:
-                    remote = kind(surroundings, settings)
+                    remote = generation.part(_made_from(settings, surroundings), partial(kind, surroundings, settings))
                 except ValueError as error:
                     faults.append(f"tool {settings.name!r} of tools.{kind.origin}: {error}")
                 else:
@@ -146,9 +163,6 @@ class Registry:
         unknown = (each for each in self._remotes.values() if each.credential in tokens and not each.entries)
         theirs = (each for each in unknown if serves(each.tenants, caller.tenant))
         await asyncio.gather(*(each.check(caller, tokens[each.credential]) for each in theirs))
-
-    async def aclose(self) -> None:
-        await asyncio.gather(*(remote.aclose() for remote in self._remotes.values()))
 
     async def _remote(self, name: str, caller: Caller) -> Remote | None:
         remote = self._remotes.get(name) or self._remotes.get(_server_of(name))

@@ -7,6 +7,9 @@ from functools import partial
 
 from runyard.ext import Extension
 from runyard.kit.node import Node, Servicers
+from runyard.kit.reloading import Generation, reloadable
+from runyard.kit.settings import Settings
+from runyard.kit.settings.tool import Tools
 from runyard.tool.builtin.calculator import calculator
 from runyard.tool.builtin.knowledge import knowledge_tools
 from runyard.tool.builtin.records import record_tool
@@ -26,8 +29,7 @@ from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2
 
 
-async def _builtins(node: Node, web: HttpClient) -> Extension:
-    settings = node.settings.tools
+async def _builtins(node: Node, settings: Tools, web: HttpClient) -> Extension:
     tools = [calculator, *knowledge_tools(node.peers), task_tool(node.database), fetch_tool(settings.web_fetch, web)]
     if settings.web_search:
         tools.append(search_tool(settings.web_search, web))
@@ -38,18 +40,20 @@ async def _builtins(node: Node, web: HttpClient) -> Extension:
 
 @asynccontextmanager
 async def serve(node: Node) -> AsyncIterator[Servicers]:
-    settings, database, limits = node.settings, node.database, node.settings.limits
-    secrets, credentials = Secrets.of(settings.tools), Credentials(settings, node.keyring)
-    if credentials.connections and not node.one_off:
-        node.lifecycle.every(3600, partial(forget_expired, database))
-    surroundings = Surroundings(node.lifecycle, limits, secrets, credentials, node.one_off)
-    async with (
-        aclosing(HttpClient(reuse_connections=False)) as web,
-        aclosing(Registry(settings.tools, await _builtins(node, web), node.extensions, surroundings)) as registry,
-    ):
-        usage = Usage(database, node.meter, node.lifecycle)
+    database, lifecycle, limits = node.database, node.lifecycle, node.settings.limits
+    usage, web = Usage(database, node.meter, lifecycle), HttpClient(reuse_connections=False)
+    ledger = Ledger(database, lifecycle, node.settings, node.instance, alone=node.alone)
+    if not node.one_off:
+        lifecycle.every(3600, partial(forget_expired, database))
+
+    async def build(settings: Settings, generation: Generation) -> ToolServicer:
+        secrets, credentials = Secrets.of(settings.tools), Credentials(settings, node.keyring)
+        surroundings = Surroundings(lifecycle, limits, secrets, credentials, node.one_off)
+        builtins = await _builtins(node, settings.tools, web)
+        registry = Registry(settings.tools, builtins, node.extensions, surroundings, generation)
         runner = Runner(node.tracer, limits, usage, secrets, credentials)
-        ledger = Ledger(database, node.lifecycle, settings, node.instance, alone=node.alone)
-        servicer = ToolServicer(database, limits, registry, runner, ledger, usage, credentials)
+        return ToolServicer(database, limits, registry, runner, ledger, usage, credentials)
+
+    async with aclosing(web), reloadable(build, node.settings, lifecycle) as servicer:
         yield {tool_pb2.DESCRIPTOR.services_by_name["ToolService"]: servicer}
         await usage.flush()
