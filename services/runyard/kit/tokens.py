@@ -17,9 +17,11 @@ LEAST_PDF_PAGE_BYTES = 2000
 
 
 def estimate_message(message: Message) -> int:
-    pictures = [part.attachment for part in message.parts if part.HasField("attachment")]
-    size = message.ByteSize() - sum(len(picture.data) for picture in pictures)
-    return size // BYTES_PER_TOKEN + FRAMING_TOKENS + TYPICAL_PICTURE_TOKENS * len(pictures)
+    others = [part for part in message.parts if not part.HasField("attachment")]
+    pictures = len(message.parts) - len(others)
+    # To measure a picture's bytes is to copy them.
+    size = sum(part.ByteSize() for part in others) if pictures else message.ByteSize()
+    return size // BYTES_PER_TOKEN + FRAMING_TOKENS + TYPICAL_PICTURE_TOKENS * pictures
 
 
 def estimate_input(request: GenerateRequest) -> int:

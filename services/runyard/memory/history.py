@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, case, func, select, union_all
 from runyard.ext.citations import with_sources_named
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
-from runyard.kit.messages import seconds_of
+from runyard.kit.messages import copy_into, seconds_of
 from runyard.kit.payloads import Owner, Packed, keep, pack, release, unpack
 from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.memory import turns as shape
@@ -74,9 +74,9 @@ class History:
             if not request.after.through:
                 response.summary = conversation.summary
                 [recap] = await unpack(self._database, owner, pb.Recap, [conversation.recapped or b""])
-                response.messages.extend(recap.messages)
+                copy_into(response.messages, recap.messages)
             for turn in await unpack(self._database, owner, pb.Turn, [row.body for row in rows]):
-                response.messages.extend(shape.for_later_runs(turn))
+                copy_into(response.messages, shape.for_later_runs(turn))
             shape.limit_attachments(response.messages, ATTACHED_BYTES)
             response.position.through = rows[-1].through if rows else after
             response.position.since = request.after.since or conversation.oldest_at

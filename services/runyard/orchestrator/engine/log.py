@@ -13,6 +13,7 @@ from typing import NoReturn, TypeAlias
 from sqlalchemy import Connection, Integer, LargeBinary, bindparam, select
 
 from runyard.kit import payloads
+from runyard.kit.messages import copy_into
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record, no_unnoticed_restore, upsert
 from runyard.orchestrator.engine.leases import claim_on
@@ -72,6 +73,12 @@ async def read_last_event(database: Database, run: Record) -> RunEvent | None:
     rows = await database.fetch(_READ_LAST, {"run": run.id})
     batches = await payloads.unpack(database, owner_of(run), LogBatch, [row.batch for row in rows])
     return batches[0].entries[-1].event if batches else None
+
+
+def _packed(entries: Sequence[LogEntry]) -> payloads.Packed:
+    batch = LogBatch()
+    copy_into(batch.entries, entries)
+    return payloads.pack(batch)
 
 
 async def until_cancelled() -> NoReturn:
@@ -140,7 +147,7 @@ class RunLog:
 
     async def _write(self) -> None:
         batch, riders, self._riders = self.entries[self.stored :], self._riders, []
-        packed = payloads.pack(LogBatch(entries=batch))
+        packed = _packed(batch)
         parameters = {**claim_on(self._run), "last": len(self.entries), "data": packed.data}
 
         def with_riders(connection: Connection) -> Sequence[Record]:

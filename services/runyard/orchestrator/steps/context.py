@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from runyard.ext.turns import references_only
 from runyard.ext.writes import told
+from runyard.kit.messages import copy_into
 from runyard.orchestrator.steps.attempts import named_collections
 from runyard.orchestrator.steps.base import RunStep
 from runyard.orchestrator.steps.cuts import SUMMARY
@@ -65,7 +66,7 @@ class ContextStep(RunStep):
         assembled = ContextAssembled(history_messages=len(earlier.messages), memories=len(memories), sources=found.hits)
         assembled.notices.extend([*earlier.notices, *found.notices])
         entry = LogEntry(event=RunEvent(context_assembled=assembled), writes=earlier.writes, position=earlier.position)
-        entry.messages.extend([*messages, references_only(references)])
+        copy_into(entry.messages, [*messages, references_only(references)])
         self.record(entry)
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from runyard.ext import RunFailed
 from runyard.ext.writes import told
+from runyard.kit.messages import copy_into
 from runyard.kit.tokens import estimate_input
 from runyard.orchestrator.steps import rereading
 from runyard.orchestrator.steps.base import Means
@@ -124,11 +125,11 @@ class Window:
         request.CopyFrom(head)
         matching = (each for each in reversed(self._compactions) if messages[: len(each.covered)] == each.covered)
         if compaction := next(matching, None):
-            request.messages.extend(compaction.entry.messages)
+            copy_into(request.messages, compaction.entry.messages)
             request.history_length, messages = compaction.entry.history_length, messages[len(compaction.covered) :]
         elif self._context and messages and messages[0] is self._context[0]:
             request.history_length = min(self._history_length, len(messages) - 1)
-        request.messages.extend(messages)
+        copy_into(request.messages, messages)
         for message in request.messages:
             for part in message.parts if message.speaker == SPEAKER_TOOL else ():
                 if shown := part.tool_result.numbered:

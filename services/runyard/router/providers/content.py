@@ -1,10 +1,10 @@
 """What the request builders have in common."""
 
-import base64
 import json
 import re
 
 import orjson
+import pybase64
 
 from runyard.router.providers.wire import Json
 from runyard.v1.message_pb2 import Attachment, ModelSettings, ToolDefinition, ToolResult
@@ -14,12 +14,13 @@ PDF = "application/pdf"
 OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 
 
-def base64_of(attachment: Attachment) -> str:
-    return base64.b64encode(attachment.data).decode()
+def base64_of(attachment: Attachment, prefix: str = "") -> orjson.Fragment:
+    """A finished JSON string, since megabytes that need no escaping need not be decoded and scanned either."""
+    return orjson.Fragment(b"".join([orjson.dumps(prefix)[:-1], pybase64.b64encode(attachment.data), b'"']))
 
 
-def data_url(attachment: Attachment) -> str:
-    return f"data:{attachment.media_type};base64,{base64_of(attachment)}"
+def data_url(attachment: Attachment) -> orjson.Fragment:
+    return base64_of(attachment, f"data:{attachment.media_type};base64,")
 
 
 def pdf_file(attachment: Attachment) -> Json:
