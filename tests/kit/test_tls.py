@@ -88,3 +88,25 @@ async def test_unusable_files_stop_the_start(start_mesh, tls, foreign):
     ):
         with pytest.raises(StartupError, match=words):
             await start_mesh("gateway", tls=tls | changes)
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+async def test_a_reload_renews_the_certificate_on_both_ports(start_mesh, tls, foreign, tmp_path, mutual):
+    served = write_certificates(tmp_path / "served")
+    showing = tls if mutual else None
+    mesh = await start_mesh("tool", "gateway", tls=served | {"ca_file": tls["ca_file"], "require_client_cert": mutual})
+    served["cert_file"].write_bytes(foreign["cert_file"].read_bytes())
+    with pytest.raises(StartupError, match=r"tls\.key_file"):
+        await mesh.process.reload(mesh.settings)
+    assert (await over_grpc(mesh, served, showing)).tools
+    assert (await over_https(mesh, mesh.key, served, showing)).status_code == 200
+
+    served["key_file"].write_bytes(foreign["key_file"].read_bytes())
+    await mesh.process.reload(mesh.settings)
+    assert (await over_grpc(mesh, foreign, showing)).tools
+    assert (await over_https(mesh, mesh.key, foreign, showing)).status_code == 200
+    for stranger in (None, foreign) if mutual else ():
+        with refused("UNAVAILABLE"):
+            await over_grpc(mesh, foreign, stranger)
+        with pytest.raises((httpx2.HTTPError, ssl.SSLError)):
+            await over_https(mesh, mesh.key, foreign, stranger)
