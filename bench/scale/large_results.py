@@ -1,16 +1,16 @@
 """What runs with many large tool results do to the process's memory."""
 
-import asyncio
+import re
+from pathlib import Path
 
-from bench.cost.rig import rss_mib
 from tests.support.processes import Server
 from tests.support.provider import HttpServer, ScriptedProvider, call
 from tests.support.runs import apply, create, state, watch
 
 RESULTS, RESULT_BYTES, RUNS = 200, 20_000, 10
 MOST_MIB = 60
-# In the first, nothing is ever cut, so each request holds all the results so far.
-WINDOWS = (2_000_000, 128_000)
+# In the first, nothing is ever cut, so each request holds all the results so far. The last is not stated.
+WINDOWS = (2_000_000, 128_000, None)
 
 
 class Reader(ScriptedProvider):
@@ -36,20 +36,13 @@ class Pages(HttpServer):
 
 
 async def _peak_of_run(server, model, results):
-    """The most MiB that the process held during one run."""
-    model.pages_left, peak = results, 0
-
-    async def follow():
-        async for event in watch(server.stubs, await create(server.stubs, "Read every page.", agent="reader")):
-            last = event
-        assert (state(last.run_finished.run), model.pages_left) == ("SUCCEEDED", 0), last
-
-    following = asyncio.create_task(follow())
-    while not following.done():
-        await asyncio.wait([following], timeout=0.1)
-        peak = max(peak, rss_mib([server.process.pid]))
-    following.result()
-    return peak
+    """The most MiB that the process held during one run, by Linux's own high-water mark. Sampling misses peaks."""
+    model.pages_left, process = results, Path(f"/proc/{server.process.pid}")
+    (process / "clear_refs").write_text("5")
+    async for event in watch(server.stubs, await create(server.stubs, "Read every page.", agent="reader")):
+        last = event
+    assert (state(last.run_finished.run), model.pages_left) == ("SUCCEEDED", 0), last
+    return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) / 1024
 
 
 async def large_results(lab):
@@ -69,5 +62,6 @@ async def large_results(lab):
             finally:
                 await server.close()
         most = max([first, *rest])
-        finding = f"With a window of {window:,}, one run adds {first:.0f} MiB at its peak, and {len(rest) + 1} add"
+        known = f"a window of {window:,}" if window else "no known window"
+        finding = f"With {known}, one run adds {first:.0f} MiB at its peak, and {len(rest) + 1} add"
         lab.say(f"{finding} {most:.0f}; the most may be {MOST_MIB}", most <= MOST_MIB)

@@ -18,7 +18,6 @@ from runyard.cli.addresses import advertise
 from runyard.cli.command import Session, command, new_group
 from runyard.cli.hangups import Hangups
 from runyard.cli.terminal import write
-from runyard.kit.allocator import return_freed_memory
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.settings import Settings
 from runyard.kit.telemetry import log_json
@@ -61,8 +60,6 @@ def console_link(settings: Settings, http_address: str, tokens: MeshTokens) -> s
 def serve_until_stopped(
     settings: Settings, services: Collection[str], when_ready: Callable[[Process], None], hangups: Hangups | None = None
 ) -> None:
-    return_freed_memory()
-
     @functools.cache
     def say_busy() -> None:
         log.warning(f"another Runyard process holds {settings.data_dir}; waiting for it to end")

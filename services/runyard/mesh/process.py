@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from runyard import ext
 from runyard.ext.text import suggest
 from runyard.kit import folder
+from runyard.kit.allocator import return_freed_memory
 from runyard.kit.auth import Authenticator
 from runyard.kit.bus import Bus
 from runyard.kit.bus.local import LocalBus
@@ -99,6 +100,7 @@ async def run_process(
     for name in services:
         if name not in SERVICES:
             raise StartupError(f"no service {name!r}{suggest(name, SERVICES)}")
+    return_freed_memory()
     grpc_services = [name for name in SERVICES if name in services and name != "gateway"]
     lifecycle, status = Lifecycle(), Health()
     reloader = Reloader(settings, lifecycle)

@@ -89,6 +89,8 @@ class Scope:
                 log.exception("strategy %s failed", agent.strategy)
                 raised = f"the strategy {agent.strategy!r} raised {type(error).__name__}"
                 raise RunFailed("STRATEGY_ERROR", f"{raised}; the server's log has the cause") from error
+            finally:
+                del self._tools  # It points back here, and that cycle would keep all the run's results in memory.
 
     @cached_property
     def members(self) -> Mapping[str, Agent]:
