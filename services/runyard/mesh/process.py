@@ -127,7 +127,7 @@ async def run_process(
             process.http_address = f"{settings.http.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
             # With the port that it got, for links to this process.
             bound = settings.http.model_copy(update={"listen": process.http_address})
-            settings = settings.model_copy(update={"http": bound})
+            settings = reloader.as_bound = settings.model_copy(update={"http": bound})
             # Services in one process call each other on a loopback port of their own, with no need of TLS.
             local = _listen(server, "127.0.0.1:0", None)
         process.local_address = local

@@ -17,12 +17,15 @@ RELOADABLE = {"tools", "credentials", *RouterSettings.model_fields}
 class Reloader:
     def __init__(self, settings: Settings, lifecycle: Lifecycle) -> None:
         self._started_with, self._lifecycle = settings, lifecycle
+        # What services were started with, which names the port that the system chose.
+        self.as_bound = settings
         self._one_at_a_time = asyncio.Lock()
         self.announce: Callable[[], None] = lambda: None
 
     async def reload(self, wanted: Settings) -> list[str]:
         """Gives the names of the changed settings that need a restart. After a StartupError nothing has changed."""
-        settings = self._started_with.model_copy(update={name: value for name, value in wanted if name in RELOADABLE})
+        changing = {name: value for name, value in wanted if name in RELOADABLE}
+        settings = self.as_bound.model_copy(update=changing)
         async with self._one_at_a_time:
             with ExitStack() as undo:
                 changes = []
@@ -36,7 +39,7 @@ class Reloader:
             for change in changes:
                 change.switch()
         self.announce()
-        return list(_differences(settings, wanted))
+        return list(_differences(self._started_with.model_copy(update=changing), wanted))
 
 
 def _differences(old: BaseModel, new: BaseModel) -> Iterator[str]:
