@@ -15,7 +15,7 @@ from tests.support.endpoint import Reply, ToolEndpoint
 from tests.support.mesh import eventually, refused
 from tests.support.processes import RUNYARD, Server
 from tests.support.provider import ScriptedProvider, Turn, call
-from tests.support.runs import apply, create, finished, pending, state
+from tests.support.runs import apply, create, finished, get, pending, state
 from tests.tool import calling
 from tests.tool.test_mcp import gone, program
 
@@ -103,9 +103,13 @@ async def test_the_orchestrator_follows_at_once(start_mesh, provider, stores, mo
         provider.by_turn(call("refund"), "done")
         await apply(mesh, name="clerk", tools=["refund"])
         run = await create(mesh, agent="clerk")
-        await pending(mesh, run)
-        await reload(mesh, tools={"http": [new.tool(approval="none")]})
-        assert state(await finished(mesh, run)) == "SUCCEEDED"
+        [card] = await pending(mesh, run)
+        await reload(mesh, tools={"http": [new.tool(effect="read")]})
+
+        async def withdrawn():
+            return card.id not in [wait.id for wait in (await get(mesh, run)).waits]
+
+        await eventually(withdrawn, 10)
         assert state(await finished(mesh, await create(mesh, agent="clerk"))) == "SUCCEEDED"
         assert (len(old.received), len(new.received)) == (0, 1)
 

@@ -97,7 +97,8 @@ class History:
 
     async def AppendTurn(self, request: pb.AppendTurnRequest, caller: Caller) -> pb.AppendTurnResponse:
         record, now = request.turn, time.time()
-        body = pb.Turn(messages=shape.well_formed(record.messages), sources=record.sources)
+        body = pb.Turn(sources=record.sources)
+        copy_into(body.messages, shape.well_formed(record.messages))
         body.unfinished_work.extend(record.unfinished_work)
         if not body.messages:
             return pb.AppendTurnResponse()
@@ -114,6 +115,8 @@ class History:
         attached = sum(len(part.attachment.data) for message in body.messages for part in message.parts) * answered
         whole = pack(body) if attached else None
         shape.drop_attached_data(body.messages)
+        # Measuring serialises, so it comes before the packed copy is there too.
+        text_bytes = body.ByteSize() + written_bytes
         lean, attached = pack(body), min(attached, ATTACHED_BYTES)
         key, owner = conversation_key(caller, request.conversation_id), (caller.tenant, caller.user)
         conversation = {
@@ -126,7 +129,7 @@ class History:
             "updated_at": now,
             "oldest_at": now,
             "message_count": len(body.messages),
-            "text_bytes": body.ByteSize() + written_bytes,
+            "text_bytes": text_bytes,
             "attached_bytes": attached,
         }
         exchange = exchange_row(caller, request, shape.for_later_runs(body)) if request.remember else None

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from opentelemetry.trace import SpanKind
 
+from runyard.kit.allocator import make_room_for
 from runyard.kit.auth import Authenticator, authorize
 from runyard.kit.errors import STATUS_DETAILS, InvalidArgument, Outage, RunyardError, Unauthenticated, to_status
 from runyard.kit.identity import NOBODY
@@ -53,6 +54,7 @@ def _parse(kind: type[Message], data: bytes) -> Message:
         request = kind.FromString(data)
     except DecodeError:
         raise InvalidArgument("BAD_REQUEST", f"the request is not a valid {kind.__name__}") from None
+    make_room_for(len(data))
     if fields := violations_of(request):
         message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
         raise InvalidArgument("BAD_REQUEST", message, fields=fields)
