@@ -6,13 +6,14 @@ import httpx2
 import pytest
 from pydantic import ValidationError
 
-from runyard.kit.settings import Settings
+from runyard.kit.settings import Settings, load_settings
 from runyard.v1 import admin_pb2
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import tool_pb2 as pb
 from tests.credentials.issuer import query_of, results, tokens_sent
 from tests.support.endpoint import Reply
 from tests.support.mesh import Stubs, refused
+from tests.support.pages import blocks
 from tests.support.runs import answer, create, open_waits
 from tests.tool.calling import call, result
 
@@ -139,6 +140,14 @@ async def test_a_callers_token_is_exchanged_and_never_sent_itself(start_shop, is
     exchanged = [(form["subject_token"], form["audience"]) for form in issuer.grants("token-exchange")]
     assert exchanged == [("expired", "erp"), ("user-ann", "erp"), ("user-bob", "erp")]
     assert tokens_sent(shop) == issuer.issued[::2]
+
+
+def test_the_settings_on_the_page_load(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "secret")
+    (file := tmp_path / "runyard.yaml").write_text("".join(blocks("credentials.md", "yaml")))
+    settings = load_settings(file)
+    assert settings.mcp_server_of("tracker") == "https://tracker.example.com/mcp"
+    assert (settings.credentials["erp"].exchange.audience, settings.auth.jwt[0].client_id) == ("erp", "runyard")
 
 
 @pytest.mark.parametrize(

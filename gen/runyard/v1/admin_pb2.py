@@ -28,7 +28,7 @@ from runyard.v1 import access_pb2 as runyard_dot_v1_dot_access__pb2
 from runyard.v1 import rules_pb2 as runyard_dot_v1_dot_rules__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/admin.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/rules.proto\"\x0f\n\rWhoAmIRequest\"N\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.Role\"\xf3\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12\x0c\n\x04name\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xbd\x01\n\x13\x43reateApiKeyRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x17\n\x04user\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12(\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.RoleB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x17\n\x04name\x18\x04 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"G\n\x14\x43reateApiKeyResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.runyard.v1.ApiKey\"_\n\x12ListApiKeysRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x13ListApiKeysResponse\x12 \n\x04keys\x18\x01 \x03(\x0b\x32\x12.runyard.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x13RevokeApiKeyRequest\x12\x15\n\x02id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x1d\n\rSignInRequest\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x16\n\x14RotateDataKeyRequest\")\n\x15RotateDataKeyResponse\x12\x10\n\x08resealed\x18\x01 \x01(\x03\"\x87\x01\n\nAuditEvent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x06 \x01(\t\"\xed\x01\n\x16ListAuditEventsRequest\x12\x18\n\x05\x61\x63tor\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x19\n\x06\x61\x63tion\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x18\n\x05query\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t\"Z\n\x17ListAuditEventsResponse\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AuditEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"+\n\x10\x45raseUserRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"%\n\x11\x45raseUserResponse\x12\x10\n\x08\x66inished\x18\x01 \x01(\x08\x32\xaa\x05\n\x0c\x41\x64minService\x12\x45\n\x06WhoAmI\x12\x19.runyard.v1.WhoAmIRequest\x1a\x1a.runyard.v1.WhoAmIResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x43reateApiKey\x12\x1f.runyard.v1.CreateApiKeyRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x03\x12T\n\x0bListApiKeys\x12\x1e.runyard.v1.ListApiKeysRequest\x1a\x1f.runyard.v1.ListApiKeysResponse\"\x04\xc0\xf3\x18\x03\x12I\n\x0cRevokeApiKey\x12\x1f.runyard.v1.RevokeApiKeyRequest\x1a\x12.runyard.v1.ApiKey\"\x04\xc0\xf3\x18\x03\x12K\n\x06SignIn\x12\x19.runyard.v1.SignInRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x05\x12Z\n\rRotateDataKey\x12 .runyard.v1.RotateDataKeyRequest\x1a!.runyard.v1.RotateDataKeyResponse\"\x04\xc0\xf3\x18\x03\x12`\n\x0fListAuditEvents\x12\".runyard.v1.ListAuditEventsRequest\x1a#.runyard.v1.ListAuditEventsResponse\"\x04\xc0\xf3\x18\x03\x12N\n\tEraseUser\x12\x1c.runyard.v1.EraseUserRequest\x1a\x1d.runyard.v1.EraseUserResponse\"\x04\xc0\xf3\x18\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16runyard/v1/admin.proto\x12\nrunyard.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17runyard/v1/access.proto\x1a\x16runyard/v1/rules.proto\"\x0f\n\rWhoAmIRequest\"N\n\x0eWhoAmIResponse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.Role\"\xf3\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x1e\n\x04role\x18\x04 \x01(\x0e\x32\x10.runyard.v1.Role\x12\x0c\n\x04name\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xbd\x01\n\x13\x43reateApiKeyRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x17\n\x04user\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\x12(\n\x04role\x18\x03 \x01(\x0e\x32\x10.runyard.v1.RoleB\x08\xbaH\x05\x82\x01\x02\x10\x01\x12\x17\n\x04name\x18\x04 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"G\n\x14\x43reateApiKeyResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.runyard.v1.ApiKey\"_\n\x12ListApiKeysRequest\x12\x19\n\x06tenant\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x1a\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x13ListApiKeysResponse\x12 \n\x04keys\x18\x01 \x03(\x0b\x32\x12.runyard.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x13RevokeApiKeyRequest\x12\x15\n\x02id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"\x1d\n\rSignInRequest\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"4\n\x12StartSignOnRequest\x12\x1e\n\x0credirect_uri\x18\x01 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x10\"@\n\x13StartSignOnResponse\x12)\n\x07options\x18\x01 \x03(\x0b\x32\x18.runyard.v1.SignOnOption\"g\n\x0cSignOnOption\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x1a\n\rcode_verifier\x18\x04 \x01(\tB\x03\x80\x01\x01\x12\x0f\n\x07problem\x18\x05 \x01(\t\"\x9d\x01\n\x13\x46inishSignOnRequest\x12\x19\n\x06issuer\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\"\n\x0c\x63\x61llback_url\x18\x02 \x01(\tB\x0c\x80\x01\x01\xbaH\x06r\x04\x18\x80\x80\x01\x12\"\n\rcode_verifier\x18\x03 \x01(\tB\x0b\x80\x01\x01\xbaH\x05r\x03\x18\x80\x01\x12#\n\rrefresh_token\x18\x04 \x01(\tB\x0c\x80\x01\x01\xbaH\x06r\x04\x18\x80\x80\x01\"F\n\x14\x46inishSignOnResponse\x12\x12\n\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01\x12\x1a\n\rrefresh_token\x18\x02 \x01(\tB\x03\x80\x01\x01\"\x16\n\x14RotateDataKeyRequest\")\n\x15RotateDataKeyResponse\x12\x10\n\x08resealed\x18\x01 \x01(\x03\"\x87\x01\n\nAuditEvent\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x14\n\x0c\x64\x65tails_json\x18\x06 \x01(\t\"\xed\x01\n\x16ListAuditEventsRequest\x12\x18\n\x05\x61\x63tor\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x19\n\x06\x61\x63tion\x18\x02 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12\x18\n\x05query\x18\x03 \x01(\tB\t\xbaH\x06r\x04\xd0\xf3\x18\x01\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\tpage_size\x18\x06 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00\x12\x12\n\npage_token\x18\x07 \x01(\t\"Z\n\x17ListAuditEventsResponse\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.runyard.v1.AuditEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"+\n\x10\x45raseUserRequest\x12\x17\n\x04user\x18\x01 \x01(\tB\t\xbaH\x06r\x04\xc8\xf3\x18\x01\"%\n\x11\x45raseUserResponse\x12\x10\n\x08\x66inished\x18\x01 \x01(\x08\x32\xd9\x06\n\x0c\x41\x64minService\x12\x45\n\x06WhoAmI\x12\x19.runyard.v1.WhoAmIRequest\x1a\x1a.runyard.v1.WhoAmIResponse\"\x04\xc0\xf3\x18\x01\x12W\n\x0c\x43reateApiKey\x12\x1f.runyard.v1.CreateApiKeyRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x03\x12T\n\x0bListApiKeys\x12\x1e.runyard.v1.ListApiKeysRequest\x1a\x1f.runyard.v1.ListApiKeysResponse\"\x04\xc0\xf3\x18\x03\x12I\n\x0cRevokeApiKey\x12\x1f.runyard.v1.RevokeApiKeyRequest\x1a\x12.runyard.v1.ApiKey\"\x04\xc0\xf3\x18\x03\x12K\n\x06SignIn\x12\x19.runyard.v1.SignInRequest\x1a .runyard.v1.CreateApiKeyResponse\"\x04\xc0\xf3\x18\x05\x12T\n\x0bStartSignOn\x12\x1e.runyard.v1.StartSignOnRequest\x1a\x1f.runyard.v1.StartSignOnResponse\"\x04\xc0\xf3\x18\x05\x12W\n\x0c\x46inishSignOn\x12\x1f.runyard.v1.FinishSignOnRequest\x1a .runyard.v1.FinishSignOnResponse\"\x04\xc0\xf3\x18\x05\x12Z\n\rRotateDataKey\x12 .runyard.v1.RotateDataKeyRequest\x1a!.runyard.v1.RotateDataKeyResponse\"\x04\xc0\xf3\x18\x03\x12`\n\x0fListAuditEvents\x12\".runyard.v1.ListAuditEventsRequest\x1a#.runyard.v1.ListAuditEventsResponse\"\x04\xc0\xf3\x18\x03\x12N\n\tEraseUser\x12\x1c.runyard.v1.EraseUserRequest\x1a\x1d.runyard.v1.EraseUserResponse\"\x04\xc0\xf3\x18\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,6 +49,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTAPIKEYSREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_REVOKEAPIKEYREQUEST'].fields_by_name['id']._serialized_options = b'\272H\006r\004\310\363\030\001'
+  _globals['_STARTSIGNONREQUEST'].fields_by_name['redirect_uri']._loaded_options = None
+  _globals['_STARTSIGNONREQUEST'].fields_by_name['redirect_uri']._serialized_options = b'\272H\005r\003\030\200\020'
+  _globals['_SIGNONOPTION'].fields_by_name['code_verifier']._loaded_options = None
+  _globals['_SIGNONOPTION'].fields_by_name['code_verifier']._serialized_options = b'\200\001\001'
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['issuer']._loaded_options = None
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['issuer']._serialized_options = b'\272H\006r\004\320\363\030\001'
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['callback_url']._loaded_options = None
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['callback_url']._serialized_options = b'\200\001\001\272H\006r\004\030\200\200\001'
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['code_verifier']._loaded_options = None
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['code_verifier']._serialized_options = b'\200\001\001\272H\005r\003\030\200\001'
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['refresh_token']._loaded_options = None
+  _globals['_FINISHSIGNONREQUEST'].fields_by_name['refresh_token']._serialized_options = b'\200\001\001\272H\006r\004\030\200\200\001'
+  _globals['_FINISHSIGNONRESPONSE'].fields_by_name['token']._loaded_options = None
+  _globals['_FINISHSIGNONRESPONSE'].fields_by_name['token']._serialized_options = b'\200\001\001'
+  _globals['_FINISHSIGNONRESPONSE'].fields_by_name['refresh_token']._loaded_options = None
+  _globals['_FINISHSIGNONRESPONSE'].fields_by_name['refresh_token']._serialized_options = b'\200\001\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['actor']._loaded_options = None
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['actor']._serialized_options = b'\272H\006r\004\320\363\030\001'
   _globals['_LISTAUDITEVENTSREQUEST'].fields_by_name['action']._loaded_options = None
@@ -69,6 +85,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ADMINSERVICE'].methods_by_name['RevokeApiKey']._serialized_options = b'\300\363\030\003'
   _globals['_ADMINSERVICE'].methods_by_name['SignIn']._loaded_options = None
   _globals['_ADMINSERVICE'].methods_by_name['SignIn']._serialized_options = b'\300\363\030\005'
+  _globals['_ADMINSERVICE'].methods_by_name['StartSignOn']._loaded_options = None
+  _globals['_ADMINSERVICE'].methods_by_name['StartSignOn']._serialized_options = b'\300\363\030\005'
+  _globals['_ADMINSERVICE'].methods_by_name['FinishSignOn']._loaded_options = None
+  _globals['_ADMINSERVICE'].methods_by_name['FinishSignOn']._serialized_options = b'\300\363\030\005'
   _globals['_ADMINSERVICE'].methods_by_name['RotateDataKey']._loaded_options = None
   _globals['_ADMINSERVICE'].methods_by_name['RotateDataKey']._serialized_options = b'\300\363\030\003'
   _globals['_ADMINSERVICE'].methods_by_name['ListAuditEvents']._loaded_options = None
@@ -93,20 +113,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEAPIKEYREQUEST']._serialized_end=980
   _globals['_SIGNINREQUEST']._serialized_start=982
   _globals['_SIGNINREQUEST']._serialized_end=1011
-  _globals['_ROTATEDATAKEYREQUEST']._serialized_start=1013
-  _globals['_ROTATEDATAKEYREQUEST']._serialized_end=1035
-  _globals['_ROTATEDATAKEYRESPONSE']._serialized_start=1037
-  _globals['_ROTATEDATAKEYRESPONSE']._serialized_end=1078
-  _globals['_AUDITEVENT']._serialized_start=1081
-  _globals['_AUDITEVENT']._serialized_end=1216
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=1219
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=1456
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=1458
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=1548
-  _globals['_ERASEUSERREQUEST']._serialized_start=1550
-  _globals['_ERASEUSERREQUEST']._serialized_end=1593
-  _globals['_ERASEUSERRESPONSE']._serialized_start=1595
-  _globals['_ERASEUSERRESPONSE']._serialized_end=1632
-  _globals['_ADMINSERVICE']._serialized_start=1635
-  _globals['_ADMINSERVICE']._serialized_end=2317
+  _globals['_STARTSIGNONREQUEST']._serialized_start=1013
+  _globals['_STARTSIGNONREQUEST']._serialized_end=1065
+  _globals['_STARTSIGNONRESPONSE']._serialized_start=1067
+  _globals['_STARTSIGNONRESPONSE']._serialized_end=1131
+  _globals['_SIGNONOPTION']._serialized_start=1133
+  _globals['_SIGNONOPTION']._serialized_end=1236
+  _globals['_FINISHSIGNONREQUEST']._serialized_start=1239
+  _globals['_FINISHSIGNONREQUEST']._serialized_end=1396
+  _globals['_FINISHSIGNONRESPONSE']._serialized_start=1398
+  _globals['_FINISHSIGNONRESPONSE']._serialized_end=1468
+  _globals['_ROTATEDATAKEYREQUEST']._serialized_start=1470
+  _globals['_ROTATEDATAKEYREQUEST']._serialized_end=1492
+  _globals['_ROTATEDATAKEYRESPONSE']._serialized_start=1494
+  _globals['_ROTATEDATAKEYRESPONSE']._serialized_end=1535
+  _globals['_AUDITEVENT']._serialized_start=1538
+  _globals['_AUDITEVENT']._serialized_end=1673
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=1676
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=1913
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=1915
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=2005
+  _globals['_ERASEUSERREQUEST']._serialized_start=2007
+  _globals['_ERASEUSERREQUEST']._serialized_end=2050
+  _globals['_ERASEUSERRESPONSE']._serialized_start=2052
+  _globals['_ERASEUSERRESPONSE']._serialized_end=2089
+  _globals['_ADMINSERVICE']._serialized_start=2092
+  _globals['_ADMINSERVICE']._serialized_end=2949
 # @@protoc_insertion_point(module_scope)

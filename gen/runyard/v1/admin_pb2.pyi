@@ -248,6 +248,131 @@ class SignInRequest(_message.Message):
 Global___SignInRequest: _TypeAlias = SignInRequest  # noqa: Y015
 
 @_typing.final
+class StartSignOnRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REDIRECT_URI_FIELD_NUMBER: _builtins.int
+    redirect_uri: _builtins.str
+    def __init__(
+        self,
+        *,
+        redirect_uri: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["redirect_uri", b"redirect_uri"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartSignOnRequest: _TypeAlias = StartSignOnRequest  # noqa: Y015
+
+@_typing.final
+class StartSignOnResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___SignOnOption]: ...
+    def __init__(
+        self,
+        *,
+        options: _abc.Iterable[Global___SignOnOption] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartSignOnResponse: _TypeAlias = StartSignOnResponse  # noqa: Y015
+
+@_typing.final
+class SignOnOption(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ISSUER_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CODE_VERIFIER_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    issuer: _builtins.str
+    url: _builtins.str
+    """The issuer's page."""
+    state: _builtins.str
+    """The browser keeps these two. It goes on only if the issuer sends it back with this state."""
+    code_verifier: _builtins.str
+    problem: _builtins.str
+    """Why this issuer cannot be used just now."""
+    def __init__(
+        self,
+        *,
+        issuer: _builtins.str = ...,
+        url: _builtins.str = ...,
+        state: _builtins.str = ...,
+        code_verifier: _builtins.str = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code_verifier", b"code_verifier", "issuer", b"issuer", "problem", b"problem", "state", b"state", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SignOnOption: _TypeAlias = SignOnOption  # noqa: Y015
+
+@_typing.final
+class FinishSignOnRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ISSUER_FIELD_NUMBER: _builtins.int
+    CALLBACK_URL_FIELD_NUMBER: _builtins.int
+    CODE_VERIFIER_FIELD_NUMBER: _builtins.int
+    REFRESH_TOKEN_FIELD_NUMBER: _builtins.int
+    issuer: _builtins.str
+    callback_url: _builtins.str
+    """The address to which the issuer sent the browser, with its query."""
+    code_verifier: _builtins.str
+    refresh_token: _builtins.str
+    """In place of those two, to renew a token."""
+    def __init__(
+        self,
+        *,
+        issuer: _builtins.str = ...,
+        callback_url: _builtins.str = ...,
+        code_verifier: _builtins.str = ...,
+        refresh_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["callback_url", b"callback_url", "code_verifier", b"code_verifier", "issuer", b"issuer", "refresh_token", b"refresh_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishSignOnRequest: _TypeAlias = FinishSignOnRequest  # noqa: Y015
+
+@_typing.final
+class FinishSignOnResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    REFRESH_TOKEN_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    refresh_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        refresh_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refresh_token", b"refresh_token", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FinishSignOnResponse: _TypeAlias = FinishSignOnResponse  # noqa: Y015
+
+@_typing.final
 class RotateDataKeyRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -60,6 +60,16 @@ class AdminServiceStub:
                 request_serializer=runyard_dot_v1_dot_admin__pb2.SignInRequest.SerializeToString,
                 response_deserializer=runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.FromString,
                 _registered_method=True)
+        self.StartSignOn = channel.unary_unary(
+                '/runyard.v1.AdminService/StartSignOn',
+                request_serializer=runyard_dot_v1_dot_admin__pb2.StartSignOnRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_admin__pb2.StartSignOnResponse.FromString,
+                _registered_method=True)
+        self.FinishSignOn = channel.unary_unary(
+                '/runyard.v1.AdminService/FinishSignOn',
+                request_serializer=runyard_dot_v1_dot_admin__pb2.FinishSignOnRequest.SerializeToString,
+                response_deserializer=runyard_dot_v1_dot_admin__pb2.FinishSignOnResponse.FromString,
+                _registered_method=True)
         self.RotateDataKey = channel.unary_unary(
                 '/runyard.v1.AdminService/RotateDataKey',
                 request_serializer=runyard_dot_v1_dot_admin__pb2.RotateDataKeyRequest.SerializeToString,
@@ -114,6 +124,20 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StartSignOn(self, request, context):
+        """How the console can sign in through OpenID Connect. UNAUTHENTICATED if no issuer has a `client_id`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FinishSignOn(self, request, context):
+        """Trades the issuer's code, or a refresh token, for the issuer's JWT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RotateDataKey(self, request, context):
         """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key.
         """
@@ -162,6 +186,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.SignIn,
                     request_deserializer=runyard_dot_v1_dot_admin__pb2.SignInRequest.FromString,
                     response_serializer=runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.SerializeToString,
+            ),
+            'StartSignOn': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartSignOn,
+                    request_deserializer=runyard_dot_v1_dot_admin__pb2.StartSignOnRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_admin__pb2.StartSignOnResponse.SerializeToString,
+            ),
+            'FinishSignOn': grpc.unary_unary_rpc_method_handler(
+                    servicer.FinishSignOn,
+                    request_deserializer=runyard_dot_v1_dot_admin__pb2.FinishSignOnRequest.FromString,
+                    response_serializer=runyard_dot_v1_dot_admin__pb2.FinishSignOnResponse.SerializeToString,
             ),
             'RotateDataKey': grpc.unary_unary_rpc_method_handler(
                     servicer.RotateDataKey,
@@ -315,6 +349,60 @@ class AdminService:
             '/runyard.v1.AdminService/SignIn',
             runyard_dot_v1_dot_admin__pb2.SignInRequest.SerializeToString,
             runyard_dot_v1_dot_admin__pb2.CreateApiKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartSignOn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.AdminService/StartSignOn',
+            runyard_dot_v1_dot_admin__pb2.StartSignOnRequest.SerializeToString,
+            runyard_dot_v1_dot_admin__pb2.StartSignOnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FinishSignOn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runyard.v1.AdminService/FinishSignOn',
+            runyard_dot_v1_dot_admin__pb2.FinishSignOnRequest.SerializeToString,
+            runyard_dot_v1_dot_admin__pb2.FinishSignOnResponse.FromString,
             options,
             channel_credentials,
             insecure,

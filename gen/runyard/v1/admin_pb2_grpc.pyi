@@ -41,6 +41,10 @@ class AdminServiceStub:
     """The key stops working everywhere within ten seconds, open streams included."""
     SignIn: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SignInRequest, _admin_pb2.CreateApiKeyResponse]
     """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+    StartSignOn: _grpc.UnaryUnaryMultiCallable[_admin_pb2.StartSignOnRequest, _admin_pb2.StartSignOnResponse]
+    """How the console can sign in through OpenID Connect. UNAUTHENTICATED if no issuer has a `client_id`."""
+    FinishSignOn: _grpc.UnaryUnaryMultiCallable[_admin_pb2.FinishSignOnRequest, _admin_pb2.FinishSignOnResponse]
+    """Trades the issuer's code, or a refresh token, for the issuer's JWT."""
     RotateDataKey: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RotateDataKeyRequest, _admin_pb2.RotateDataKeyResponse]
     """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key."""
     ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse]
@@ -61,6 +65,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """The key stops working everywhere within ten seconds, open streams included."""
     SignIn: _aio.UnaryUnaryMultiCallable[_admin_pb2.SignInRequest, _admin_pb2.CreateApiKeyResponse]  # type: ignore[assignment]
     """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+    StartSignOn: _aio.UnaryUnaryMultiCallable[_admin_pb2.StartSignOnRequest, _admin_pb2.StartSignOnResponse]  # type: ignore[assignment]
+    """How the console can sign in through OpenID Connect. UNAUTHENTICATED if no issuer has a `client_id`."""
+    FinishSignOn: _aio.UnaryUnaryMultiCallable[_admin_pb2.FinishSignOnRequest, _admin_pb2.FinishSignOnResponse]  # type: ignore[assignment]
+    """Trades the issuer's code, or a refresh token, for the issuer's JWT."""
     RotateDataKey: _aio.UnaryUnaryMultiCallable[_admin_pb2.RotateDataKeyRequest, _admin_pb2.RotateDataKeyResponse]  # type: ignore[assignment]
     """Seals every stored secret anew under a fresh data key, and deletes the old key. It takes the root key."""
     ListAuditEvents: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditEventsRequest, _admin_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
@@ -108,6 +116,22 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.CreateApiKeyResponse, _abc.Awaitable[_admin_pb2.CreateApiKeyResponse]]:
         """Trades the one-time code in the link that `runyard serve` prints for a key that expires."""
+
+    @_abc_1.abstractmethod
+    def StartSignOn(
+        self,
+        request: _admin_pb2.StartSignOnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.StartSignOnResponse, _abc.Awaitable[_admin_pb2.StartSignOnResponse]]:
+        """How the console can sign in through OpenID Connect. UNAUTHENTICATED if no issuer has a `client_id`."""
+
+    @_abc_1.abstractmethod
+    def FinishSignOn(
+        self,
+        request: _admin_pb2.FinishSignOnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.FinishSignOnResponse, _abc.Awaitable[_admin_pb2.FinishSignOnResponse]]:
+        """Trades the issuer's code, or a refresh token, for the issuer's JWT."""
 
     @_abc_1.abstractmethod
     def RotateDataKey(

@@ -10,6 +10,7 @@ import logo from "./logo.svg";
 import { Agents } from "./pages/agents/Agents";
 import { Audit } from "./pages/Audit";
 import { Chat } from "./pages/chat/Chat";
+import { Connections } from "./pages/Connections";
 import { Dashboard } from "./pages/dashboard/Dashboard";
 import { Keys } from "./pages/Keys";
 import { Knowledge } from "./pages/knowledge/Knowledge";
@@ -40,6 +41,7 @@ const DESTINATIONS: Destination[] = [
   { name: "knowledge", group: "Build", icon: icons.BookOpen, view: Knowledge },
   { name: "tools", group: "Build", icon: icons.Wrench, view: Tools },
   { name: "triggers", group: "Build", icon: icons.Zap, view: Triggers, roles: [Role.ADMIN] },
+  { name: "connections", group: "Manage", icon: icons.Plug, view: Connections },
   { name: "providers", group: "Manage", icon: icons.Cpu, view: Providers, roles: [Role.ADMIN, Role.SERVICE] },
   { name: "keys", group: "Manage", icon: icons.KeyRound, view: Keys, roles: [Role.ADMIN] },
   { name: "audit", group: "Manage", icon: icons.ScrollText, view: Audit, roles: [Role.ADMIN] },

@@ -33,6 +33,7 @@ COMMANDS = {
     "usage": ("reports", "Show tokens and cost, and the quota left."),
     "audit": ("reports", "Search and export the audit log."),
     "keys": ("access", "Create, list and revoke API keys."),
+    "connections": ("connections", "List, make and revoke sign-ins to other systems."),
     "users": ("access", "See who you are, and erase a user."),
     "doctor": ("doctor", "Check every store, peer, provider and tool."),
     "migrate": ("storage", "Bring the database's schema up to date."),

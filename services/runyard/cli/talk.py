@@ -2,6 +2,7 @@
 
 import importlib
 import mimetypes
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,10 @@ Collections = Annotated[list[str] | None, typer.Option("--collection", "-c", hel
 Models = Annotated[list[str] | None, typer.Option("--model", "-m", help="Repeat it for failover.")]
 Tools = Annotated[list[str] | None, typer.Option("--tool", "-t", help="Offer only these. Repeatable.")]
 Vars = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="For tools' `bind`.")]
+Credentials = Annotated[
+    list[str] | None,
+    typer.Option("--credential", metavar="NAME=VARIABLE", help="Give tools the token in that environment variable."),
+]
 UseMemory = Annotated[bool | None, typer.Option("--memory/--no-memory", help="Use long-term memory.")]
 RedactPii = Annotated[bool, typer.Option("--redact-pii", help="Keep personal data from the model.")]
 
@@ -55,6 +60,7 @@ def run(
     no_tools: Annotated[bool, typer.Option("--no-tools", help="Offer no tool.")] = False,
     attach: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="An image or PDF. Repeatable.")] = None,
     var: Vars = None,
+    credential: Credentials = None,
     max_steps: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Model calls by one agent.")] = None,
     max_tool_calls: Annotated[int | None, typer.Option(min=0, max=MAX_INT, help="Tool calls in all.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Tokens in all.")] = None,
@@ -82,7 +88,7 @@ def run(
     )
     input = read_text(input)
     attachments, variables = [_attachment(path) for path in attach or []], pairs("--var", var)
-    session.user = user
+    session.user, tokens = user, _tokens(credential)
     started = session.client.start(
         input,
         agent=agent,
@@ -91,6 +97,7 @@ def run(
         options=options,
         attachments=attachments,
         vars=variables,
+        credentials=tokens,
     )
     ended = see_through(session, Follower(session, stream=stream, events=events, steering=True), started)
     if session.json and not events:
@@ -107,6 +114,7 @@ def chat(
     model: Models = None,
     tool: Tools = None,
     var: Vars = None,
+    credential: Credentials = None,
     memory: UseMemory = None,
     redact_pii: RedactPii = False,
     user: UserOption = "",
@@ -114,7 +122,7 @@ def chat(
     """Talk with an agent, one line a turn. Ctrl-C stops an answer; Ctrl-D or /exit leaves."""
     context = ContextOptions(collections=collection, use_memory=memory)
     options = RunOptions(models=model, tools=tool, context=context, redact_pii=redact_pii)
-    session.user, variables = user, pairs("--var", var)
+    session.user, variables, tokens = user, pairs("--var", var), _tokens(credential)
     client, follower, worst = session.client, Follower(session, steering=True), Exit.OK
     if interactive():
         with suppress(ImportError):
@@ -124,7 +132,9 @@ def chat(
         if not line:
             continue
         try:
-            started = client.start(line, agent=agent, conversation_id=conversation, options=options, vars=variables)
+            started = client.start(
+                line, agent=agent, conversation_id=conversation, options=options, vars=variables, credentials=tokens
+            )
             conversation = started.conversation_id
             ended = see_through(session, follower, started)
         except (KeyboardInterrupt, RunyardError) as error:
@@ -163,6 +173,16 @@ def _next_line(unsent: list[str]) -> str | None:
         if prompted:
             write()
         return None
+
+
+def _tokens(options: list[str] | None) -> dict[str, str]:
+    """From the environment, since others can see a command line. No error quotes it, in case it is a token."""
+    tokens = {
+        name: os.environ.get(variable, "") for name, _, variable in (each.partition("=") for each in options or [])
+    }
+    if not all(tokens.values()):
+        raise Mistake("--credential takes NAME=VARIABLE: the name of an environment variable that holds the token")
+    return tokens
 
 
 def _attachment(path: Path) -> Attachment:

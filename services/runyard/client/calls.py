@@ -17,7 +17,7 @@ from runyard.client.errors import RunyardError
 from runyard.client.functions import CallerTools, Functions, result_json
 from runyard.client.link import GrpcLink
 from runyard.client.view import RunView
-from runyard.v1 import message_pb2, orchestrator_pb2, retrieval_pb2, run_pb2
+from runyard.v1 import message_pb2, orchestrator_pb2, retrieval_pb2, run_pb2, tool_pb2
 from runyard.v1.message_pb2 import Attachment
 from runyard.v1.run_pb2 import Approval, Run, RunEvent, Wait
 
@@ -26,6 +26,7 @@ Reply = TypeVar("Reply")
 if TYPE_CHECKING:
     from runyard.v1.orchestrator_pb2_grpc import OrchestratorServiceStub
     from runyard.v1.retrieval_pb2_grpc import RetrievalServiceStub
+    from runyard.v1.tool_pb2_grpc import ToolServiceStub
 
     Unary: TypeAlias = grpc.UnaryUnaryMultiCallable[Request, Reply] | grpc.aio.UnaryUnaryMultiCallable[Request, Reply]
 
@@ -54,6 +55,7 @@ class RunArguments(TypedDict, total=False):
 class Calls:
     orchestrator: "OrchestratorServiceStub"
     retrieval: "RetrievalServiceStub"
+    tool: "ToolServiceStub"
     _link: GrpcLink
 
     async def call(self, method: "Unary[Request, Reply]", request: Request) -> Reply:
@@ -131,6 +133,23 @@ class Calls:
 
     async def cancel(self, run_id: str) -> Run:
         return await self.call(self.orchestrator.CancelRun, orchestrator_pb2.CancelRunRequest(id=run_id))
+
+    async def connections(self) -> list[tool_pb2.Connection]:
+        """Each system that this user can sign in to, and whether they have."""
+        return list((await self.call(self.tool.ListConnections, tool_pb2.ListConnectionsRequest())).connections)
+
+    async def start_sign_in(self, credential: str) -> str:
+        """The issuer's page to send this user to."""
+        return (await self.call(self.tool.StartSignIn, tool_pb2.StartSignInRequest(credential=credential))).url
+
+    async def finish_sign_in(self, callback_url: str) -> tool_pb2.Connection:
+        """Takes the address to which the issuer sent the user back, and wakes their runs that wait for it."""
+        return await self.call(self.orchestrator.FinishSignIn, tool_pb2.FinishSignInRequest(callback_url=callback_url))
+
+    async def revoke_connection(self, credential: str) -> bool:
+        """Deletes this user's tokens. Says whether the issuer has revoked them too."""
+        request = tool_pb2.RevokeConnectionRequest(credential=credential)
+        return (await self.call(self.tool.RevokeConnection, request)).revoked_at_issuer
 
     async def pending_approvals(self, run_id: str = "") -> list[Approval]:
         """Oldest first: of one run, or all that the caller may see."""

@@ -128,7 +128,8 @@ class AsyncClient(_Connected, Calls):
 
 class _BlockingCalls(Calls):
     def __init__(self, client: "Client") -> None:
-        self.orchestrator, self.retrieval, self._link = client.orchestrator, client.retrieval, client._link
+        self.orchestrator, self.retrieval, self.tool = client.orchestrator, client.retrieval, client.tool
+        self._link = client._link
 
 
 def _finish(step: Coroutine[Any, Any, T]) -> T:
@@ -195,6 +196,10 @@ class Client(_Connected):
     answer = _blocking(Calls.answer)
     send_event = _blocking(Calls.send_event)
     cancel = _blocking(Calls.cancel)
+    connections = _blocking(Calls.connections)
+    start_sign_in = _blocking(Calls.start_sign_in)
+    finish_sign_in = _blocking(Calls.finish_sign_in)
+    revoke_connection = _blocking(Calls.revoke_connection)
     pending_approvals = _blocking(Calls.pending_approvals)
     waiting_for = _blocking(Calls.waiting_for)
     approve = _blocking(Calls.approve)

@@ -30,6 +30,7 @@ def _run_request(asked: shapes.Orchestrate, request_id: str) -> pb.CreateRunRequ
         input=asked.input.content,
         conversation_id=asked.conversation_id or "",
         request_id=request_id,
+        credentials=asked.credentials,
         caller_tools=[
             pb.CallerTool(
                 name=tool.name,

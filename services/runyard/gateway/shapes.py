@@ -119,6 +119,8 @@ class Orchestrate(Shape):
     options: Options = Options()
     caller_tools: Annotated[list[CallerTool], Field(max_length=128)] = Field(default=[])
     """Tools that the caller answers. A call to one comes back as a wait."""
+    credentials: Annotated[dict[Name, Text], Field(max_length=100)] = Field(default={}, repr=False)
+    """The user's tokens for tools, by the name of the credential."""
 
 
 class Steering(Shape):

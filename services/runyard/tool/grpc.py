@@ -107,7 +107,8 @@ class GrpcRemote(Remote):
                     await asyncio.to_thread(self._learn, files)
         except (grpc.aio.AioRpcError, TimeoutError, DecodeError) as error:
             cause = error.code().name if isinstance(error, grpc.aio.AioRpcError) else type(error).__name__
-            raise ToolError(f"The server's reflection failed ({cause}); turn it on, or set descriptor_set.") from None
+            failure = Unauthorized if cause == "UNAUTHENTICATED" else ToolError
+            raise failure(f"The server's reflection failed ({cause}); turn it on, or set descriptor_set.") from None
         except ValueError as error:
             raise ToolError(str(error)) from None
 

@@ -93,10 +93,11 @@ class Remote(ABC):
         except (ToolError, RunyardError) as error:
             problem = self.surroundings.secrets.including(granted).in_error(str(error), MAX_PROBLEM_BYTES)
             for_users = isinstance(error, Unauthorized) and self.surroundings.credentials.is_a_users(self.credential)
-            if locked := for_users and not self.entries:
-                problem = "It shows its tools only to users who have signed in, and none has yet."
-            self.locked = locked
-            if problem != self.problem:
+            self.locked = for_users and not self.entries
+            if for_users:
+                # Once one of them has been there, the tools stay as that user saw them.
+                problem = "It shows its tools only to users, and none has signed in yet." if self.locked else ""
+            if problem and problem != self.problem:
                 log.warning("a tool's server cannot be used", extra={"tool": self.name, "problem": problem})
             self.problem = problem
         finally:

@@ -6,6 +6,7 @@ import logo from "@/logo.svg";
 import { Button } from "@/ui/buttons";
 import { Checkbox, TextField } from "@/ui/fields";
 import { Problem } from "@/ui/states";
+import { SingleSignOn } from "./SingleSignOn";
 
 export function SignIn() {
   const [secret, setSecret] = useState("");
@@ -30,6 +31,7 @@ export function SignIn() {
           </p>
         </div>
         <Problem error={attempt.error ?? problem} />
+        <SingleSignOn />
         <TextField label="API key or token" type="password" required autoFocus value={secret} onChange={setSecret} />
         <Checkbox label="Stay signed in on this device" checked={remember} onChange={setRemember} />
         <Button type="submit" tone="primary" busy={attempt.isPending}>

@@ -7,6 +7,7 @@ import { violationsOf } from "@/api/errors";
 import { useAction } from "@/api/queries";
 import { call } from "@/api/transport";
 import { randomId } from "@/lib/browser";
+import { ConnectButton } from "@/pages/Connections";
 import { Button } from "@/ui/buttons";
 import { TextField } from "@/ui/fields";
 import { choicesOf, defaultOf, parseSchema, SchemaFields, type Schema } from "@/ui/SchemaFields";
@@ -103,17 +104,19 @@ export function Reply({ wait }: { wait: Wait }) {
         if (isSteady()) reply.mutate(false);
       }}
     >
-      {/^https?:\/\//i.test(url) && (
+      {!byLink && /^https?:\/\//i.test(url) && (
         <p>
           <a href={url} target="_blank" rel="noopener noreferrer">
-            {byLink ? "Sign in" : "Open the link"}
+            Open the link
           </a>{" "}
           <span className="muted">at {URL.canParse(url) && new URL(url).host}</span>
         </p>
       )}
       {!byLink && controls()}
       <div className="row">
-        {!byLink && (
+        {byLink ? (
+          <ConnectButton credential={name} primary />
+        ) : (
           <Button type="submit" tone="primary" {...button}>
             {send}
           </Button>

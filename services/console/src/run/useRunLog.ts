@@ -2,7 +2,7 @@ import { createClient } from "@connectrpc/connect";
 import { useEffect, useRef, useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import { refresh } from "@/api/queries";
-import { isTransient, transport } from "@/api/transport";
+import { credential, isTransient, transport } from "@/api/transport";
 import { tabVisible } from "@/lib/browser";
 import { EMPTY_LOG, fold } from "./log";
 
@@ -37,6 +37,7 @@ export function useRunLog(id: string, enabled = true) {
       const silence = new AbortController();
       const watchdog = () => setTimeout(() => silence.abort(), SILENCE_MS);
       let timer = watchdog();
+      const openedWith = credential.get();
       try {
         const options = { signal: AbortSignal.any([signal, silence.signal]) };
         for await (const event of orchestrator.watchRun({ id, afterSequence }, options)) {
@@ -47,7 +48,9 @@ export function useRunLog(id: string, enabled = true) {
           if (!event.sequence || event.sequence > sequence) setLog((latest.current = fold(latest.current, event)));
         }
       } catch (failure) {
-        if (!signal.aborted && !silence.signal.aborted && !isTransient(failure)) throw failure;
+        // A stream ends when its token expires, and by then the session may have a new one.
+        const renewed = credential.get() !== openedWith;
+        if (!signal.aborted && !silence.signal.aborted && !isTransient(failure) && !renewed) throw failure;
       } finally {
         clearTimeout(timer);
       }

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, SecretSt
 
 from runyard.kit.settings.base import Section
 from runyard.kit.settings.core import MIB, Address
+from runyard.kit.settings.credentials import OAuthClient, Scopes, is_protected
 
 MIN_JWT_SECRET_BYTES = 32
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def _origin(text: str) -> str:
@@ -48,6 +48,18 @@ class JwtIssuer(Section):
     """The claim, text or a list, that `roles` looks at."""
     roles: dict[str, Literal["member", "reviewer", "author", "service", "admin"]] = {}
     """The role for each value of `role_claim`. Any other caller is a member."""
+    client_id: str = ""
+    """Lets people sign in to the console here. Register `http.public_url` + `/oauth/callback` as its redirect."""
+    client_secret: SecretStr | None = None
+    """That client's secret, if it has one."""
+    scopes: Scopes = ["openid", "profile", "email"]
+    """What the console asks for."""
+
+    @property
+    def console_client(self) -> OAuthClient:
+        return OAuthClient(
+            issuer=self.issuer, client_id=self.client_id, client_secret=self.client_secret, allow_http=self.allow_http
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,11 +67,12 @@ class JwtIssuer(Section):
             raise ValueError("set jwks_url or secret")
         if self.secret and len(self.secret.get_secret_value().encode()) < MIN_JWT_SECRET_BYTES:
             raise ValueError(f"secret must be at least {MIN_JWT_SECRET_BYTES} bytes, or tokens could be forged")
-        if self.jwks_url:
-            url = urlsplit(self.jwks_url)
-            plain = url.scheme == "http" and (self.allow_http or url.hostname in _LOOPBACK)
-            if not (url.hostname and (url.scheme == "https" or plain)):
-                raise ValueError("jwks_url must be an https:// address, unless allow_http is set")
+        if self.jwks_url and not is_protected(self.jwks_url, self.allow_http):
+            raise ValueError("jwks_url must be an https:// address, unless allow_http is set")
+        if self.client_id and not is_protected(self.issuer, self.allow_http):
+            raise ValueError("with client_id, issuer must be an https:// address, unless allow_http is set")
+        if self.client_id and not self.audience:
+            raise ValueError("with client_id, set audience: to the same, for ID tokens, or to your access tokens' own")
         if self.roles and not self.role_claim:
             raise ValueError("roles needs role_claim")
         for claim in (self.tenant_claim, self.user_claim, self.role_claim):
@@ -83,7 +96,8 @@ class Http(Section):
     listen: Address = "127.0.0.1:8080"
     """Where this process serves `/metrics`, and the gateway if it runs here."""
     public_url: PublicUrl | None = None
-    """Where people reach the gateway, for links to it. By default, the address that each request came to."""
+    """Where people reach the gateway, for links to it. By default, the address that each request came to, or for
+    a sign-in link, `listen`."""
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     """Web origins whose pages may call the gateway. `*` means any. By default, none."""
     max_body_bytes: PositiveInt = 8 * MIB

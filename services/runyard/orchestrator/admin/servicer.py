@@ -1,18 +1,22 @@
 """The admin API."""
 
+import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, or_, select
 
 from runyard.kit.audit import audit
-from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
+from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from runyard.kit.identity import ROOT, Caller
 from runyard.kit.ids import key_hash, new_id
 from runyard.kit.messages import seconds_of, timestamp
 from runyard.kit.node import Node
 from runyard.kit.sealing import rotate
+from runyard.kit.settings.auth import JwtIssuer
 from runyard.kit.sql import Record, upsert
 from runyard.kit.sql.paging import fetch_page
 from runyard.kit.tables import api_keys, audit_log
@@ -20,6 +24,9 @@ from runyard.orchestrator.admin import sign_in
 from runyard.orchestrator.admin.erasure import RESUME_SECONDS, Eraser, EraseRuns
 from runyard.v1 import admin_pb2 as pb
 from runyard.v1.access_pb2 import ROLE_ADMIN, ROLE_MEMBER, Role
+
+if TYPE_CHECKING:
+    from runyard.orchestrator.admin.single_sign_on import SingleSignOn
 
 YEAR_10000 = 253_402_300_800
 
@@ -61,11 +68,24 @@ def _audit_key(connection: Connection, caller: Caller, action: str, key: Record)
         audit(connection, replace(caller, tenant=tenant), action, key.id, **details)
 
 
+def _sign_ons(issuers: Sequence[JwtIssuer]) -> dict[str, "SingleSignOn"]:
+    if not (for_console := [each for each in issuers if each.client_id]):
+        return {}
+    from runyard.orchestrator.admin.single_sign_on import SingleSignOn
+
+    return {each.issuer: SingleSignOn(each) for each in for_console}
+
+
+def _no_sign_on() -> Unauthenticated:
+    return Unauthenticated("NO_SIGN_ON", "no such issuer has a client_id under auth.jwt; use an API key")
+
+
 class AdminServicer:
     def __init__(self, node: Node, erase_runs: EraseRuns) -> None:
         self._database, self._tokens = node.database, node.tokens
         self._keyring, self._lifecycle = node.keyring, node.lifecycle
         self._eraser = Eraser(node.database, node.peers, node.lifecycle, erase_runs)
+        self._sign_ons = _sign_ons(node.settings.auth.jwt)
         if not node.one_off:
             node.lifecycle.every(RESUME_SECONDS, self._eraser.resume)
 
@@ -82,6 +102,17 @@ class AdminServicer:
         expiry = timestamp(time.time() + sign_in.KEY_HOURS * 3600)
         wanted = pb.CreateApiKeyRequest(user=ROOT.user, role=ROLE_ADMIN, name="console sign-in", expire_time=expiry)
         return await self._issue(sign_in.key_id_in(request.code, self._tokens), wanted, ROOT, "key.sign_in")
+
+    async def StartSignOn(self, request: pb.StartSignOnRequest, caller: Caller) -> pb.StartSignOnResponse:
+        if not self._sign_ons:
+            raise _no_sign_on()
+        options = await asyncio.gather(*(each.start(request.redirect_uri) for each in self._sign_ons.values()))
+        return pb.StartSignOnResponse(options=options)
+
+    async def FinishSignOn(self, request: pb.FinishSignOnRequest, caller: Caller) -> pb.FinishSignOnResponse:
+        if request.issuer not in self._sign_ons:
+            raise _no_sign_on()
+        return await self._sign_ons[request.issuer].finish(request)
 
     async def _issue(
         self, key_id: str, wanted: pb.CreateApiKeyRequest, caller: Caller, action: str

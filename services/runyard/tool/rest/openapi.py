@@ -17,6 +17,7 @@ from runyard.ext.schemas import folded
 from runyard.kit.settings.core import MIB
 from runyard.kit.settings.tool import OpenApi
 from runyard.tool.addresses import url_address
+from runyard.tool.calls import Unauthorized
 from runyard.tool.entries import Entry
 from runyard.tool.http_client import read_start
 from runyard.tool.remote import CONNECT_SECONDS, Surroundings, Toolset
@@ -68,6 +69,8 @@ class OpenApiRemote(Toolset):
         # The API's keys are for the API alone.
         headers = {**self._sender.headers, **granted} if _same_server(url, URL(self._base_url or url)) else {}
         async with self._sender.pooled.request("GET", url, CONNECT_SECONDS, headers=headers) as reply:
+            if reply.status in (401, 403):
+                raise Unauthorized(f"Its description cannot be used: HTTP {reply.status}")
             if reply.status != 200:
                 raise ValueError(
                     f"HTTP {reply.status}" + (", and no redirect is followed" if reply.status < 400 else "")
