@@ -19,6 +19,8 @@
 {{- end -}}
 {{- if eq (last .) "gateway" -}}
   {{- $config = pick $config "grpc" "http" "limits" "drain_seconds" "log_level" -}}
+{{- else if $config.credentials -}}
+  {{- $_ := set $config "http" (pick ($config.http | default dict) "public_url") -}}
 {{- else -}}
   {{- $config = omit $config "http" -}}
 {{- end -}}
