@@ -100,6 +100,16 @@ async def test_a_question_and_the_front_ends_tools(run, model, ada):
     assert (text_of(await run(*messages, HI | {"id": "4"})), len(await ada.runs())) == ("Bye.", 2)
 
 
+async def test_a_new_message_ends_a_call_that_the_front_end_dropped_and_waits_behind_an_approval(run, model, writes):
+    model.script = [call("paint"), call("refund"), "Paid.", "Bye."]
+    [call_id] = (await run(HI, tools=[{"name": "paint", "description": ""}]))[-1]["outcome"]["pendingToolCallIds"]
+    paint = {"id": call_id, "type": "function", "function": {"name": "paint", "arguments": "{}"}}
+    messages = [HI, {"id": "2", "role": "assistant", "toolCalls": [paint]}, HI | {"id": "3"}]
+    asked = await run(*messages)
+    assert "may or may not" in results_in(model.requests[-1])[0]
+    assert (text_of(await run(*messages, resume=resolve(asked, True))), len(writes.received)) == ("Paid.Bye.", 1)
+
+
 async def test_void_and_broken_text_is_marked(run, model):
     model.script = [Turn("Wrong", hold=(hold := asyncio.Event()), sever=True), "Right."]
     events = await run(HI, on_text=hold.set)

@@ -139,6 +139,14 @@ async def test_the_retry_of_a_message_that_rejoined_a_run_starts_none(say, model
     assert (said.content, len(await ada.runs())) == ("Paid.", 1)
 
 
+async def test_a_message_after_one_that_failed_knows_of_its_write(sdk, model, writes):
+    model.script, writes.script = [call("note"), Turn("No.", status=400), "It was noted."], ["entry 77"]
+    with pytest.raises(openai.UnprocessableEntityError):
+        await sdk.chat.completions.create(model="shop", messages=[user("Note it.")])
+    await sdk.chat.completions.create(model="shop", messages=[user("Note it."), user("Try again.")])
+    assert "entry 77" in str(model.requests[-1])
+
+
 async def test_people_behind_one_key_share_no_run(say, model, writes, ada):
     model.by_turn(call("refund"))
     told = [(await say([], "Refund me.", user=name)).content for name in ("ann", "bob", "ann")]

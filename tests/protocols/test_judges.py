@@ -21,7 +21,7 @@ async def judge(program, *arguments):
 async def test_llm_comply(shop, ada, model, format, passed):
     model.script = lambda body: call("get_weather", location="Here") if "get_weather" in str(body) else "Hello."
     report = await judge("llm-comply", "-u", f"{shop.mesh.http}/v1", "-k", ada.key, "-m", "shop", "--format", format)
-    print(json.dumps(report))
+    print(json.dumps(report))  # X
     assert [each for each in report["results"] if each["status"] == "failed"] == []
     assert sum(each["status"] == "passed" for each in report["results"]) == passed
 
@@ -32,5 +32,5 @@ async def test_ag_ui_validate(shop, ada, model, writes, tool):
     report = await judge(
         "ag-ui-validate", f"{shop.mesh.http}/agui/shop", "--header", f"Authorization: Bearer {ada.key}"
     )
-    print(json.dumps(report))
+    print(json.dumps(report))  # X
     assert [each for each in report["diagnostics"] if each["severity"] != "info"] == []

@@ -49,7 +49,8 @@ async def test_a_chain_of_calls_questions_and_turns_reads_the_same_later(respond
     assert (second.output_text.startswith("Which?"), again.id) == (True, second.id)
     third, again = await respond("The warmer.", second), await respond("The warmer.", second)
     assert (third.output_text, again.id, third.usage.total_tokens) == ("Go to Rome.", third.id, 15)
-    fourth = await respond("Thanks.", third)
+    fourth = await respond([{"role": "user", "content": text} for text in ("Fine.", "Thanks.")], third)
+    assert model.requests[-1]["messages"][-1]["content"] == "Fine.\n\nThanks."
     assert (results_in(model.requests[-1]), len(await ada.runs())) == (["Sun", "Sun", "The warmer."], 2)
     for made in (first, second, third, fourth):
         read = await sdk.responses.retrieve(made.id)
@@ -66,6 +67,13 @@ async def test_a_client_that_keeps_the_history_sends_items_back(sdk, model, ada)
     items += (await sdk.responses.create(input=items, **asked)).output
     done = await sdk.responses.create(input=[*items, {"role": "user", "content": "Sure?"}], **asked)
     assert (done.output_text, len({run.conversation_id for run in await ada.runs()})) == ("Yes.", 1)
+
+
+async def test_a_chain_remembers_the_history_that_it_began_with(sdk, model):
+    said = [("user", "I am Alice."), ("assistant", "Hello."), ("user", "Well?")]
+    first = await sdk.responses.create(model="shop", input=[{"role": role, "content": text} for role, text in said])
+    await sdk.responses.create(model="shop", input="Who am I?", previous_response_id=first.id)
+    assert [(each["role"], each["content"]) for each in model.requests[-1]["messages"][1:4]] == said
 
 
 async def test_an_approval_ends_a_response_and_only_holds_up_a_background_one(sdk, model, writes, ada):
@@ -114,9 +122,10 @@ async def test_one_who_rejoins_is_told_that_the_text_they_saw_is_void(sdk, model
 
 async def test_cancelling_and_failing(sdk, model):
     model.script = [Turn("Hm", hold=asyncio.Event()), Turn("No.", status=400)]
-    slow = await sdk.responses.create(model="shop", input="hi", background=True)
+    slow = await sdk.responses.create(model="shop", input="hi", background=True, metadata={"order": "7"})
     await eventually(lambda: model.received)
-    assert (await sdk.responses.cancel(slow.id)).status == "cancelled"
+    cancelled = await sdk.responses.cancel(slow.id)
+    assert (cancelled.status, cancelled.metadata) == ("cancelled", {"order": "7"})
     *_, last = [event async for event in await sdk.responses.create(model="shop", input="hi", stream=True)]
     assert (last.type, (await sdk.responses.retrieve(last.response.id)).status) == ("response.failed", "failed")
 

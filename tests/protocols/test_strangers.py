@@ -61,7 +61,7 @@ async def test_no_route_serves_a_caller_without_a_key(shop, headers):
     async with httpx2.AsyncClient(base_url=shop.mesh.http, headers=headers) as http:
         for method, path in every_route():
             response = await http.request(method, address(path), json={})
-            if "/.well-known/" not in path:
+            if not path.startswith("/.well-known/"):
                 assert (response.status_code, "www-authenticate" in response.headers) == (401, True), path
             assert "Be a shop" not in response.text
 

@@ -9,6 +9,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -57,7 +58,7 @@ class _Protocol:
                 error = other if isinstance(other, Unauthenticated) else error
             return render(error)
 
-        handlers = errors.handlers(render) | {InvalidArgument: refuse, NotFound: refuse}
+        handlers: dict[Any, Any] = errors.handlers(render) | {InvalidArgument: refuse, NotFound: refuse}
         app = Starlette(routes=module.routes(self._upstream), exception_handlers=handlers)
         app.router.redirect_slashes = False
         return app

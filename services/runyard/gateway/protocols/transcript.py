@@ -7,13 +7,17 @@ from runyard.ext.text import dump_json
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, ToolCall, ToolResult
 from runyard.v1.run_pb2 import CallerTool, CreateRunRequest
 
+NO_RESULT = "The caller gave no result, so this call may or may not have taken effect."
+
 
 def text_of(parts: Sequence[Part]) -> str:
     return "\n\n".join(part.text for part in parts if part.text)
 
 
 def caller_tool(name: str, description: str | None, parameters: Any) -> CallerTool:
-    return CallerTool(name=name, description=description, input_schema_json=dump_json(parameters) if parameters else "")
+    return CallerTool(
+        name=name, description=description or "", input_schema_json=dump_json(parameters) if parameters else ""
+    )
 
 
 class Transcript:
@@ -22,12 +26,12 @@ class Transcript:
         self._messages: list[Message] = []
 
     def add(self, role: str, parts: Sequence[Part]) -> None:
-        """Neighbours by one speaker become one message."""
+        """Neighbours by one speaker become one message, but for the user's: each of those may have started a run."""
         if role in ("system", "developer"):
             self.instructions.append(text_of(parts))
         elif parts := [part for part in parts if part.text or not part.HasField("text")]:
             speaker = {"user": SPEAKER_USER, "assistant": SPEAKER_ASSISTANT, "tool": SPEAKER_TOOL}[role]
-            if not self._messages or self._messages[-1].speaker != speaker:
+            if role == "user" or not self._messages or self._messages[-1].speaker != speaker:
                 self._messages.append(Message(speaker=speaker))
             self._messages[-1].parts.extend(parts)
 
@@ -37,15 +41,15 @@ class Transcript:
     def add_result(self, call_id: str, result: str, is_error: bool = False) -> None:
         self.add("tool", [Part(tool_result=ToolResult(call_id=call_id, result=result, is_error=is_error))])
 
-    def _last_turn(self) -> list[Part]:
-        """The assistant's last message, and all that follows it."""
-        starts = [at for at, message in enumerate(self._messages) if message.speaker == SPEAKER_ASSISTANT]
+    @property
+    def news(self) -> list[Part]:
+        """All that follows the assistant's last message."""
+        starts = [at + 1 for at, message in enumerate(self._messages) if message.speaker == SPEAKER_ASSISTANT]
         return [part for message in self._messages[max(starts, default=0) :] for part in message.parts]
 
     @property
     def results(self) -> list[ToolResult]:
-        """Those that the assistant has not yet spoken after."""
-        return [part.tool_result for part in self._last_turn() if part.HasField("tool_result")]
+        return [part.tool_result for part in self.news if part.HasField("tool_result")]
 
     @property
     def last_told(self) -> str:
@@ -76,7 +80,7 @@ def _paired(messages: Sequence[Message]) -> list[Message]:
     for message in (message for message in messages if message.speaker != SPEAKER_TOOL):
         answers = Message(speaker=SPEAKER_TOOL)
         for call in (part.tool_call for part in message.parts if part.HasField("tool_call")):
-            lost = ToolResult(call_id=call.id, result="The caller has no result for this call.", is_error=True)
+            lost = ToolResult(call_id=call.id, result=NO_RESULT, is_error=True)
             given = results.get(call.id)
             answers.parts.add(tool_result=given.pop() if given else lost).tool_result.tool = call.tool
         paired += [message, answers] if answers.parts else [message]

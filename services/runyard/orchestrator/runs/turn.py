@@ -21,6 +21,10 @@ def turn_request(means: Means, run: Run) -> AppendTurnRequest:
     request.run_create_time.CopyFrom(run.create_time)
     turn = request.turn
     turn.CopyFrom(Turn(run_id=run.id, usage=run.usage, duration=run.active_time, activity=run.activity))
+    # A conversation that began with its caller's history can go on without it. Only words, so that none is a write.
+    for message in given.history if means.run.row.turn == 1 else ():
+        if words := [part for part in message.parts if part.text]:
+            turn.messages.add(speaker=message.speaker, parts=words)
     opening = [Part(attachment=attachment) for attachment in given.attachments]
     turn.messages.add(speaker=SPEAKER_USER, parts=opening + [Part(text=given.input)] * bool(given.input))
     turn.messages.extend(_transcript(means, totals.exchange, run.output))

@@ -62,6 +62,10 @@ def _read(agent: str, values: dict[str, Any]) -> tuple[ui.RunAgentInput, pb.Crea
     request = transcript.request()
     request.agent, request.conversation_id = agent, given.thread_id
     request.caller_tools.extend(caller_tool(tool.name, tool.description, tool.parameters) for tool in given.tools or [])
+    # A call that the user has moved on from has a result in the history, if only one that says that there is none.
+    for result in (part.tool_result for message in request.history for part in message.parts):
+        if result.call_id:
+            results.setdefault(result.call_id, pb.Wait(answer_json=dump_json(result.result), is_error=True))
     if last >= 0:
         request.request_id = derived_id("agui", agent, given.thread_id, given.messages[last].id, request.input)
     if not given.thread_id:

@@ -14,7 +14,7 @@ from runyard.gateway.protocols import notices
 from runyard.gateway.protocols.inputs import invalid, unsupported
 from runyard.gateway.protocols.openai.reply import Reply, digits
 from runyard.gateway.protocols.openai.requests import Asked
-from runyard.gateway.protocols.transcript import Transcript
+from runyard.gateway.protocols.transcript import Transcript, text_of
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound
 from runyard.kit.ids import derived_id
@@ -79,13 +79,17 @@ class Opening:
         async for _ in previous.so_far():
             pass
         run, reply = previous.run, None
+        # The stored conversation stands in for a history, so all that is new is one input.
+        request.input = text_of(transcript.news)
+        request.ClearField("history")
+        request.ClearField("attachments")
+        request.attachments.extend(part.attachment for part in transcript.news if part.HasField("attachment"))
         if results := [result.call_id for result in transcript.results]:
             if unknown := set(results) - {call.id for call in previous.calls}:
                 raise invalid("input", f"the previous response made no call {min(unknown)!r}")
             if not (reply := await self._give_results(transcript, request)) and not request.input:
                 return self._reply(run, results)
-            del request.history[:]
-        elif request.history:
+        elif transcript.last_told:
             raise unsupported("input", "beside previous_response_id, send only the user's messages and tools' outputs")
         elif previous.question:
             reply = await self._answer(previous.question, request)
@@ -142,12 +146,10 @@ class Opening:
         closed = [wait for result in ours if (wait := await self._close(result.call_id, result.result))]
         if not closed:
             return None
-        if request.input.strip():
-            key = derived_id("after", closed[0].id, request.input)
+        if said := text_of(transcript.news).strip():
+            key = derived_id("after", closed[0].id, said)
             try:
-                await self._link.call(
-                    "SteerRun", api.SteerRunRequest(id=closed[0].run_id, input=request.input, request_id=key)
-                )
+                await self._link.call("SteerRun", api.SteerRunRequest(id=closed[0].run_id, input=said, request_id=key))
             except FailedPrecondition as error:
                 if error.reason == "RUN_ENDED":
                     return None

@@ -19,6 +19,7 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["audio", "conversation", "functions", "logit_bias", "logprobs", "moderation", "prompt"], ()),
     **dict.fromkeys(["stop", "top_logprobs"], ()),
 }
+LABEL_LENGTH = 256
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 
 
@@ -139,6 +140,7 @@ class Asked(Loose):
     temperature: float | None = Field(default=None, ge=0, le=2)
     user: str = ""
     safety_identifier: str = ""
+    metadata: dict[str, Any] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -172,12 +174,15 @@ class Asked(Loose):
             demand = f"Call {' or '.join(tool.name for tool in tools)} before you answer."
             request.instructions = f"{request.instructions}\n\n{demand}".strip()
         request.agent = self.model
+        request.labels.update({key: str(value)[:LABEL_LENGTH] for key, value in self.metadata.items()})
         request.caller_tools.extend(caller_tool(tool.name, tool.description, tool.parameters) for tool in tools)
         request.options.MergeFrom(
             RunOptions(
                 serial_tools=not self.parallel_tool_calls,
                 output_schema_json="" if shape.type == "text" else dump_json(shape.given_schema),
-                model_settings=ModelSettings(temperature=self.temperature, max_output_tokens=most, effort=effort),
+                model_settings=ModelSettings(
+                    temperature=self.temperature, max_output_tokens=most or 0, effort=effort or ""
+                ),
             )
         )
         return request
@@ -215,7 +220,6 @@ class ResponsesRequest(Asked):
     reasoning: Reasoning = Reasoning()
     max_output_tokens: Count | None = None
     max_tool_calls: Count | None = None
-    metadata: dict[str, Any] = {}
 
     def read(self) -> tuple[Transcript, CreateRunRequest]:
         transcript = _transcript(self.input, "input", self.instructions or "")

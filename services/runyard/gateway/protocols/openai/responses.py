@@ -48,7 +48,7 @@ def _echo(asked: ResponsesRequest) -> Json:
 class ResponseBuilder:
     def __init__(self, reply: Reply, asked: ResponsesRequest | None = None, after: int = -1) -> None:
         self._reply, self._after, self._id = reply, after, response_id(reply)
-        self._echo = _echo(asked or ResponsesRequest(model=reply.run.agent, input=[]))
+        self._echo = _echo(asked or ResponsesRequest(model=reply.run.agent, input=[], metadata=dict(reply.run.labels)))
         # JSON has no room for a preamble or a restart, so it comes in one piece.
         self._held = not reply.background and self._echo["text"]["format"]["type"] != "text"
         self._number = self._index = -1

@@ -29,7 +29,12 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 # Clients act on these codes.
 _CODES = {"AGENT_NOT_FOUND": "model_not_found", "QUOTA_EXCEEDED": "insufficient_quota"}
 # The orchestrator names the fields of its own request.
-_PARAMS = {"agent": "model", "caller_tools": "tools", "options.output_schema_json": "response_format"}
+_PARAMS = {
+    "agent": "model",
+    "labels": "metadata",
+    "caller_tools": "tools",
+    "options.output_schema_json": "response_format",
+}
 
 
 def routes(upstream: Upstream) -> list[Route]:
@@ -67,8 +72,9 @@ def refusal(error: RunyardError) -> Response:
 
 async def _read(upstream: Upstream, http: Request, kind: type[A]) -> tuple[A, Transcript, CreateRunRequest]:
     def convert(values: dict[str, Any]) -> tuple[A, Transcript, CreateRunRequest]:
-        asked = validated(kind, values)
-        return asked, *asked.read()
+        asked: A = validated(kind, values)
+        transcript, request = asked.read()
+        return asked, transcript, request
 
     return await bodies.read_json(http, upstream, convert, uploads=True)
 
