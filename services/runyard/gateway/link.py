@@ -11,6 +11,7 @@ from runyard.client.following import Link
 from runyard.client.patience import Patience
 from runyard.gateway.upstream import METHODS, Upstream
 from runyard.kit.errors import Outage
+from runyard.v1.orchestrator_pb2 import ExportRunRequest, ExportRunResponse
 from runyard.v1.run_pb2 import Run, RunEvent
 
 # How long a request waits for an orchestrator to come back.
@@ -28,6 +29,12 @@ class HttpLink(Link):
     async def call(self, method: str, request: Message) -> Any:
         """One attempt at any unary RPC of the orchestrator."""
         return await self._upstream.call(f"OrchestratorService/{method}", request, self._headers)
+
+    async def log(self, run_id: str) -> ExportRunResponse:
+        """The run and its events so far."""
+        asked = ExportRunRequest(id=run_id, without_model_requests=True, without_attachments=True)
+        export: ExportRunResponse = await self.call("ExportRun", asked)
+        return export
 
     async def _call(self, method: str, request: Message, seconds: float | None) -> Run:
         async with asyncio.timeout(seconds):

@@ -13,7 +13,7 @@ from runyard.ext.text import dump_json, parse_json
 from runyard.gateway.errors import failure_of
 from runyard.gateway.link import HttpLink
 from runyard.gateway.outcomes import shape_of_wait
-from runyard.gateway.protocols import notices, sse
+from runyard.gateway.protocols import notices, progress, sse
 from runyard.kit.errors import RunyardError
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import add_usage
@@ -171,7 +171,7 @@ class Projection:
         usage = [ui.TokenUsage(input_tokens=self._usage.input_tokens, output_tokens=self._usage.output_tokens)]
         about: dict[str, Any] = {"usage": usage, "metadata": {"runyard": {"runId": run.id}}}
         if run.state == pb.RUN_STATE_FAILED:
-            yield ui.RunErrorEvent(message=run.error.message, code=run.error.reason, **about)
+            yield ui.RunErrorEvent(message=" ".join(progress.caveats(run)), code=run.error.reason, **about)
         elif run.state == pb.RUN_STATE_CANCELLED:
             yield ui.RunFinishedEvent(**self._ids, outcome=ui.RunFinishedCancelledOutcome(), **about)
         elif interrupts:

@@ -102,9 +102,8 @@ async def _current(link: HttpLink, thread: str) -> tuple[pb.Run, dict[str, int]]
     listed = await link.call("ListRuns", api.ListRunsRequest(conversation_id=thread, page_size=1))
     if not listed.runs:
         return pb.Run(), {}
-    export = await link.call(
-        "ExportRun", api.ExportRunRequest(id=(await link.head_of_queue(await link.get(listed.runs[0].id))).id)
-    )
+    head = await link.head_of_queue(await link.get(listed.runs[0].id))
+    export = await link.log(head.id)
     rests = {wait_id: event.sequence for event in reversed(export.events) for wait_id in event.run_waiting.wait_ids}
     return export.run, rests
 

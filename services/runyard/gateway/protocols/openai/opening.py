@@ -110,7 +110,7 @@ class Opening:
     async def _find_wait(self, run_id: str, wait_id: str) -> pb.Wait | None:
         """Closed ones too, since the request that answered it may be coming again."""
         with suppress(NotFound):
-            export = await self._link.call("ExportRun", api.ExportRunRequest(id=run_id))
+            export = await self._link.log(run_id)
             return next((wait for wait in map(wait_of, export.events) if wait and wait.id == wait_id), None)
         return None
 

@@ -11,12 +11,11 @@ from runyard.client import RunView, changes
 from runyard.client.view import for_somebody
 from runyard.gateway.link import HttpLink
 from runyard.gateway.outcomes import failure_of_run, shape_of_wait
-from runyard.gateway.protocols import notices
+from runyard.gateway.protocols import notices, progress
 from runyard.kit.errors import RunyardError
 from runyard.kit.messages import add_usage
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.message_pb2 import WAIT_KIND_CALLER_TOOL, WAIT_KIND_QUESTION, Hit, Usage
-from runyard.v1.orchestrator_pb2 import ExportRunRequest
 
 
 class RunFailure(RunyardError):
@@ -61,7 +60,7 @@ class Reply:
         return self._within(self._stored(), as_logged=True)
 
     async def _stored(self) -> AsyncGenerator[changes.Change, None]:
-        export = await self._link.call("ExportRun", ExportRunRequest(id=self.run.id))
+        export = await self._link.log(self.run.id)
         self._view.run = export.run
         for change in (change for event in export.events for change in self._view.apply(event)):
             if not isinstance(change, changes.AtRest):
@@ -128,7 +127,7 @@ class Reply:
             status, failure = failure_of_run(run)
             # Many clients retry 409, 429 and 5xx whatever the headers say, and this run may have changed something.
             status = 422 if status == 409 or any(each.tool_calls for each in run.activity) else status
-            return RunFailure(failure.reason, f"{failure.message} ({self._console})", status)
+            return RunFailure(failure.reason, " ".join([*progress.caveats(run), f"({self._console})"]), status)
         if self.must_call and self.succeeded:
             return RunFailure("TOOL_CHOICE_NOT_MET", f"tool_choice: the agent called no function ({self._console})")
         return None
@@ -150,6 +149,7 @@ class Reply:
         return {
             "run_id": self.run.id,
             "conversation_id": self.run.conversation_id,
+            "unknown_outcomes": self.run.unknown_outcomes,
             "waits": [shape_of_wait(wait).model_dump(exclude_none=True) for wait in self.waits],
             "citations": [MessageToDict(hit) for hit in self.run.citations] if self.succeeded else [],
         }
