@@ -182,6 +182,32 @@ async def test_parts_arrive_whole_or_are_refused_by_name(http, model):
         assert cause in response.text
 
 
+def spoiled(value):
+    """Copies of a JSON value, each with one piece of the wrong kind."""
+    yield from (None, "a\0", -1, [1], {"a": 1})
+    if isinstance(value, dict):
+        yield from (value | {key: bad} for key, inner in value.items() for bad in spoiled(inner))
+    elif isinstance(value, list):
+        yield from ([bad] for bad in spoiled(value[0]))
+
+
+async def test_no_malformed_request_of_either_protocol_is_a_server_error(http):
+    said = {"messageId": "m", "role": "ROLE_USER", "taskId": "t", "parts": [{"data": {"waitId": "w"}}]}
+    called = {"name": "nobody", "arguments": {"input": "a", "conversation_id": "c"}, "_meta": {"progressToken": 1}}
+    for path, message in [
+        ("/a2a/nobody", {"method": "SendMessage", "params": {"message": said, "configuration": {"historyLength": 1}}}),
+        (
+            "/a2a/nobody",
+            {"method": "ListTasks", "params": {"status": 3, "pageToken": "", "statusTimestampAfter": None}},
+        ),
+        ("/mcp", {"method": "tools/call", "params": called}),
+        ("/mcp", {"result": {"action": "accept"}}),
+    ]:
+        for body in spoiled({"jsonrpc": "2.0", "id": 1, **message}):
+            response = await http.post(path, content=json.dumps(body), headers={"content-type": "application/json"})
+            assert response.status_code < 500, body
+
+
 def test_a_sign_in_is_auth_required_and_a_runs_files_are_artifacts():
     run = run_pb2.Run(id="run", state="RUN_STATE_WAITING")
     wait = run_pb2.Wait(id="wait", run_id="run", kind="WAIT_KIND_SIGN_IN", name="drive", url="https://example.com/in")

@@ -136,6 +136,13 @@ async def test_only_an_acceptance_approves(mesh, ada, model, endpoint, mode, ans
     assert not endpoint.received
 
 
+async def test_an_earlier_clients_call_does_not_hang_on_an_answer_that_fits_no_form(mesh, ada, model, endpoint):
+    model.by_turn(call("refund"), "Left alone.")
+    async with connected(mesh, ada.key, {"approve": False}, mode="legacy") as client:
+        assert (await client.call_tool("shop", {"input": "Refund it."})).content[0].text == "Left alone."
+    assert not endpoint.received
+
+
 async def test_an_unknown_outcome_is_not_repeated_by_accepting_the_form(mesh, ada, model, endpoint):
     model.by_turn(call("note"), "Noted.")
     endpoint.script = [Reply(sever=True)]

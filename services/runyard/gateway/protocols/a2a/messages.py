@@ -40,7 +40,7 @@ class Incoming:
         self._replies: list[_Reply] = []
         parts: list[kinds.Part] = []
         for index, (part, values) in enumerate(zip(message.parts, as_json["parts"], strict=True)):
-            field, data = f"message.parts[{index}]", values.get("data")
+            field, data = f"message.parts[{index}]", values["data"] if part.HasField("data") else None
             match part.WhichOneof("content"):
                 case "text":
                     parts.append(kinds.Part(text=part.text))

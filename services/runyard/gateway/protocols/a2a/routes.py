@@ -24,6 +24,7 @@ from runyard.gateway.protocols.a2a.operations import Operations, Stream
 from runyard.gateway.racing import while_connected
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import NotFound, PermissionDenied, RunyardError
+from runyard.kit.ids import derived_id
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 _PUSH, _NO_PUSH = "/tasks/{id}/pushNotificationConfigs", a2a_errors.PushNotificationNotSupportedError
@@ -118,10 +119,9 @@ class _Exchange:
             bodies.check_content_type(request, "application/json", A2A_JSON_MEDIA_TYPE)
         body: dict[str, Any] = await bodies.from_json(data, settings.limits.json_depth, dict, mend=True)
         if self._method:
-            query = {
-                key: {"true": True, "false": False}.get(text, text) if key == "includeArtifacts" else text
-                for key, text in request.query_params.items()
-            }
+            query: dict[str, Any] = dict(request.query_params)
+            if query.get("includeArtifacts") in ("true", "false"):
+                query["includeArtifacts"] = query["includeArtifacts"] == "true"
             return self._method, query | body | request.path_params
         self._id = body.get("id") if type(body.get("id")) in (str, int) else None
         if body.get("jsonrpc") != "2.0" or not isinstance(body.get("method"), str):
@@ -145,6 +145,8 @@ class _Exchange:
         if isinstance(error, a2a_errors.JSONParseError):
             error = a2a_errors.InvalidRequestError(error.message)
         payload = build_rest_error_payload(error)
+        if error.data == {"reason": "WRONG_CONTENT_TYPE"}:
+            payload["error"]["code"] = 415
         return JSONResponse(payload, payload["error"]["code"], media_type=self._media_type)
 
     def _rpc_error(self, code: int, message: str, details: Any) -> dict[str, Any]:
@@ -164,7 +166,12 @@ def routes(upstream: Upstream) -> list[Route]:
         except (NotFound, PermissionDenied):
             raise NotFound("AGENT_NOT_FOUND", f"there is no agent {name!r} that you may run") from None
         url = f"{notices.public_url(upstream, request)}/a2a/{name}"
-        return JSONResponse(MessageToDict(tasks.card_of(entry.published, url)))
+        values = MessageToDict(tasks.card_of(entry.published, url))
+        caching = {"cache-control": "private, max-age=60", "vary": "authorization, runyard-user"}
+        caching["etag"] = f'"{derived_id("card", dump_json(values))}"'
+        if request.headers.get("if-none-match") == caching["etag"]:
+            return Response(status_code=304, headers=caching)
+        return JSONResponse(values, headers=caching)
 
     async def serve(method: str | None, request: Request) -> Response:
         return await _Exchange(upstream, request, method).respond()

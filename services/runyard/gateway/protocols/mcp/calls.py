@@ -13,7 +13,7 @@ from runyard.client.view import ENDED
 from runyard.gateway.link import HttpLink
 from runyard.gateway.protocols import inputs, progress
 from runyard.gateway.protocols.mcp import elicitation, tools
-from runyard.kit.errors import NotFound
+from runyard.kit.errors import InvalidArgument, NotFound
 from runyard.v1.message_pb2 import WAIT_KIND_SIGN_IN
 from runyard.v1.orchestrator_pb2 import CancelRunRequest
 from runyard.v1.run_pb2 import Run, Wait
@@ -123,8 +123,11 @@ def _as_request(wait: Wait, request: dict[str, Any]) -> dict[str, Any]:
 
 
 async def hear_response(client: Client, message: dict[str, Any]) -> None:
-    """An earlier client's response to `_as_request`. Its call waits for the run, so a dismissal has to decline."""
+    """An earlier client's response to `_as_request`. Its call waits for the run, so an unusable one has to decline."""
     run_id, _, wait_id = str(message["id"]).partition(" ")
-    result = message.get("result")
-    dismissed = not isinstance(result, dict) or result.get("action") == "cancel"
-    await client.respond(await client.link.get(run_id), {wait_id: {"action": "decline"} if dismissed else result})
+    with suppress(NotFound):
+        run = await client.link.get(run_id)
+        with suppress(InvalidArgument):
+            if (await client.respond(run, {wait_id: message.get("result")})).get(wait_id) != "cancel":
+                return
+        await client.respond(run, {wait_id: {"action": "decline"}})
