@@ -74,10 +74,13 @@ class Incoming:
             return
         if run.state in ENDED:
             raise UnsupportedOperationError("this task has ended; send the message with its contextId and no taskId")
-        if question := next((wait for wait in run.waits if wait.kind == kinds.WAIT_KIND_QUESTION), None):
-            await self._answer(link, question)
-        # Text neither decides an approval nor closes it, and a token that is sent as text must not reach the model.
-        elif not any(wait.kind in (kinds.WAIT_KIND_APPROVAL, kinds.WAIT_KIND_SIGN_IN) for wait in run.waits):
+        first_of = {wait.kind: wait for wait in reversed(run.waits)}
+        if kinds.WAIT_KIND_SIGN_IN in first_of:
+            return  # The text may be a token, which no model may see.
+        if kinds.WAIT_KIND_QUESTION in first_of:
+            await self._answer(link, first_of[kinds.WAIT_KIND_QUESTION])
+        # Text neither decides an approval nor closes it.
+        elif kinds.WAIT_KIND_APPROVAL not in first_of:
             await self._steer(link, run)
 
     async def _was_heard(

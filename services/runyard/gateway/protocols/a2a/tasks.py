@@ -49,8 +49,8 @@ def card_of(agent: Agent, url: str) -> a2a.AgentCard:
 
 
 def _message(run: pb.Run, key: str, role: a2a.Role, text: str) -> a2a.Message:
-    ids = {"message_id": f"{run.id}-{key}", "task_id": run.id, "context_id": run.conversation_id}
-    return a2a.Message(role=role, parts=[a2a.Part(text=text)], **ids)
+    parts, context = [a2a.Part(text=text)], run.conversation_id
+    return a2a.Message(message_id=f"{run.id}-{key}", task_id=run.id, context_id=context, role=role, parts=parts)
 
 
 def status_of(base_url: str, run: pb.Run, waits: Sequence[pb.Wait]) -> a2a.TaskStatus:

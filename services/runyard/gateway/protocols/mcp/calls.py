@@ -43,7 +43,7 @@ class Client:
 
     async def respond(self, run: Run, responses: dict[str, Any]) -> dict[str, str]:
         """Answers the open waits that `responses` names, and gives each action. A dismissed wait stays open."""
-        actions = {}
+        actions: dict[str, str] = {}
         for wait in await self.waits(run) if responses else []:
             if wait.id in responses and elicitation.requests_for([wait], ("form", "url")):
                 result = inputs.validated(ElicitResult, responses[wait.id])

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from importlib.metadata import version as version_of
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,7 +20,8 @@ from runyard.ext.text import dump_json
 from runyard.gateway import bodies, errors
 from runyard.gateway.link import HttpLink
 from runyard.gateway.protocols import agents, inputs, notices, sse
-from runyard.gateway.protocols.mcp import calls, elicitation, tools
+from runyard.gateway.protocols.mcp import calls, elicitation, tools, wire
+from runyard.gateway.protocols.mcp.wire import refusal
 from runyard.gateway.shapes import bad_request
 from runyard.gateway.upstream import Upstream
 from runyard.kit import errors as faults
@@ -29,8 +29,6 @@ from runyard.v1.admin_pb2 import WhoAmIRequest
 
 TASKS = "io.modelcontextprotocol/tasks"
 METADATA_PATH = "/.well-known/oauth-protected-resource"
-_SERVER = {"name": "runyard", "version": version_of("runyard")}
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _MODERN = ("server/discover", "tools/list", "tools/call", "tasks/get", "tasks/update", "tasks/cancel")
 _EARLIER = ("initialize", "ping", "tools/list", "tools/call")
 
@@ -38,34 +36,6 @@ _EARLIER = ("initialize", "ping", "tools/list", "tools/call")
 class _TaskParams(BaseModel):
     taskId: str
     inputResponses: dict[str, Any] = {}
-
-
-def _error(request_id: Any, code: int, message: str, data: Any = None) -> dict[str, Any]:
-    error = {"code": code, "message": message} | ({} if data is None else {"data": data})
-    return {"jsonrpc": "2.0", "id": request_id, "error": error}
-
-
-def _failure(error: faults.RunyardError, request_id: Any) -> dict[str, Any]:
-    status = errors.status_of(error)
-    code = {400: types.INVALID_PARAMS, 404: types.INVALID_PARAMS}.get(status, types.INVALID_REQUEST)
-    code = types.INTERNAL_ERROR if status >= 429 else types.PARSE_ERROR if error.reason == "BAD_JSON" else code
-    return _error(request_id, code, errors.failure_of(error).message, {"reason": error.reason})
-
-
-def refusal(error: faults.RunyardError, request_id: Any = None) -> Response:
-    return JSONResponse(_failure(error, request_id), errors.status_of(error), errors.retry_headers(error))
-
-
-def _rejection(request_id: Any, code: int, message: str, data: Any = None) -> Response:
-    return JSONResponse(_error(request_id, code, message, data), inbound.ERROR_CODE_HTTP_STATUS[code])
-
-
-def _reply(client: calls.Client, request_id: Any, result: dict[str, Any]) -> dict[str, Any]:
-    if client.is_modern:
-        result = {"resultType": "complete", "_meta": {types.SERVER_INFO_META_KEY: _SERVER}, **result}
-    else:
-        result = {key: value for key, value in result.items() if key not in ("resultType", *_UNCACHED)}
-    return {"jsonrpc": "2.0", "id": request_id, "result": result}
 
 
 class _Endpoint:
@@ -110,7 +80,7 @@ class _Endpoint:
         is_request = "id" in message and "method" in message
         well_formed = isinstance(params, dict) and (isinstance(method, str) or {"result", "error"} & message.keys())
         if message.get("jsonrpc") != "2.0" or not well_formed or (is_request and type(request_id) not in (str, int)):
-            return _rejection(None, types.INVALID_REQUEST, "the body is not a JSON-RPC 2.0 message")
+            return wire.rejection(None, types.INVALID_REQUEST, "the body is not a JSON-RPC 2.0 message")
         # An earlier client declares what it can do only once, so the session id that it sends back holds that.
         session = request.headers.get("mcp-session-id", "")
         link = HttpLink(self._upstream, request.headers)
@@ -122,33 +92,40 @@ class _Endpoint:
             elif method == "notifications/cancelled" and key in self._open:
                 await client.cancel(self._open[key])
             return Response(status_code=202)
+        return await self._admit(request, client, message, params)
+
+    async def _admit(
+        self, request: Request, client: calls.Client, message: dict[str, Any], params: dict[str, Any]
+    ) -> Response:
+        """Finds a request's revision, and serves it if it is valid there."""
+        request_id, method = message["id"], str(message["method"])
         version = request.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, LATEST_HANDSHAKE_VERSION)
         meta = params.get("_meta")
         if version not in HANDSHAKE_PROTOCOL_VERSIONS or (
             isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
         ):
-            name_param = "taskId" if method in _MODERN[3:] else None
+            name_param = "taskId" if method.startswith("tasks/") else None
             route = inbound.classify_inbound_request(message, headers=request.headers, name_param=name_param)
             if isinstance(route, inbound.InboundLadderRejection):
-                return _rejection(request_id, route.code, route.message, route.data)
+                return wire.rejection(request_id, route.code, route.message, route.data)
             declared = inputs.validated(types.ClientCapabilities, route.client_capabilities)
             version, client.modes = route.protocol_version, elicitation.modes_of(route.client_capabilities)
             client.is_modern, client.takes_tasks = True, TASKS in (declared.extensions or {})
         if method not in (_MODERN if client.is_modern else _EARLIER):
-            unknown = _error(request_id, types.METHOD_NOT_FOUND, "Method not found")
+            unknown = wire.error_of(request_id, types.METHOD_NOT_FOUND, "Method not found")
             # To an earlier client, 404 means that its session has ended.
             return JSONResponse(unknown, 404 if client.is_modern else 200)
         if method.startswith("tasks/") and not client.takes_tasks:
-            needed = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
-            return _rejection(request_id, types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"declare {TASKS}", needed)
+            needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
+            return wire.rejection(request_id, types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"declare {TASKS}", needed)
         try:
             if not method.startswith("tasks/"):
                 validate_client_request(method, version, params)
             return await self._serve(request, client, request_id, method, params)
         except ValidationError as error:
-            return JSONResponse(_failure(bad_request(error), request_id))
+            return JSONResponse(wire.failure_of(bad_request(error), request_id))
         except (faults.InvalidArgument, faults.NotFound) as error:
-            return JSONResponse(_failure(error, request_id))
+            return JSONResponse(wire.failure_of(error, request_id))
 
     async def _serve(
         self, request: Request, client: calls.Client, request_id: Any, method: str, params: dict[str, Any]
@@ -161,15 +138,15 @@ class _Endpoint:
             case "initialize":
                 asked = params["protocolVersion"]
                 version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
-                result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": _SERVER}
+                result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": wire.SERVER}
                 modes = sorted(elicitation.modes_of(params["capabilities"]))
                 headers["mcp-session-id"] = ".".join([secrets.token_hex(16), *modes])
             case "server/discover":
-                capabilities = {"tools": {}, "extensions": {TASKS: {}}}
-                result = {"supportedVersions": MODERN_PROTOCOL_VERSIONS, "capabilities": capabilities, **_UNCACHED}
+                capabilities: dict[str, Any] = {"tools": {}, "extensions": {TASKS: {}}}
+                result = {"supportedVersions": MODERN_PROTOCOL_VERSIONS, "capabilities": capabilities, **wire.UNCACHED}
             case "tools/list":
                 entries = await agents.list_agents(self._upstream, request.headers)
-                result = {"tools": [tools.tool_of(entry.published) for entry in entries], **_UNCACHED}
+                result = {"tools": [tools.tool_of(entry.published) for entry in entries], **wire.UNCACHED}
             case "tasks/get":
                 result = await client.task(await client.link.get(_TaskParams(**params).taskId))
             case "tasks/update":
@@ -177,7 +154,7 @@ class _Endpoint:
                 await client.respond(await client.link.get(update.taskId), update.inputResponses)
             case "tasks/cancel":
                 await client.cancel(_TaskParams(**params).taskId)
-        return JSONResponse(_reply(client, request_id, result), headers=headers)
+        return JSONResponse(wire.reply(client, request_id, result), headers=headers)
 
     async def _call(self, request: Request, client: calls.Client, request_id: Any, params: dict[str, Any]) -> Response:
         if not params["name"]:
@@ -188,7 +165,7 @@ class _Endpoint:
             call = await calls.Call.begin(client, params)
         except (faults.InvalidArgument, faults.FailedPrecondition, faults.AlreadyExists) as error:
             # As a result, so that the model which made the call can put it right.
-            return JSONResponse(_reply(client, request_id, tools.refused(errors.failure_of(error).message)))
+            return JSONResponse(wire.reply(client, request_id, tools.refused(errors.failure_of(error).message)))
         key = (request.headers.get("mcp-session-id", ""), repr(request_id))
 
         async def frames() -> AsyncGenerator[str, None]:
@@ -199,7 +176,7 @@ class _Endpoint:
                 async with aclosing(call.messages()) as messages:
                     async for message in messages:
                         answered = "method" not in message
-                        sent = _reply(client, request_id, message) if answered else {"jsonrpc": "2.0", **message}
+                        sent = wire.reply(client, request_id, message) if answered else {"jsonrpc": "2.0", **message}
                         yield sse.frame(dump_json(sent), "message")
             except (asyncio.CancelledError, GeneratorExit):
                 # Since 2026-07-28, a client cancels by hanging up.
@@ -210,7 +187,7 @@ class _Endpoint:
                 self._open.pop(key, None)
 
         return sse.event_stream(
-            self._upstream, frames(), lambda error: sse.frame(dump_json(_failure(error, request_id)), "message")
+            self._upstream, frames(), lambda error: sse.frame(dump_json(wire.failure_of(error, request_id)), "message")
         )
 
     def _cancel_soon(self, client: calls.Client, run_id: str) -> None:

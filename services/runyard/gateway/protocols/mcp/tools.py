@@ -42,7 +42,7 @@ def request_of(params: dict[str, Any]) -> pb.CreateRunRequest:
         raise inputs.invalid(unknown[0], "there is no such argument; put all that the agent needs in `input`")
     if (value := arguments.get("input")) is None:
         raise inputs.invalid("input", "this argument is required")
-    ids = {
+    ids: dict[str, Any] = {
         "conversation_id": arguments.get("conversation_id") or "",
         "request_id": (params.get("_meta") or {}).get("runyard/requestId") or "",
     }
