@@ -54,7 +54,7 @@ async def script(body: dict[str, Any]) -> Turn | str:
         return Turn(calls=[*question.calls, ("ask_user", {"question": "Go on?"})])
     if names("elicitation|input_required|confirm_delete|with_task") and step < 1 + names("multi_round"):
         return question
-    if "tck-input-required" in (heard := body["messages"][-1]["content"]):
+    if re.search("tck-input-required|TCK history message", heard := body["messages"][-1]["content"]):
         return question
     if greeted := re.search(r'greet {"name": "(.*?)"', said):
         return f"Hello, {greeted[1]}!"
@@ -73,7 +73,7 @@ def adapted(body: bytes) -> bytes:
         elif "message" in params:
             # The A2A suite names a fixture in the message's id, and gives different messages the same one.
             message = params["message"]
-            message["parts"][0]["text"] += f" {message['messageId']}"
+            message["parts"][0]["text"] += "" if "taskId" in message else f" {message['messageId']}"
             message["messageId"] += unique
         return json.dumps(values).encode()
     return body

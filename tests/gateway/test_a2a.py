@@ -1,7 +1,9 @@
 import asyncio
 import json
+import re
 import uuid
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx
 import pytest
@@ -208,10 +210,27 @@ async def test_no_malformed_request_of_either_protocol_is_a_server_error(http):
             assert response.status_code < 500, body
 
 
-def test_a_sign_in_is_auth_required_and_a_runs_files_are_artifacts():
-    run = run_pb2.Run(id="run", state="RUN_STATE_WAITING")
-    wait = run_pb2.Wait(id="wait", run_id="run", kind="WAIT_KIND_SIGN_IN", name="drive", url="https://example.com/in")
+async def test_a_sign_in_is_auth_required_and_its_token_reaches_only_the_tool(mesh, ada, model, endpoint):  # noqa: F811
+    model.by_turn(call("pay"), "Paid.")
+    async with connected(mesh, ada.key) as client:
+        task = await send(client, message("Pay."))
+        assert state(await send(client, message("token-as-text", task))) == "AUTH_REQUIRED"
+        [wait] = MessageToDict(task.status.message.parts[1].data)["waits"]
+        task = await send(client, message({"waitId": wait["id"], "answer": "token-as-data"}, task))
+    assert (state(task), endpoint.received[0].headers["authorization"]) == ("COMPLETED", "Bearer token-as-data")
+    assert "token-as" not in told(model) + str(task)
+
+
+def test_the_last_version_of_each_of_a_runs_files_is_an_artifact():
     events = [run_pb2.RunEvent(artifact={"name": "a.md", "text": text}) for text in ("old", "new")]
-    task = tasks.task_of(run, tasks.status_of("", run, [wait]), events)
-    assert (state(task), [each.parts[0].text for each in task.artifacts]) == ("AUTH_REQUIRED", ["new"])
-    assert wait.url in task.status.message.parts[0].text
+    [artifact] = tasks.task_of(run_pb2.Run(), a2a.TaskStatus(), events).artifacts
+    assert (artifact.name, artifact.parts[0].text) == ("a.md", "new")
+
+
+async def test_the_manuals_programs_work(mesh, ada, model, monkeypatch):
+    monkeypatch.setenv("RUNYARD_API_KEY", ada.key)
+    page = (Path(__file__).parents[2] / "docs/mcp-and-a2a.md").read_text().replace("http://127.0.0.1:8080", mesh.http)
+    printed = []
+    for program in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        await asyncio.to_thread(exec, program, {"print": printed.append})
+    assert printed == ["Hello there."] * 2

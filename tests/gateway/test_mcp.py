@@ -29,10 +29,12 @@ async def shared(tmp_path_factory):
             endpoint.tool("refund"),
             endpoint.tool("note", approval="none"),
             endpoint.tool("wipe", approval="reviewer"),
+            endpoint.tool("pay", approval="none", credential="bank"),
         ]
         settings = {"tools": {"http": tools}, "auth": {"jwt": [{"issuer": ISSUER, "secret": "s" * 32}]}}
+        settings["credentials"] = {"bank": {"kind": "caller"}}
         async with running_mesh(data_dir=tmp_path_factory.mktemp("mcp"), **model.settings, **settings) as mesh:
-            await apply(mesh, name="shop", description="Refunds.", tools=["refund", "note", "wipe", "ask_user"])
+            await apply(mesh, name="shop", description="Refunds.", tools=["refund", "note", "wipe", "pay", "ask_user"])
             await apply(mesh, name="private", instructions="Secret.", access="admin")
             await apply(mesh, name="orders", instructions="Look it up.", input_schema_json=json.dumps(ORDER))
             yield mesh, model, endpoint

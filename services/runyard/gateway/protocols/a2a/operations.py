@@ -34,7 +34,7 @@ class Operations:
 
     async def _export(self, task_id: str) -> api.ExportRunResponse:
         try:
-            found: api.ExportRunResponse = await self.link.call("ExportRun", api.ExportRunRequest(id=task_id))
+            found = await self.link.log(task_id)
         except NotFound:
             raise errors.TaskNotFoundError from None
         if found.run.agent != self.agent.partition("@")[0]:
@@ -61,7 +61,7 @@ class Operations:
             raise errors.InvalidParamsError("contextId is not that of the task")
         head = await self.link.head_of_queue(found.run)
         if head.id != found.run.id and head.state == pb.RUN_STATE_WAITING:
-            found = await self.link.call("ExportRun", api.ExportRunRequest(id=head.id))
+            found = await self.link.log(head.id)
         await incoming.deliver(self.link, found.run, found.events)
         return await self.link.get(message.task_id)
 

@@ -29,7 +29,8 @@ from runyard.v1.admin_pb2 import WhoAmIRequest
 
 TASKS = "io.modelcontextprotocol/tasks"
 METADATA_PATH = "/.well-known/oauth-protected-resource"
-_MODERN = ("server/discover", "tools/list", "tools/call", "tasks/get", "tasks/update", "tasks/cancel")
+_ON_TASKS = ("tasks/get", "tasks/update", "tasks/cancel")
+_MODERN = ("server/discover", "tools/list", "tools/call", *_ON_TASKS)
 _EARLIER = ("initialize", "ping", "tools/list", "tools/call")
 
 
@@ -104,7 +105,7 @@ class _Endpoint:
         if version not in HANDSHAKE_PROTOCOL_VERSIONS or (
             isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
         ):
-            name_param = "taskId" if method.startswith("tasks/") else None
+            name_param = "taskId" if method in _ON_TASKS else None
             route = inbound.classify_inbound_request(message, headers=request.headers, name_param=name_param)
             if isinstance(route, inbound.InboundLadderRejection):
                 return wire.rejection(request_id, route.code, route.message, route.data)
@@ -115,11 +116,11 @@ class _Endpoint:
             unknown = wire.error_of(request_id, types.METHOD_NOT_FOUND, "Method not found")
             # To an earlier client, 404 means that its session has ended.
             return JSONResponse(unknown, 404 if client.is_modern else 200)
-        if method.startswith("tasks/") and not client.takes_tasks:
+        if method in _ON_TASKS and not client.takes_tasks:
             needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
             return wire.rejection(request_id, types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"declare {TASKS}", needed)
         try:
-            if not method.startswith("tasks/"):
+            if method not in _ON_TASKS:
                 validate_client_request(method, version, params)
             return await self._serve(request, client, request_id, method, params)
         except ValidationError as error:
