@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from runyard.ext import Extension, Provider
 from runyard.kit.errors import StartupError
 from runyard.kit.settings import Settings
-from tests.router.calls import generate
+from runyard.v1.router_pb2 import Completion
+from runyard.v1.tool_pb2 import CheckTokensRequest
+from tests.router.calls import assistant, generate
 from tests.support.endpoint import Reply, ToolEndpoint
 from tests.support.mesh import eventually, refused
 from tests.support.processes import RUNYARD, Server
@@ -39,6 +42,41 @@ async def test_a_model_call_ends_on_what_it_began_with(start_mesh, provider):
         assert [(each.text, round(each.completion.usage.cost_usd)) for each in (old, new)] == [("old", 2), ("new", 7)]
         await reload(mesh, **other.settings, quotas={"daily_model_calls_per_user": 2})
         assert (await generate(mesh)).error.reason == "QUOTA_EXCEEDED"
+
+
+async def test_a_client_is_kept_while_unchanged_and_closed_after_its_last_call(start_mesh):
+    seen, release = [], asyncio.Event()
+
+    class Client:
+        def __init__(self, endpoint):
+            seen.append("connected")
+
+        async def generate(self, call):
+            await release.wait()
+            return Completion(message=assistant("done"))
+
+        async def close(self):
+            seen.append("closed")
+
+    extension = Extension("own", providers=[Provider("own", Client, free=True)])
+    mesh = await start_mesh("router", extensions=[extension], providers={"ours": {"api": "own"}})
+    slow = asyncio.create_task(generate(mesh, "ours/model"))
+    await eventually(lambda: seen)
+    await reload(mesh, models={"fast": "ours/model"})
+    await reload(mesh, providers={})
+    assert (await generate(mesh, "ours/model")).error.reason == "UNKNOWN_MODEL"
+    assert seen == ["connected"]
+    release.set()
+    assert (await slow).text == "done"
+    await eventually(lambda: seen == ["connected", "closed"])
+
+
+async def test_a_credential_can_be_added(start_mesh):
+    mesh, tokens = await start_mesh("tool"), CheckTokensRequest(tokens={"shop": "a token"})
+    with refused("INVALID_ARGUMENT", "UNKNOWN_CREDENTIAL"):
+        await mesh.peer().tool.CheckTokens(tokens)
+    await reload(mesh, credentials={"shop": {"kind": "caller"}})
+    await mesh.peer().tool.CheckTokens(tokens)
 
 
 async def test_a_new_key_does_not_inherit_the_rest_of_a_refused_one(start_mesh, provider):

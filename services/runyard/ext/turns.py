@@ -32,7 +32,10 @@ def as_said(reply: Reply) -> Message:
 
 
 def tools_say(results: Iterable[ToolResult]) -> Message:
-    return Message(speaker=SPEAKER_TOOL, parts=[Part(tool_result=result) for result in results])
+    message = Message(speaker=SPEAKER_TOOL)
+    for result in results:
+        message.parts.add().tool_result.CopyFrom(result)
+    return message
 
 
 def joined(outputs: Sequence[tuple[str, str]]) -> str:

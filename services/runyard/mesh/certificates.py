@@ -23,8 +23,8 @@ class Certificates:
         self._for_grpc = self._grpc_configuration()
         self._for_http: ssl.SSLContext | None = None
 
-    def _read_pair(self) -> tuple[bytes | None, bytes | None]:
-        return read_tls_file(self._tls.key_file), read_tls_file(self._tls.cert_file)
+    def _read_pair(self) -> tuple[bytes, bytes]:
+        return read_tls_file(self._tls.key_file) or b"", read_tls_file(self._tls.cert_file) or b""
 
     def _grpc_configuration(self) -> grpc.ServerCertificateConfiguration:
         authority = self._authority if self._tls.require_client_cert else None
@@ -61,6 +61,6 @@ class Certificates:
             log.warning("showing the new tls.cert_file to peers, as their client, needs a restart")
         return Change(partial(self._switch, pair, context))
 
-    def _switch(self, pair: tuple[bytes | None, bytes | None], context: ssl.SSLContext) -> None:
+    def _switch(self, pair: tuple[bytes, bytes], context: ssl.SSLContext) -> None:
         self._pair, self._for_http = pair, context
         self._for_grpc = self._grpc_configuration()

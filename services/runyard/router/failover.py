@@ -104,7 +104,7 @@ class Failover:
             attempt = Attempt(shared, model, request, self._caller, self._outbox)
             try:
                 completion = await attempt.run(
-                    Fitting(room=room, schema_in_words=in_words, mistake=mistake), self._counted
+                    Fitting(room=room or 0, schema_in_words=in_words, mistake=mistake), self._counted
                 )
             except ProviderError as error:
                 self._charge(attempt.usage)

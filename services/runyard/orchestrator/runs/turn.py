@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from runyard.ext.citations import place_of
 from runyard.ext.turns import tools_say, user_says
+from runyard.kit.messages import copy_into
 from runyard.orchestrator.steps.base import Means
 from runyard.orchestrator.steps.texts import shortened
 from runyard.orchestrator.steps.totals import Said
@@ -27,7 +28,7 @@ def turn_request(means: Means, run: Run) -> AppendTurnRequest:
             turn.messages.add(speaker=message.speaker, parts=words)
     opening = [Part(attachment=attachment) for attachment in given.attachments]
     turn.messages.add(speaker=SPEAKER_USER, parts=opening + [Part(text=given.input)] * bool(given.input))
-    turn.messages.extend(_transcript(means, totals.exchange, run.output))
+    copy_into(turn.messages, _transcript(means, totals.exchange, run.output))
     turn.sources.extend(map(place_of, run.citations))
     shown = {part.tool_result.call_id for message in turn.messages for part in message.parts}
     turn.writes.extend(totals.writes.values())
@@ -67,7 +68,7 @@ def _kept(said: Said, tools: Sequence[str]) -> list[Message]:
     if len(kept) < len(calls):
         # The strategy answered the others itself. Thinking is valid only beside all that it led to.
         parts = [part for part in parts if part.text] + [Part(tool_call=call) for call in kept]
-    results = tools_say(said.results[call.id] for call in kept if call.id in said.results)
+    results = tools_say(said.results[call.id]() for call in kept if call.id in said.results)
     return [message for message in (Message(speaker=said.message.speaker, parts=parts), results) if message.parts]
 
 

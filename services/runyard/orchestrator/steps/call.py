@@ -1,5 +1,7 @@
 """A tool call as the log holds it. `tool.py` takes it from one entry to the next."""
 
+from functools import partial
+
 from runyard.kit.ids import derived_id
 from runyard.orchestrator.engine.fold import Place
 from runyard.orchestrator.steps import doubts
@@ -73,9 +75,7 @@ class RecordedCall(RunStep):
             totals.unknown_calls.discard(self.key)
         own = bool(totals.exchange) and not self.place.scope
         if own:
-            told = ToolResult(call_id=self.call.id, tool=outcome.tool, is_error=outcome.is_error)
-            told.result = self._remarks + outcome.result
-            totals.exchange[-1].results.setdefault(self.call.id, told)
+            totals.exchange[-1].results.setdefault(self.call.id, partial(_told, self.call.id, self._remarks, outcome))
         if self._went_out and not outcome.is_error:
             totals.writes[self.place.key] = Write(
                 tool=outcome.tool,
@@ -126,6 +126,10 @@ class RecordedCall(RunStep):
             shown = numbered(outcome, self.means.totals.citations) if outcome.sources else outcome.result
             result.numbered = self._remarks + shown
         return result
+
+
+def _told(call_id: str, remarks: str, outcome: pb.ToolFinished) -> ToolResult:
+    return ToolResult(call_id=call_id, tool=outcome.tool, result=remarks + outcome.result, is_error=outcome.is_error)
 
 
 def not_run(why: str) -> pb.ToolFinished:

@@ -1,5 +1,6 @@
 """What a run's steps add up to. Each step adds its own part as it takes in an entry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runyard.kit.messages import add_usage
@@ -15,7 +16,8 @@ class Said:
     """A message of the run's own exchange with its first agent, with the results of its calls by id."""
 
     message: Message
-    results: dict[str, ToolResult] = field(default_factory=dict)
+    # Each is made when asked for, since the log already holds its text.
+    results: dict[str, Callable[[], ToolResult]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import openai
 import orjson
 
 from runyard.ext import Endpoint, ModelCall
-from runyard.kit.allocator import make_room_for
 from runyard.router.providers.chat_request import chat_body
 from runyard.router.providers.chat_stream import ChatParser
 from runyard.router.providers.faults import classify, unreachable
@@ -40,7 +39,6 @@ class OpenAiClient:
     async def stream(self, path: str, body: Json, parser: StreamParser) -> Completion:
         content = orjson.dumps(body)
         body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
-        make_room_for(len(content))
         try:
             # Given a relative address, the SDK parses and joins it anew each time.
             response = await self._sdk.post(
