@@ -5,13 +5,26 @@ import asyncio
 
 from bench.cost.rig import Rig
 from bench.scale.common import Lab
-from bench.scale.crowds import concurrent, held, overload, overload_watched, waiting
+from bench.scale.crowds import concurrent, held, overload, overload_watched
 from bench.scale.footprint import footprint
 from bench.scale.growth import steps, stored, turns
 from bench.scale.large_results import large_results
 from bench.scale.soak import soak
+from bench.scale.waiting import sleeping, waiting
 
-USUAL = (concurrent, held, stored, steps, turns, large_results, overload, overload_watched, waiting, footprint)
+USUAL = (
+    concurrent,
+    held,
+    stored,
+    steps,
+    turns,
+    large_results,
+    overload,
+    overload_watched,
+    waiting,
+    sleeping,
+    footprint,
+)
 EXPERIMENTS = {experiment.__name__: experiment for experiment in (*USUAL, soak)}
 
 

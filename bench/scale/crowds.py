@@ -1,4 +1,4 @@
-"""Many runs at once: active, arriving too fast, and waiting."""
+"""Many runs at once: active, and arriving too fast."""
 
 import asyncio
 import itertools
@@ -10,11 +10,10 @@ import aiohttp
 import grpc
 
 from bench.cost.load import CHUNKS, CONCURRENCY, PACE_SECONDS, TOKEN, checked_run, prompt
-from bench.cost.rig import cpu_ms, rss_mib
-from bench.scale.common import TOOLS_RUN, multiply_rows, waiting_run
-from runyard.orchestrator.engine.tables import run_log, runs, waits
+from bench.cost.rig import rss_mib
+from bench.scale.common import TOOLS_RUN
 from runyard.v1 import run_pb2
-from tests.support.runs import create, decide, finished, state
+from tests.support.runs import create, finished
 
 MOST_KIB_EACH, GATHERING_SECONDS = 200, 180
 LEAST_GOODPUT, QUICK_SECONDS = 0.8, 1
@@ -137,41 +136,3 @@ async def _overload(lab, every):
         slowest <= QUICK_SECONDS,
     )
     lab.say(f"{arrivals.failures} failed", not arrivals.failures)
-
-
-async def _at_rest(lab, mesh):
-    """The percentage of one core that it uses, its RSS, and its tasks less any that come and go."""
-    await asyncio.sleep(1)
-    pids, seconds = [*mesh.pids, *mesh.stores], lab.sized(12)
-    before = cpu_ms(pids)
-    await asyncio.sleep(seconds)
-    cpu = (cpu_ms(pids) - before) / seconds / 10
-    return cpu, rss_mib(mesh.pids), min([await lab.tasks(mesh) for _ in range(5)])
-
-
-async def waiting(lab):
-    """10,000 runs that wait for approval."""
-    each, times = lab.sized(50), 20
-    unfinished = "SELECT id FROM runs WHERE ended_at IS NULL"
-    async with lab.mesh() as mesh:
-
-        async def leave_waiting(user):
-            return [await waiting_run(user) for _ in range(each)]
-
-        cpu_before, rss_before, tasks_before = await _at_rest(lab, mesh)
-        made = await asyncio.gather(*map(leave_waiting, mesh.users))
-        await multiply_rows(
-            mesh, times, {run_log: f"run_id IN ({unfinished})", waits: "TRUE", runs: "ended_at IS NULL"}
-        )
-        cpu, rss, tasks = await _at_rest(lab, mesh)
-        run, approval = made[0][0]
-        await decide(mesh.users[0], approval)
-        ending = state(await finished(mesh.users[0], run))
-    real = each * len(made)
-    lab.say(f"{real * times:,} waiting runs: {real:,} real ones, and copies of their rows")
-    lab.say(
-        f"Idle CPU: {cpu_before:.2f}% of a core with none, then {cpu:.2f}%; at most 0.5 more", cpu - cpu_before <= 0.5
-    )
-    lab.say(f"Tasks: {tasks_before} with none, then {tasks}", tasks <= tasks_before)
-    lab.say(f"RSS: {rss_before:.0f} MiB with none, then {rss:.0f}; at most 1.1x", rss <= 1.1 * rss_before)
-    lab.say("One of them, once approved, ran to its end", ending == "SUCCEEDED")
