@@ -10,6 +10,8 @@ from runyard.v1.message_pb2 import Message, ToolCall, ToolDefinition, ToolResult
 
 # Once a summary stands for some of its messages, a model is also offered this tool. `RunContext.tools` answers it.
 READ_RESULT = "read_result"
+# In the result of each call, wait and member that steering has stopped.
+NEW_MESSAGE = "the user sent a new message"
 
 
 class CallFailed(Exception):

@@ -8,12 +8,14 @@ from typing import Any
 from runyard.ext.loop import CallFailed, OwnTool
 from runyard.ext.strategies import MemberFailed, RunContext
 from runyard.ext.text import clean, dump_json, parse_json
-from runyard.ext.writes import with_writes
+from runyard.ext.writes import canonical, with_writes
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import ToolDefinition
 
 TASK = {"type": "string", "description": "The task, with all that is needed for it. The agent sees nothing else."}
 TASK_SCHEMA = dump_json({"type": "object", "properties": {"input": TASK}, "required": ["input"]})
+
+TWIN = "This response holds the same task more than once, and it was handed over only once. See the first one's result."
 
 
 def members_of(run: RunContext) -> list[str]:
@@ -27,6 +29,7 @@ class Members:
     def __init__(self, run: RunContext) -> None:
         self._run = run
         self._calls = Counter[str]()
+        self._handed_over: set[tuple[int, str, str]] = set()
 
     def _next_key(self, name: str) -> str:
         self._calls[name] += 1
@@ -46,8 +49,13 @@ class Members:
         schema = member.input_schema_json if _takes_object(member) else TASK_SCHEMA
         return ToolDefinition(name=name, description=description, input_schema_json=schema)
 
-    async def _delegate(self, name: str, _: int, arguments: str) -> str:
-        task, key = task_from(self._run.members[name], arguments) or self._run.input, self._next_key(name)
+    async def _delegate(self, name: str, step: int, arguments: str) -> str:
+        member = self._run.members[name]
+        task, key = task_from(member, arguments) or self._run.input, self._next_key(name)
+        # Side by side, neither would know of the other's writes.
+        if (errand := (step, name, canonical(task))) in self._handed_over and (member.tools or member.members):
+            return TWIN
+        self._handed_over.add(errand)
         try:
             return with_writes(await self._run.member(key, name, task), self._run.writes(key))
         except MemberFailed as failure:

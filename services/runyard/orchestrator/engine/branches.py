@@ -31,6 +31,10 @@ class Fork:
 current_fork: ContextVar[Fork | None] = ContextVar("fork", default=None)
 
 
+def in_doomed_branch() -> bool:
+    return (fork := current_fork.get()) is not None and fork.doomed
+
+
 class Branches:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.count = 1

@@ -239,7 +239,8 @@ class Execution:
         if ending and not run.fold.ending:
             # Stored before any step is closed, so that no later owner carries the run on.
             run.record(LogEntry(event=pb.RunEvent(run_ending=ending)))
-        _, signals = await asyncio.gather(self._log.flush(), patiently(lambda: self._engine.leases.conclude(self.row)))
+        await self._log.flush()
+        signals = await patiently(lambda: self._engine.leases.conclude(self.row))
         if signals != self._signals.seen or run.fold.open_waits:
             await self._heed(run, last_time=True)
         if unfinished := run.fold.unfinished_steps():

@@ -36,6 +36,11 @@ class Step:
         """Its result is recorded, so it will never work again."""
         raise NotImplementedError
 
+    @property
+    def must_finish(self) -> bool:
+        """It may have changed something, so the failure of a branch beside it closes its wait but does not end it."""
+        return False
+
     def apply(self, entry: LogEntry) -> None:
         """Takes in one of its own entries."""
 

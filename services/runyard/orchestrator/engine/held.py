@@ -144,9 +144,13 @@ class HeldRun:
                 return
             if rider:
                 rider(connection)
+            # An answer that came first came in time, however short the wait.
+            wanted = rules.takes_early_answers and too_late in (None, pb.WAIT_END_EXPIRED)
+            if wanted and waits.take_early_answer(connection, wait):
+                return
             if too_late:
                 waits.drop(connection, [wait.id], too_late)
-            elif not (rules.takes_early_answers and waits.take_early_answer(connection, wait)):
+            else:
                 self._announce(connection, self.row, wait)
 
         self.record(entry, step, insert)
@@ -162,7 +166,7 @@ class HeldRun:
                 await closed
             finally:
                 self._awaited.pop(wait_id, None)
-        if (wait := step.waits[wait_id]).end == pb.WAIT_END_ABANDONED:
+        if (wait := step.waits[wait_id]).end == pb.WAIT_END_ABANDONED and not step.must_finish:
             raise Abandoned("ABANDONED", wait.note)
         return wait
 

@@ -1,5 +1,6 @@
 """Who owns a run. Ownership is a lease with an epoch in the run's row, on the database's clock."""
 
+import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ def _unlocked(chosen: Select[Any]) -> ColumnElement[bool]:
 
 def _claim(which: ColumnElement[bool]) -> Update:
     chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
-    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END, "concluding": False}
+    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END}
     taken = update(runs).values(**lease, state=RUN_STATE_RUNNING, orphaned=runs.c.state == RUN_STATE_RUNNING)
     return taken.where(_unlocked(chosen), no_unnoticed_restore()).returning(runs)
 
@@ -64,7 +65,7 @@ _UNSIGNALLED = runs.c.signals == bindparam("seen")
 _PARK = _RELEASE.values(
     owner=None,
     state=case((_UNSIGNALLED, RUN_STATE_WAITING), else_=RUN_STATE_QUEUED),
-    due_at=case((_UNSIGNALLED, bindparam("expiry", type_=Double())), else_=now()),
+    due_at=case((_UNSIGNALLED, now() + bindparam("seconds", type_=Double())), else_=now()),
 ).returning(runs.c.state)
 _HAND_OVER = _RELEASE.where(runs.c.state == RUN_STATE_RUNNING).values(
     owner=None, state=RUN_STATE_QUEUED, due_at=now(), epoch=runs.c.epoch + 1
@@ -136,7 +137,9 @@ def next_in_conversation(connection: Connection, run: Record) -> str | None:
 
 def park(connection: Connection, run: Record, signals_seen: int, expiry: float | None, **columns: Any) -> bool:
     """Gives up the lease. If a signal came that the owner has not seen, the run is ready again, and this is true."""
-    parameters = {**claim_on(run), "seen": signals_seen, "expiry": expiry, **columns}
+    # A deadline is on the replicas' clock and `due_at` on the database's, so only the time that is left carries over.
+    seconds = None if expiry is None else expiry - time.time()
+    parameters = {**claim_on(run), "seen": signals_seen, "seconds": seconds, **columns}
     return bool(connection.scalar(_PARK, parameters) == RUN_STATE_QUEUED)
 
 

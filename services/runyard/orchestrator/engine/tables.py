@@ -39,7 +39,7 @@ runs = Table(
     Column("signals", Integer, nullable=False),
     # How many rows it has in run_messages.
     Column("messages", Integer, nullable=False, server_default="0"),
-    # Its owner is finishing it, and has read its messages for the last time.
+    # The log holds all of its work, and its turn may be stored. No owner takes another message for it.
     Column("concluding", Boolean, nullable=False, server_default=false()),
     Column("cancelled_by", Text),
     # Set when a backup is restored. The run may have gone further than this database knows.

@@ -10,6 +10,7 @@ from typing import Protocol
 from google.protobuf.message import Message
 from sqlalchemy import ColumnElement, Connection, select, update
 
+from runyard.ext.loop import NEW_MESSAGE
 from runyard.kit import payloads
 from runyard.kit.audit import audit
 from runyard.kit.identity import Caller
@@ -23,7 +24,7 @@ from runyard.v1.message_pb2 import WaitKind
 OPEN = waits.c.ending.is_(None)
 NOTES = {
     pb.WAIT_END_EXPIRED: "It expired before anyone answered.",
-    pb.WAIT_END_STEERED: "A new message came before anyone answered.",
+    pb.WAIT_END_STEERED: f"It was closed, because {NEW_MESSAGE}.",
     pb.WAIT_END_ABANDONED: "Another branch of the run failed before anyone answered.",
     pb.WAIT_END_RUN_ENDED: "The run ended before anyone answered.",
 }

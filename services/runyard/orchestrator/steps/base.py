@@ -82,6 +82,19 @@ class RunStep(Step):
         self.means.run.record(entry if isinstance(entry, LogEntry) else LogEntry(event=entry), self, rider)
 
 
+class OneEntryStep(RunStep):
+    """It is over as soon as it is recorded."""
+
+    entry: LogEntry | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.entry is not None
+
+    def apply(self, entry: LogEntry) -> None:
+        self.entry = entry
+
+
 async def open_step(means: Means, kind: type[S], place: Place) -> S:
     recorded = await means.run.open(place)
     return recorded if isinstance(recorded, kind) else kind(means, place)

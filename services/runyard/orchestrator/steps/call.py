@@ -35,6 +35,10 @@ class RecordedCall(RunStep):
         return self.outcome is not None
 
     @property
+    def must_finish(self) -> bool:
+        return self.started is not None and self.started.effect != EFFECT_READ
+
+    @property
     def in_doubt(self) -> bool:
         """Some attempt may have taken effect, so only a success or a person can settle the call."""
         return any(card.kind == pb.APPROVAL_KIND_UNKNOWN_OUTCOME for card in self.cards)
@@ -71,6 +75,7 @@ class RecordedCall(RunStep):
             totals.found_urls.update(source.document for source in outcome.sources)
         if outcome.outcome_unknown:
             totals.unknown_calls.add(self.key)
+            totals.has_doubted = True
         elif not outcome.is_error:
             totals.unknown_calls.discard(self.key)
         own = bool(totals.exchange) and not self.place.scope
@@ -89,7 +94,7 @@ class RecordedCall(RunStep):
     def _went_out(self) -> bool:
         """Whether it is more than a read, and somebody has or may have acted on it."""
         if self.started:
-            return self.started.effect != EFFECT_READ
+            return self.must_finish
         handed_out = any(wait.kind == WAIT_KIND_CALLER_TOOL for wait in self.waits.values())
         return handed_out or any(card.decision == pb.DECISION_ALREADY_DONE for card in self.cards)
 

@@ -7,7 +7,7 @@ from runyard.ext.turns import references_only
 from runyard.ext.writes import told
 from runyard.kit.messages import copy_into
 from runyard.orchestrator.steps.attempts import named_collections
-from runyard.orchestrator.steps.base import RunStep
+from runyard.orchestrator.steps.base import OneEntryStep
 from runyard.orchestrator.steps.cuts import SUMMARY
 from runyard.orchestrator.steps.history import History
 from runyard.orchestrator.steps.texts import piece_of
@@ -24,16 +24,11 @@ FOLLOWED_MESSAGES, FOLLOWED_BYTES = 6, 300
 WORD_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w[\w-]+")
 
 
-class ContextStep(RunStep):
-    # Its messages are the earlier turns, any note of the run's writes, and last one with all that was retrieved.
-    entry: LogEntry | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self.entry is not None
+class ContextStep(OneEntryStep):
+    """Its messages are the earlier turns, any note of the run's writes, and last one with all that was retrieved."""
 
     def apply(self, entry: LogEntry) -> None:
-        self.entry = entry
+        super().apply(entry)
         self.means.totals.citations.add(entry.event.context_assembled.sources)
 
     async def assemble(self, options: ContextOptions, query: str, history: History | None = None) -> None:

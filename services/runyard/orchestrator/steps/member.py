@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from runyard.ext import MemberFailed, RunFailed
+from runyard.ext.loop import NEW_MESSAGE
 from runyard.ext.output import text_problems
 from runyard.ext.schemas import describe
 from runyard.ext.text import clean
@@ -14,6 +15,11 @@ from runyard.v1.agent_pb2 import Agent
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import Error
 from runyard.v1.run_pb2 import MemberFinished, MemberStarted, RunEvent
+
+
+def steered() -> RunFailed:
+    """A member cannot hear a message, so it makes way for the agent that can."""
+    return RunFailed("STEERED", f"it was stopped, because {NEW_MESSAGE}")
 
 
 def check_input(agent: Agent, text: str, max_depth: int) -> None:

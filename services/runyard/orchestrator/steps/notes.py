@@ -7,7 +7,7 @@ from runyard.ext.citations import place_of, with_sources_named
 from runyard.ext.text import clean
 from runyard.kit.errors import RunyardError
 from runyard.kit.ids import derived_id
-from runyard.orchestrator.steps.base import RunStep
+from runyard.orchestrator.steps.base import OneEntryStep
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.memory_pb2 import SaveMemoryRequest
 from runyard.v1.message_pb2 import Message, Part
@@ -16,17 +16,9 @@ from runyard.v1.run_pb2 import Artifact, Plan, Progress, RunEvent
 MAX_MEMORY_LENGTH = 16_000
 
 
-class NoteStep(RunStep):
-    _recorded = False
-    _value = ""
-
-    @property
-    def finished(self) -> bool:
-        return self._recorded
-
+class NoteStep(OneEntryStep):
     def apply(self, entry: LogEntry) -> None:
-        self._recorded = True
-        self._value = entry.messages[0].parts[0].text if entry.messages else ""
+        super().apply(entry)
         if entry.event.HasField("artifact"):
             self.means.totals.artifacts[entry.event.artifact.name] = None
 
@@ -40,14 +32,15 @@ class NoteStep(RunStep):
                 self.record(RunEvent(artifact=note))
 
     async def value(self, work: Callable[[], Awaitable[str]]) -> str:
-        if not self._recorded:
+        if not self.finished:
             value = Message(parts=[Part(text=clean(await work()))])
             self.record(LogEntry(event=RunEvent(progress=Progress(text="Recorded a value.")), messages=[value]))
-        return self._value
+        assert self.entry
+        return self.entry.messages[0].parts[0].text
 
     async def remember(self, text: str) -> None:
         means = self.means
-        if self._recorded or means.options.hold_writes or means.caller.apart or not text:
+        if self.finished or means.options.hold_writes or means.caller.apart or not text:
             return
         text = with_sources_named(clean(text), list(map(place_of, means.totals.citations.hits)))
         request = SaveMemoryRequest(text=text[:MAX_MEMORY_LENGTH], redact_pii=means.options.redact_pii)

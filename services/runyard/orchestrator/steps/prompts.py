@@ -14,6 +14,7 @@ from runyard.orchestrator.steps.base import Means, open_step
 from runyard.orchestrator.steps.context import ContextStep
 from runyard.orchestrator.steps.cuts import SOME_ROOM, STANDING, SUMMARY
 from runyard.orchestrator.steps.history import History, load_history, load_writes
+from runyard.orchestrator.steps.member import steered
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.steps.window import Window, room_for, summary_note, with_notes
@@ -121,7 +122,7 @@ class Prompts:
             if step.finished:
                 self._window.resume(step.place.key, messages)
             elif self._prefix and self._means.run.fold.unheard:
-                raise RunFailed("STEERED", "it was stopped, because the user sent a new message")
+                raise steered()
             else:
                 head = self._head(f"{instructions}\n\n{added}".strip(), tools, schema)
                 request = await self._window.request(step.place.key, head, messages)

@@ -24,7 +24,7 @@ MAX_WRITES_ON_A_CARD, MAX_TEXT_ON_A_CARD = 20, 500
 
 def recording_of(entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry]:
     """What a replay keeps of a run."""
-    kinds = ("tool_finished", "approval_decided", "wait_closed") if with_tools else ()
+    kinds = ["run_steered", "steering_heard", *["tool_finished", "approval_decided", "wait_closed"] * with_tools]
     return [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
 
 
@@ -99,6 +99,13 @@ def recorded_result(means: Means, call: ToolCall) -> ToolFinished | None:
 def held_back(call: ToolCall) -> ToolFinished:
     result = f"{call.tool} was not called: this run is a replay or a test, and it has no recorded answer to this call."
     return ToolFinished(result=result, diverged=True)
+
+
+def recorded_messages(means: Means, step_key: str) -> list[str]:
+    """What the user had sent to the recorded run, and the same step took up."""
+    events = [entry.event for entry in means.spec.recording]
+    heard = {each for event in events if event.step == step_key for each in event.steering_heard.ids}
+    return [event.run_steered.input for event in events if event.run_steered.id in heard]
 
 
 def recorded_closing(means: Means, step_key: str) -> Wait | None:

@@ -155,8 +155,7 @@ class Scope:
             await self._run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
         await self._tools.load(key, calls)
         asked = (step for step in steps if (step.call.id, step.call.tool) in self._models_calls)
-        tools = {step: tool for step in asked if (tool := self._tools.known.get(step.call.tool))}
-        writes = {step: tool for step, tool in tools.items() if tool.effect != common.EFFECT_READ}
+        from_model = {step: tool for step in asked if (tool := self._tools.known.get(step.call.tool))}
 
         async def make(step: ToolStep) -> None:
             name = step.call.tool
@@ -166,7 +165,7 @@ class Scope:
                 return await self._prompts.reread(step)
             return await step.make(self._tools.known, self.agent, reason)
 
-        await make_calls(self._means, steps, make, writes, self.steps_left)
+        await make_calls(self._means, steps, make, from_model, self.steps_left)
         return [step.result() for step in steps]
 
     async def _tool_step(self, key: str, call: ToolCall) -> ToolStep:

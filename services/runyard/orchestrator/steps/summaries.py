@@ -8,12 +8,11 @@ from runyard.kit.errors import InvalidArgument
 from runyard.kit.messages import BYTES_PER_TOKEN
 from runyard.kit.retry import patiently
 from runyard.orchestrator.engine.fold import Place
-from runyard.orchestrator.steps.base import Means, RunStep
+from runyard.orchestrator.steps.base import Means, OneEntryStep
 from runyard.orchestrator.steps.cuts import SUMMARY, Room
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.texts import id_of, piece_of, shortened
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import Reference
 from runyard.v1.router_pb2 import GenerateRequest, ModelStatus
 
@@ -30,15 +29,8 @@ INSTRUCTIONS = (
 OVERHEAD_TOKENS = 300
 
 
-class CompactionStep(RunStep):
-    entry: LogEntry | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self.entry is not None
-
-    def apply(self, entry: LogEntry) -> None:
-        self.entry = entry
+class CompactionStep(OneEntryStep):
+    """Its entry holds a summary, and the messages that stand in place of those it covers."""
 
 
 def place_aside(key: str, agent: Agent, asked: str) -> Place:

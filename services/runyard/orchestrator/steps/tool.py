@@ -8,8 +8,10 @@ another wait, ended -> the next attempt | the outcome
 
 from collections.abc import Mapping
 
+from runyard.ext.loop import NEW_MESSAGE
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument
+from runyard.orchestrator.engine.branches import in_doomed_branch
 from runyard.orchestrator.steps import doubts, replay
 from runyard.orchestrator.steps.attempts import RESTORED, Attempts
 from runyard.orchestrator.steps.call import RecordedCall, not_run, unknown
@@ -24,7 +26,8 @@ from runyard.v1.router_pb2 import ListModelsRequest
 from runyard.v1.tool_pb2 import CallToolResponse, NeedMet, PrepareCallRequest, PrepareCallResponse
 
 MAX_NEEDS = 20
-STEERED = "The call did not run, because the user sent a new message first."
+STEERED = f"The call did not run, because {NEW_MESSAGE} first."
+DOOMED = "The call did not run, because another branch of the run failed first."
 EARLIER_CALL = "The same call went out earlier in this conversation, and nobody knows whether it took effect."
 RERUN_RISK = (
     "If you run it again, it goes out under the same idempotency key. The first attempt may have landed, or may still "
@@ -58,7 +61,7 @@ class ToolStep(RecordedCall):
 
     async def close(self) -> None:
         """Drops a read or a call that never started, and records how a write ended."""
-        if self.started and self.started.effect != common.EFFECT_READ:
+        if self.must_finish:
             self.finish(await Attempts(self).settle_at_the_end())
         elif (wait := self.waits.get(self.wait_id)) and not (self.started or self.cards):
             self.finish(KINDS[wait.kind].outcome(wait))
@@ -67,6 +70,8 @@ class ToolStep(RecordedCall):
 
 
 class _Move:
+    """Takes a call from where the log has left it to its next entry."""
+
     def __init__(self, step: ToolStep, tool: ToolDefinition, agent: Agent, reason: str) -> None:
         self._step, self._tool, self._agent, self._reason = step, tool, agent, reason
         self._means, self._run = step.means, step.means.run
@@ -94,6 +99,8 @@ class _Move:
         prepared = await step.prepare(tool)
         if prepared.error or (self._run.fold.unheard and not step.in_doubt):
             return step.finish(not_run(prepared.error or STEERED))
+        if approved and in_doomed_branch() and not step.in_doubt:
+            return step.finish(not_run(DOOMED))
         if tool.waits:
             return self._wait_as_tool(prepared.arguments_json)
         must_ask = bool(step.cards) or needs_approval(means, tool, prepared.arguments_json)

@@ -4,11 +4,12 @@ from runyard.ext.turns import user_says
 from runyard.orchestrator.engine import waits
 from runyard.orchestrator.steps import replay
 from runyard.orchestrator.steps.base import RunStep
+from runyard.orchestrator.steps.member import steered
 from runyard.orchestrator.steps.totals import Said
 from runyard.orchestrator.steps.waits import KINDS
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.message_pb2 import WAIT_KIND_QUESTION, Message
-from runyard.v1.run_pb2 import RunEvent, SteeringHeard, Wait
+from runyard.v1.run_pb2 import WAIT_END_STEERED, RunEvent, SteeringHeard, Wait
 
 
 class WaitStep(RunStep):
@@ -29,7 +30,10 @@ class WaitStep(RunStep):
             return wait
         if not self.waits:
             run.open_wait(self, LogEntry(event=RunEvent(wait=wait)))
-        return await run.closing_of(self, next(iter(self.waits)))
+        wait = await run.closing_of(self, next(iter(self.waits)))
+        if wait.end == WAIT_END_STEERED and self.place.scope:
+            raise steered()
+        return wait
 
 
 class SteeringStep(RunStep):
@@ -49,7 +53,9 @@ class SteeringStep(RunStep):
 
     def hear(self) -> list[Message]:
         run = self.means.run
-        # A message must not slip in before steps that were recorded without it.
-        if (ids := list(run.fold.unheard)) and not self._heard and not run.replaying:
+        # A message must not slip in before steps that were recorded without it, nor after the run's turn is stored.
+        if (ids := list(run.fold.unheard)) and not (self._heard or run.replaying or run.row.concluding):
             self.record(RunEvent(steering_heard=SteeringHeard(ids=ids)), lambda sql: waits.mark_taken(sql, ids))
-        return list(self._heard)
+        replayed = replay.recorded_messages(self.means, self.place.key)
+        self.means.totals.user_texts += replayed
+        return [*map(user_says, replayed), *self._heard]

@@ -3,7 +3,7 @@
 from itertools import count
 
 from runyard.ext import MemberFailed, RunContext, RunFailed, strategy
-from runyard.ext.loop import READ_RESULT, CallFailed, OwnTool, check_can_hear, converse, next_messages
+from runyard.ext.loop import NEW_MESSAGE, READ_RESULT, CallFailed, OwnTool, check_can_hear, converse, next_messages
 from runyard.ext.members import Members, task_from
 from runyard.ext.output import json_in
 from runyard.ext.text import dump_json
@@ -42,7 +42,7 @@ async def plan(run: RunContext) -> str:
         if reply.tool_calls:
             results = [await planner.answer(step, call) for call in reply.tool_calls]
             messages += [reply.message, tools_say(results), *await next_messages(run, step + 1)]
-        elif planner.succeeded or (planner.failures and '"steps"' not in reply.text):
+        elif planner.succeeded or (planner.may_give_up and '"steps"' not in reply.text):
             if not (news := await next_messages(run, step + 1)):
                 return reply.text
             messages += [as_said(reply), *news]
@@ -62,8 +62,8 @@ class Planner:
     def __init__(self, run: RunContext) -> None:
         self._run = run
         self.means = [*run.tool_definitions, *(tool.definition for tool in Members(run).as_tools())]
-        self.succeeded = False
-        self.failures = self._malformed = self._model_calls = self._last_turn = 0
+        self.succeeded = self.may_give_up = False
+        self._failures = self._malformed = self._model_calls = self._last_turn = 0
         self._results: dict[str, str] = {}
         # What plans have done that may have changed something. Neither they nor a plan that mends them does it again.
         self._done: dict[tuple[str, str], ToolResult] = {}
@@ -159,9 +159,13 @@ class Planner:
         return CallFailed(f"That is not a usable plan: {problem}. Call `{PLAN_TOOL.name}` with a corrected one.")
 
     def _failed_plan(self, name: str, report: dict[str, dict[str, str]]) -> Exception:
-        self.succeeded = False
-        self.failures += 1
-        if self.failures > MAX_REPLANS:
-            return RunFailed("PLAN_FAILED", f"{self.failures} plans failed, last at {name!r}: {report[name]['result']}")
+        self.succeeded, self.may_give_up = False, True
+        if NEW_MESSAGE in report[name]["result"]:
+            return CallFailed(f"The plan was stopped, because {NEW_MESSAGE}.\n{dump_json(report)}")
+        self._failures += 1
+        if self._failures > MAX_REPLANS:
+            return RunFailed(
+                "PLAN_FAILED", f"{self._failures} plans failed, last at {name!r}: {report[name]['result']}"
+            )
         advice = "Plan what is left, using finished steps by their ids, or tell the user what failed."
         return CallFailed(f"Step {name!r} failed. {advice}\n{dump_json(report)}")
