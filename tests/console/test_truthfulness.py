@@ -13,6 +13,7 @@ from runyard.v1.retrieval_pb2 import ShareCollectionRequest
 from tests.support.endpoint import Reply
 from tests.support.mesh import Stubs
 from tests.support.provider import Turn, call
+from tests.support.runs import apply, create, reaches
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -162,3 +163,19 @@ async def test_audit_finds_one_key_by_its_name(yard, console):
     await expect(console.page.locator("tbody tr")).to_have_count(2)
     await console.visit("audit")
     await expect(console.field("From")).to_have_value("")
+
+
+async def test_a_card_whose_tool_has_moved_shows_as_withdrawn(start_mesh, provider, yard, open_console):
+    def with_refund_at(path):
+        return start_mesh(**provider.settings, tools={"http": [yard.shop.tool(url=f"{yard.shop.url}/{path}")]})
+
+    provider.script = [call("refund", amount=1)]
+    mesh = await with_refund_at("old")
+    await apply(mesh, name="clerk", tools=["refund"])
+    run = await create(mesh, agent="clerk", conversation_id="moved")
+    await reaches(mesh, run, "WAITING")
+    await mesh.stop()
+    mesh = await with_refund_at("new")
+    console = await open_console(mesh.http, mesh.key, "/chat/moved")
+    await console.shows("Withdrawn")
+    await expect(console.page.get_by_role("article")).to_contain_text(f"{yard.shop.url}/new")

@@ -8,13 +8,22 @@ import pytest
 from playwright.async_api import expect
 
 from runyard.v1.agent_pb2 import Agent
-from tests.support.provider import Turn, call
-from tests.support.runs import create
+from tests.console.support import running_yard
+from tests.support.long_tasks import summarising
+from tests.support.provider import Turn, call, steps_taken
+from tests.support.runs import all_events, create, of_kind
+from tests.tool.test_questions import asking
+
+
+@pytest.fixture(scope="module")
+async def yard(tmp_path_factory):
+    async with running_yard(tmp_path_factory.mktemp("data"), more_tools=asking("new", approval="none")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module", autouse=True)
 async def agents(yard):
-    courier = Agent(name="courier", tools=["ask_user", "sleep", "wait_for_event", "refund"])
+    courier = Agent(name="courier", tools=["ask_user", "sleep", "wait_for_event", "refund", "air.*"])
     await yard.publish(courier, Agent(name="terse", strategy="single"))
 
 
@@ -88,3 +97,53 @@ async def test_a_callers_tool_is_answered_on_the_runs_page(yard, console):
     await console.press("Send result")
     await console.shows("Found.")
     assert last_heard(yard) == "In Oslo"
+
+
+async def test_a_servers_question_is_a_form_that_is_refused_by_field(yard, console, tmp_path):
+    def model(body):
+        [book] = (tool["function"]["name"] for tool in body["tools"] if "book" in tool["function"]["name"])
+        return "Booked." if steps_taken(body) else call(book, file=str(tmp_path / "seats"))
+
+    yard.provider.script = model
+    await console.chat_with("courier", "Book a flight")
+    await console.fill({"Row": "aisle"})
+    await console.press("Answer")
+    await expect(console.field("Row")).to_have_accessible_description(re.compile("integer"))
+    await console.fill({"Row": "12"})
+    await console.press("Answer")
+    await console.shows("coming back")
+    await console.press("Decline")
+    await console.shows("Booked.")
+    assert (tmp_path / "seats").read_text() == "12 decline\n"
+
+
+async def test_a_card_that_takes_anothers_place_takes_no_tap_that_was_meant_for_it(yard, console):
+    yard.shop.received.clear()
+    yard.provider.script = [Turn(calls=[("refund", {"amount": 1}), ("refund", {"amount": 2})]), "Noted."]
+    await console.chat_with("courier", "Refund both")
+    await expect(console.button("Approve")).to_have_count(2)
+    await expect(console.button("Approve").last).to_be_enabled()
+    # The second tap comes as soon as the first card has gone.
+    await console.page.evaluate("""() => new Promise(tapped => {
+        const buttons = () => [...document.querySelectorAll("article button.primary")];
+        new MutationObserver((_, observer) => {
+            if (buttons().length !== 1) return;
+            observer.disconnect();
+            tapped(buttons()[0].click());
+        }).observe(document.body, {childList: true, subtree: true});
+        buttons()[0].click();
+    })""")
+    await console.say("Not the other")
+    await console.shows("Approved by root", "Closed by a message", "Noted.")
+    assert len(yard.shop.received) <= 1
+
+
+async def test_a_summary_shows_on_the_runs_page(yard, console):
+    await yard.publish(Agent(name="brief", context={"history_window": 2}))
+    yard.provider.script = summarising(lambda _: "Yes.")
+    runs = [await yard.mesh.run(f"FACT-{number}", agent="brief", conversation_id="long") for number in range(4)]
+    logs = [await all_events(yard.mesh, run) for run in runs]
+    run_id = next(log[0].run_id for log in logs if of_kind(log, "context_compacted"))
+    await console.visit(f"runs/{run_id}")
+    await console.page.get_by_text("Summary of").first.click()
+    await console.shows("So far: FACT-0")

@@ -57,7 +57,10 @@ export function Decide({ approval }: { approval: Approval }) {
             value={edited}
             onChange={(json) => setEdited(json || "{}")}
           />
-          <p className="strong">This will be sent instead:</p>
+          <p>
+            <span className="strong">This will be sent instead.</span>{" "}
+            <span className="muted">An argument that Runyard fills in, such as the user, cannot be changed.</span>
+          </p>
           <Code text={edited} whole />
         </>
       )}

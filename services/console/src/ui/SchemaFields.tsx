@@ -82,7 +82,9 @@ function ValueField({ label, schema, value, onChange, required, problem }: Props
 export function SchemaFields({ problems = {}, ...props }: Props & { problems?: Record<string, string> }) {
   const { schema, value, onChange } = props;
   const members = membersOf(value) ?? new Map<string, string>();
-  const [names] = useState(() => [...new Set([...Object.keys(schema.properties ?? {}), ...members.keys()])]);
+  // A member that the schema leaves out, such as a bound argument, is kept as it is.
+  const described = Object.keys(schema.properties ?? {});
+  const [names] = useState(described.length ? described : [...members.keys()]);
   if (!names.length && !schema.properties) return <ValueField {...props} />;
   const set = (name: string, json: string) =>
     onChange(objectOf([...new Map(members).set(name, json)].filter(([, each]) => each)));

@@ -68,14 +68,16 @@ interface AskProps extends FormProps {
   /** The button's text. Without it the button is an icon, named by the title. */
   label?: string;
   primary?: boolean;
+  /** Takes the button away, and leaves a dialog that is open with what was typed. */
+  gone?: boolean;
 }
 
 /** A button that asks for details or confirmation before it acts. */
-export function Ask({ icon, label, primary, ...form }: AskProps) {
+export function Ask({ icon, label, primary, gone, ...form }: AskProps) {
   const [open, setOpen] = useState(false);
   return (
     <>
-      {icon && !label ? (
+      {gone ? null : icon && !label ? (
         <IconButton icon={icon} label={form.title} onClick={() => setOpen(true)} />
       ) : (
         <Button icon={icon} tone={primary ? "primary" : undefined} onClick={() => setOpen(true)}>

@@ -4,6 +4,7 @@ import { useState } from "react";
 import { ExampleSchema, type Agent } from "@proto/agent_pb";
 import type { Problem } from "@proto/agents_pb";
 import { ModelSettingsSchema, type ModelSettings } from "@proto/message_pb";
+import { plainly } from "@/api/errors";
 import { useAgentNames, useAgentToolNames, useModelNames } from "@/api/names";
 import { ContextFields, LimitFields } from "@/run/LimitFields";
 import { ListField, NumberField, Select, TextArea, TextField } from "@/ui/fields";
@@ -76,7 +77,9 @@ export function AgentFields({ agent, problems, onChange }: Props) {
   const bind = <K extends keyof Agent>(key: K) => ({
     value: agent[key],
     onChange: (value: Agent[K]) => onChange({ ...agent, [key]: value }),
-    problem: problems.find(({ field }) => field.match(/^\w+/)?.[0].replaceAll("_", "") === key.toLowerCase())?.message,
+    problem: plainly(
+      problems.find(({ field }) => field.match(/^\w+/)?.[0].replaceAll("_", "") === key.toLowerCase())?.message ?? "",
+    ),
   });
   // A field that holds something stays in view whatever the strategy, so that it can be cleared.
   const shows = (value: unknown, ...strategies: string[]) => Boolean(value) || strategies.includes(strategy);

@@ -1,5 +1,5 @@
 import { equals } from "@bufbuild/protobuf";
-import { ArrowUp, Paperclip, SlidersHorizontal, Square } from "lucide-react";
+import { ArrowUp, CircleStop, Paperclip, SlidersHorizontal } from "lucide-react";
 import { useMemo, useRef, useState } from "react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
 import { RunOptionsSchema, type Run, type RunOptions } from "@proto/run_pb";
@@ -172,7 +172,7 @@ export function Composer({ conversationId, isNew, lastAgent, active, onStarted }
           <span className="grow" />
           {/* Stop never takes the place of Send, where the second click of a double click would land. */}
           {active && (
-            <IconButton icon={Square} label="Stop" busy={stop.isPending} onClick={() => stop.mutate(active.id)} />
+            <IconButton icon={CircleStop} label="Stop" busy={stop.isPending} onClick={() => stop.mutate(active.id)} />
           )}
           <Button type="submit" tone="primary" icon={ArrowUp} busy={send.isPending} disabled={!ready}>
             Send

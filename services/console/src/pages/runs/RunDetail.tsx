@@ -27,14 +27,14 @@ import { Waterfall } from "./Waterfall";
 
 const { cancelRun, exportRun, getRun, replayRun, steerRun } = OrchestratorService.method;
 
-function Steer({ id }: { id: string }) {
+function Steer({ id, over }: { id: string; over: boolean }) {
   const [requestId, setRequestId] = useState(randomId);
   async function send(field: (name: string) => string) {
     await call(steerRun, { id, input: field("input"), requestId });
     setRequestId(randomId());
   }
   return (
-    <Ask icon={MessageSquare} label="Send a message" title="Send this run a message" verb="Send" act={send}>
+    <Ask icon={MessageSquare} label="Send a message" title="Send this run a message" verb="Send" gone={over} act={send}>
       <p>The agent gets it before its next model call. Calls that have not started are closed as not run.</p>
       <TextArea label="Message" name="input" required />
     </Ask>
@@ -57,7 +57,7 @@ function Actions({ run }: { run: Run }) {
   return (
     <>
       <Problem error={save.error} />
-      {!isOver(run) && <Steer id={id} />}
+      <Steer id={id} over={isOver(run)} />
       {isOver(run) ? (
         <Ask key="replay" icon={RotateCcw} label="Replay" title="Replay this run" verb="Replay" act={replay}>
           <p>The same input and history run again. Tools answer from the recording, and no write goes out.</p>
