@@ -61,6 +61,8 @@ async def running_yard(data_dir, tool_description="Refunds an order.", more_tool
             shop.tool("payout", approval="reviewer"),
             shop.tool("ship", approval="none"),
         ]
+        if "credentials" in more:
+            tools.append(shop.tool("orders", effect="read", credential="shop"))
         settings = embeddings.settings(**provider.settings, tools={"http": tools, **dict(more_tools)}, model_retries=0)
         settings["models"]["sturdy"] = ["mock/flaky", "mock/model"]
         settings |= {"data_dir": data_dir, "quotas": {"daily_model_calls_per_user": 1000}, **more}

@@ -87,7 +87,9 @@ async def test_a_double_click_sends_once_and_stop_keeps_the_text(yard, console):
     await console.button("Send").dblclick(delay=150)
     await console.shows("On and on")
     await console.press("Stop")
-    await console.shows("Stopped.", "On and on")
+    for _ in ("live", "stored"):
+        await console.shows("Stopped.", "On and on")
+        await console.page.reload()
     [run] = (await yard.mesh.orchestrator.ListRuns(ListRunsRequest(query="Ramble"))).runs
     assert run.state == RUN_STATE_CANCELLED
 

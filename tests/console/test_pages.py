@@ -168,7 +168,7 @@ async def test_a_run_shows_its_members_and_failover_and_is_exported_replayed_and
     await console.visit("providers")
     await expect(page.get_by_role("row", name="mock/flaky")).to_contain_text("Resting")
     await console.visit("dashboard")
-    await console.shows("duo 2 runs", "of 1,000 left")
+    await console.shows("duo 1 run", "of 1,000 left")
 
 
 async def test_triggers_are_made_edited_and_deleted(yard, console):

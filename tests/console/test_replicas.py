@@ -90,6 +90,8 @@ async def test_the_later_of_two_edits_to_a_trigger_is_refused(yard, replica, con
     await expect(other.field("Input")).to_have_value("Theirs")
     await console.press("Run shared now", "Run now")
     await console.shows("Succeeded", "Mine")
+    await console.page.get_by_role("link", name="shared").click()
+    await expect(console.page.locator("tbody tr")).to_have_text([re.compile("Mine.*Succeeded")])
 
 
 async def test_a_sender_signs_with_the_renewed_secret_at_the_address_shown(yard, replica, open_console):

@@ -10,10 +10,11 @@ from runyard.v1.admin_pb2 import CreateApiKeyRequest
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import GetAgentRequest
 from runyard.v1.retrieval_pb2 import ShareCollectionRequest
+from runyard.v1.run_pb2 import Run
 from tests.support.endpoint import Reply
 from tests.support.mesh import Stubs
 from tests.support.provider import Turn, call
-from tests.support.runs import apply, create, reaches
+from tests.support.runs import apply, create, decide, finished, reaches
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -179,3 +180,36 @@ async def test_a_card_whose_tool_has_moved_shows_as_withdrawn(start_mesh, provid
     console = await open_console(mesh.http, mesh.key, "/chat/moved")
     await console.shows("Withdrawn")
     await expect(console.page.get_by_role("article")).to_contain_text(f"{yard.shop.url}/new")
+
+
+async def test_a_figure_leads_to_its_runs_and_their_reason(yard, console):
+    await yard.publish(Agent(name="hasty", tools=["calculator"], limits={"max_steps": 1}))
+    yard.provider.script = ["Fine.", call("calculator", expression="1")]
+    picture = {"name": "receipt.png", "media_type": "image/png", "data": await console.button("Send").screenshot()}
+    for text in ("This works", "This fails"):
+        await yard.mesh.run(text, agent="hasty", attachments=[picture])
+    await console.visit("dashboard")
+    await console.page.get_by_role("link", name="Step limit, in hasty").click()
+    await expect(console.page.locator("tbody tr")).to_have_text([re.compile("This fails.*Step limit")])
+    await console.fill({"Search input or id": "THIS   fails"})
+    await expect(console.page).to_have_url(re.compile("query=THIS"))
+    await console.page.get_by_role("link", name="This fails").click()
+    await console.shows("receipt.png")
+    await console.page.locator(".is-model summary").click()
+    await console.page.get_by_text("The request").click()
+    await expect(console.page.locator(".is-model pre")).to_contain_text("This fails")
+
+
+async def test_a_live_replay_is_the_replayers_and_its_card_says_what_was_done(yard, console):
+    ann = await yard.mesh.user("ann")
+    yard.provider.script = [call("refund", amount=7), "Refunded.", call("refund", amount=7)]
+    card = await yard.waiting_run(ann, agent="clerk", input="Refund me")
+    await decide(ann, card)
+    await finished(ann, Run(id=card.run_id))
+    await console.visit(f"runs/{card.run_id}")
+    await console.press("Replay")
+    await console.page.get_by_label("Call tools for real").check()
+    await console.press("Replay")
+    await expect(console.page.get_by_role("article")).to_contain_text(re.compile("replay.*already", re.I | re.S))
+    await console.shows("Userroot")
+    await expect(console.page.get_by_role("link", name="Open in Chat")).to_have_count(0)

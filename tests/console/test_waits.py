@@ -10,20 +10,21 @@ from playwright.async_api import expect
 from runyard.v1.agent_pb2 import Agent
 from tests.console.support import running_yard
 from tests.support.long_tasks import summarising
-from tests.support.provider import Turn, call, steps_taken
+from tests.support.provider import Turn, call
 from tests.support.runs import all_events, create, of_kind
 from tests.tool.test_questions import asking
 
 
 @pytest.fixture(scope="module")
 async def yard(tmp_path_factory):
-    async with running_yard(tmp_path_factory.mktemp("data"), more_tools=asking("new", approval="none")) as running:
+    more = {"more_tools": asking("new", approval="none"), "credentials": {"shop": {"kind": "caller"}}}
+    async with running_yard(tmp_path_factory.mktemp("data"), **more) as running:
         yield running
 
 
 @pytest.fixture(scope="module", autouse=True)
 async def agents(yard):
-    courier = Agent(name="courier", tools=["ask_user", "sleep", "wait_for_event", "refund", "air.*"])
+    courier = Agent(name="courier", tools=["ask_user", "sleep", "wait_for_event", "refund", "orders", "air.*"])
     await yard.publish(courier, Agent(name="terse", strategy="single"))
 
 
@@ -100,11 +101,7 @@ async def test_a_callers_tool_is_answered_on_the_runs_page(yard, console):
 
 
 async def test_a_servers_question_is_a_form_that_is_refused_by_field(yard, console, tmp_path):
-    def model(body):
-        [book] = (tool["function"]["name"] for tool in body["tools"] if "book" in tool["function"]["name"])
-        return "Booked." if steps_taken(body) else call(book, file=str(tmp_path / "seats"))
-
-    yard.provider.script = model
+    yard.provider.script = [call("air_book", file=str(tmp_path / "seats")), "Booked."]
     await console.chat_with("courier", "Book a flight")
     await console.fill({"Row": "aisle"})
     await console.press("Answer")
@@ -147,3 +144,16 @@ async def test_a_summary_shows_on_the_runs_page(yard, console):
     await console.visit(f"runs/{run_id}")
     await console.page.get_by_text("Summary of").first.click()
     await console.shows("So far: FACT-0")
+
+
+async def test_a_token_reaches_its_tool_and_is_never_shown(yard, console):
+    yard.provider.script = [call("orders"), "Listed."]
+    await console.chat_with("courier", "List my orders")
+    await expect(console.field("Token")).to_have_attribute("type", "password")
+    await console.fill({"Token": " made-up-token-123 "})
+    await console.press("Use token")
+    await console.shows("Listed.")
+    assert yard.shop.received[-1].headers["authorization"] == "Bearer made-up-token-123"
+    await console.page.get_by_text("Answered by root").click()
+    kept = await console.page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+    assert "made-up-token" not in await console.page.content() + kept

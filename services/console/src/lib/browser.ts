@@ -1,9 +1,9 @@
 import { useEffect, useState } from "react";
 import { store } from "./store";
 
-export function download(name: string, text: string) {
-  // An opaque type keeps the browser from ever showing the text as a page of this origin.
-  const url = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+export function download(name: string, content: BlobPart) {
+  // An opaque type keeps the browser from ever showing the content as a page of this origin.
+  const url = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

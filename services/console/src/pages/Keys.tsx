@@ -18,6 +18,7 @@ const { createApiKey, listApiKeys, revokeApiKey } = AdminService.method;
 const ROLES = [
   [Role.MEMBER, "Member: runs agents, sees their own data"],
   [Role.REVIEWER, "Reviewer: also decides the tenant's approvals"],
+  [Role.AUTHOR, "Author: also writes and tests agents, for CI"],
   [Role.SERVICE, "Service: acts as a member for any user"],
   [Role.ADMIN, "Admin: sees and changes the whole tenant"],
 ] as const;

@@ -38,8 +38,6 @@ export interface Step {
   input?: string;
   text: string;
   aside?: boolean;
-  /** The text of a model's attempt that was dropped. */
-  discarded?: string;
   /** The calls that a model asked for. */
   calls?: ToolCall[];
   /** Where a call went. */
@@ -92,7 +90,7 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
 
   switch (kind.case) {
     case "modelStarted":
-      return put("model", { aside: kind.value.aside, text: "", remark: undefined });
+      return put("model", { aside: kind.value.aside });
     case "textDelta": {
       const step = log.steps.get(`model:${key}`);
       const codePoints = Array.from(step?.text ?? "");
@@ -100,19 +98,14 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
       return put("model", { text: codePoints.slice(0, kind.value.offset).join("") + kind.value.text });
     }
     case "textDiscarded":
-      return put("model", { text: "", discarded: log.steps.get(`model:${key}`)?.text });
+      return put("model", { text: kind.value.text });
     case "modelFinished": {
       const { model, text, usage, aside, toolCalls: calls } = kind.value;
       return put("model", { name: model, text, usage, aside, calls, end: time });
     }
     case "modelFailed": {
       const { model, error, usage } = kind.value;
-      const failed = put("attempt", { name: model, text: error?.message ?? "", usage, end: time }, `${event.sequence}`);
-      const step = log.steps.get(`model:${key}`);
-      if (!step || error?.reason !== "INTERRUPTED") return failed;
-      // What was said before a stop stays on screen, unless another attempt begins.
-      const stopped = { ...step, text: step.discarded ?? "", discarded: "", remark: "Interrupted" };
-      return { ...failed, steps: new Map(failed.steps).set(step.id, stopped) };
+      return put("attempt", { name: model, text: error?.message ?? "", usage, end: time }, `${event.sequence}`);
     }
     case "toolStarted":
       return put("tool", { name: kind.value.tool, input: kind.value.argumentsJson, address: kind.value.address });

@@ -38,7 +38,8 @@ class Figures:
     async def bring_up_to_date(self, run: Run, row: Record) -> None:
         if row.ended_at is not None or row.state != RUN_STATE_RUNNING:
             return
-        tally = self._tallies[row.id] = self._tallies.pop(row.id, None) or _Tally()
+        tally = self._tallies.setdefault(row.id, _Tally())
+        self._tallies.move_to_end(row.id)
         if len(self._tallies) > REMEMBERED_RUNS:
             self._tallies.popitem(last=False)
         async for entry in read_log(self._database, row, tally.sequence):

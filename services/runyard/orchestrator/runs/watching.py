@@ -57,8 +57,9 @@ class Feed:
         self._texts.setdefault(step, (agent, []))[1].append(piece)
         self._send([_delta(self._run_id, step, agent, piece, offset)])
 
-    def end_text(self, step: str) -> None:
-        self._texts.pop(step, None)
+    def end_text(self, step: str) -> str:
+        """Gives the step's text so far."""
+        return "".join(self._texts.pop(step, ("", []))[1])
 
     def repeat_text(self, share: bool = False) -> None:
         """Sends each open step's text so far. Watchers drop what they already have."""

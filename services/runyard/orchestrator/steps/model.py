@@ -179,9 +179,9 @@ class _Generation:
             self._step.record(RunEvent(model_spending=ModelSpending(at_stake=stake)))
 
     def _failed(self, failure: router.AttemptFailed, *, ends_call: bool) -> None:
-        self._means.live_text.end_text(self._step.place.key)
+        said = self._means.live_text.end_text(self._step.place.key)
         if self._meter.characters and not self._aside:
-            self._step.record(RunEvent(text_discarded=TextDiscarded()))
+            self._step.record(RunEvent(text_discarded=TextDiscarded(text=said if self._means.run.ending else "")))
         self._step.record_failure(failure, self._fitting, ends_call=ends_call)
         self._meter.stop(failure.usage)
 

@@ -1,6 +1,7 @@
 import { Plus } from "lucide-react";
 import { MemoryService } from "@proto/memory_pb";
 import { OrchestratorService } from "@proto/orchestrator_pb";
+import { RunPurpose } from "@proto/run_pb";
 import { usePages, useRpc } from "@/api/queries";
 import { useMe } from "@/api/session";
 import { href } from "@/lib/route";
@@ -10,7 +11,11 @@ import { Loaded } from "@/ui/states";
 export function Conversations({ current, onPick }: { current: string; onPick: () => void }) {
   const stored = usePages(MemoryService.method.listConversations, {}, (page) => page.conversations);
   // A conversation is stored only when its first run ends. Until then that run stands for it.
-  const { data: recent } = useRpc(OrchestratorService.method.listRuns, { user: useMe().user, pageSize: 20 });
+  const { data: recent } = useRpc(OrchestratorService.method.listRuns, {
+    user: useMe().user,
+    purpose: RunPurpose.ORDINARY,
+    pageSize: 20,
+  });
   const unfinished = recent?.runs.filter((run) => !isOver(run)) ?? [];
   return (
     <nav className="conversations" aria-label="Conversations">

@@ -139,9 +139,13 @@ export function PastTurn({ turn, summary }: { turn: Turn; summary?: Run }) {
   // Only the run holds the cited passages, and says what became of each call.
   const eventful =
     turn.writes.length || turn.activity.length > 1 || rest.length !== 1 || answers.some((text) => CITATION.test(text));
-  const { data, isLoading } = useRpc(OrchestratorService.method.exportRun, eventful ? { id: turn.runId } : null, {
-    staleTime: "static",
-  });
+  const { data, isLoading } = useRpc(
+    OrchestratorService.method.exportRun,
+    eventful ? { id: turn.runId, withoutModelRequests: true, withoutAttachments: true } : null,
+    {
+      staleTime: "static",
+    },
+  );
   const log = useMemo(() => data?.events.reduce(fold, EMPTY_LOG), [data]);
   return (
     <Exchange

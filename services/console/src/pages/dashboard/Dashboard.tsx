@@ -1,7 +1,8 @@
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { ChartColumn } from "lucide-react";
-import { OrchestratorService, type RunStats } from "@proto/orchestrator_pb";
+import { OrchestratorService, type FailureStats, type RunStats } from "@proto/orchestrator_pb";
 import { ModelRouterService, type Quota } from "@proto/router_pb";
+import { RunState } from "@proto/run_pb";
 import { POLL, useRpc } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
 import { cost, count, elapsed, money, percent, plural, sum, totalCost, words } from "@/lib/format";
@@ -9,6 +10,7 @@ import { useParam } from "@/lib/route";
 import { Select } from "@/ui/fields";
 import { Card, Facts, Page } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
+import { runsHref } from "../runs/filters";
 import { Bars, DailyChart } from "./charts";
 
 const PERIODS = [7, 30, 90];
@@ -34,6 +36,9 @@ function totals(rows: RunStats[]) {
 function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
   const all = totals(stats);
   const daily = days.map((day) => totals(stats.filter((row) => row.day === day)));
+  const from = days[0];
+  const linked = (text: string, state?: RunState) => <a href={runsHref({ from, state })}>{text}</a>;
+  const link = (day: string) => runsHref({ from: day, to: day });
   const series = (key: Exclude<keyof typeof all, "unpriced">, name: string, tone: string) => ({
     name,
     tone,
@@ -44,16 +49,18 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
       <Facts
         look="figures"
         of={{
-          "Finished runs": count(all.runs),
-          "Success rate": all.successRate === null ? "–" : percent(all.successRate),
-          "Mean latency": elapsed(all.latency ?? 0),
-          Cost: cost(all),
+          "Finished runs": linked(count(all.runs)),
+          Failed: linked(count(all.failed), RunState.FAILED),
+          "Success rate": all.successRate === null ? "–" : linked(percent(all.successRate), RunState.SUCCEEDED),
+          "Mean latency": linked(elapsed(all.latency ?? 0)),
+          Cost: linked(cost(all)),
         }}
       />
       <div className="columns broad">
         <DailyChart
           title="Runs"
           days={days}
+          link={link}
           format={count}
           series={[
             series("succeeded", "Succeeded", "good"),
@@ -64,6 +71,7 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
         <DailyChart
           title="Success rate"
           days={days}
+          link={link}
           format={percent}
           top={1}
           series={[series("successRate", "Success", "good")]}
@@ -71,6 +79,7 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
         <DailyChart
           title="Mean latency, without waits"
           days={days}
+          link={link}
           format={elapsed}
           series={[series("latency", "Latency", "info")]}
         />
@@ -78,6 +87,7 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
           <DailyChart
             title={all.unpriced ? "Cost, of models that have a price" : "Cost"}
             days={days}
+            link={link}
             format={money}
             series={[{ ...series("costUsd", "Cost", "info"), texts: daily.map(cost) }]}
           />
@@ -87,7 +97,27 @@ function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
   );
 }
 
-function MostUsed({ stats }: { stats: RunStats[] }) {
+function Failures({ failures, from }: { failures: FailureStats[]; from?: string }) {
+  const byCause = new Map<string, { agent: string; reason: string; runs: number }>();
+  for (const { agent, reason, runs } of failures) {
+    const label = `${words(reason)}, in ${agent}`;
+    byCause.set(label, { agent, reason, runs: Number(runs) + (byCause.get(label)?.runs ?? 0) });
+  }
+  const causes = [...byCause].sort(([, a], [, b]) => b.runs - a.runs).slice(0, 8);
+  return (
+    <Bars
+      rows={causes.map(([label, { agent, reason, runs }]) => ({
+        label,
+        text: plural(runs, "run"),
+        share: runs / causes[0]![1].runs,
+        tone: "bad",
+        link: runsHref({ from, agent, reason, state: RunState.FAILED }),
+      }))}
+    />
+  );
+}
+
+function MostUsed({ stats, from }: { stats: RunStats[]; from?: string }) {
   const agents = [...new Set(stats.map((row) => row.agent))]
     .map((agent) => ({ agent, ...totals(stats.filter((row) => row.agent === agent)) }))
     .sort((a, b) => b.runs - a.runs)
@@ -96,6 +126,7 @@ function MostUsed({ stats }: { stats: RunStats[] }) {
     <Bars
       rows={agents.map(({ agent, runs, ...spent }) => ({
         label: agent,
+        link: runsHref({ from, agent }),
         text: `${plural(runs, "run")} · ${cost(spent)}`,
         share: runs / agents[0]!.runs,
       }))}
@@ -126,7 +157,7 @@ export function Dashboard() {
   );
   const query = useRpc(OrchestratorService.method.getRunStats, { since: timestampFromDate(new Date(days[0]!)) }, POLL);
   const usage = useRpc(ModelRouterService.method.getUsage, { pageSize: 1 }, POLL);
-  const stats = query.data?.stats ?? [];
+  const { stats = [], failures = [] } = query.data ?? {};
   return (
     <Page
       title="Dashboard"
@@ -154,7 +185,12 @@ export function Dashboard() {
       <div className="columns broad">
         {stats.length > 0 && (
           <Card title="Most-used agents">
-            <MostUsed stats={stats} />
+            <MostUsed stats={stats} from={days[0]} />
+          </Card>
+        )}
+        {failures.length > 0 && (
+          <Card title="Why runs failed">
+            <Failures failures={failures} from={days[0]} />
           </Card>
         )}
         <Card title="Quota left today">

@@ -8,6 +8,8 @@ interface DailyProps {
   series: { name: string; tone: string; values: (number | null)[]; texts?: string[] }[];
   format: (value: number) => string;
   top?: number;
+  /** Where a day's runs are listed. */
+  link: (day: string) => string;
 }
 
 const dayName = (day = "") =>
@@ -20,7 +22,7 @@ function roundUp(value: number) {
   return magnitude * ([2, 4, 6, 8].find((step) => step * magnitude >= value) ?? 10);
 }
 
-export function DailyChart({ title, days, series, format, top }: DailyProps) {
+export function DailyChart({ title, days, series, format, top, link }: DailyProps) {
   const ceiling = top ?? roundUp(Math.max(...days.map((_, index) => sum(series, ({ values }) => values[index] ?? 0))));
   const legend = series.map(({ name, tone }) => (
     <span key={name} className="line small muted">
@@ -42,11 +44,11 @@ export function DailyChart({ title, days, series, format, top }: DailyProps) {
             );
             const label = `${dayName(day)}: ${present.map(({ name, value, texts }) => `${name} ${texts?.[index] ?? format(value)}`).join(", ") || "no runs"}`;
             return (
-              <div key={day} role="img" aria-label={label} title={label}>
+              <a key={day} href={link(day)} tabIndex={-1} aria-label={label} title={label}>
                 {present.map(({ name, tone, value }) => (
                   <span key={name} className={tone} style={{ height: `${(value / ceiling) * 100}%` }} />
                 ))}
-              </div>
+              </a>
             );
           })}
         </div>
@@ -60,11 +62,16 @@ export function DailyChart({ title, days, series, format, top }: DailyProps) {
 }
 
 /** Labelled bars, each filled to its `share` of 1. */
-export function Bars({ rows }: { rows: { label: string; text: string; share: number; tone?: string }[] }) {
-  return rows.map(({ label, text, share, tone = "info" }) => (
+export function Bars({
+  rows,
+}: {
+  rows: { label: string; text: string; share: number; tone?: string; link?: string }[];
+}) {
+  return rows.map(({ label, text, share, tone = "info", link }) => (
     <div key={label}>
       <p className="line">
-        <span className="grow clip">{label}</span> <span className="muted small">{text}</span>
+        <span className="grow clip">{link ? <a href={link}>{label}</a> : label}</span>{" "}
+        <span className="muted small">{text}</span>
       </p>
       <div className="meter">
         <span className={tone} style={{ width: `${Math.min(share, 1) * 100}%` }} />

@@ -2,7 +2,7 @@ import { toJsonString } from "@bufbuild/protobuf";
 import { Download, MessageSquare, RotateCcw, Square } from "lucide-react";
 import { useState } from "react";
 import { ExportRunResponseSchema, OrchestratorService } from "@proto/orchestrator_pb";
-import { RunState, type Run } from "@proto/run_pb";
+import { RunPurpose, RunState, type Run } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
 import { POLL, useAction, useRpc } from "@/api/queries";
 import { useMe } from "@/api/session";
@@ -23,6 +23,8 @@ import { Card, Facts, Page, When } from "@/ui/layout";
 import { Sources } from "@/ui/Passage";
 import { Loaded, Problem } from "@/ui/states";
 import { Table } from "@/ui/Table";
+import { runsHref } from "./filters";
+import { Attachments } from "./Sent";
 import { Waterfall } from "./Waterfall";
 
 const { cancelRun, exportRun, getRun, replayRun, steerRun } = OrchestratorService.method;
@@ -60,7 +62,10 @@ function Actions({ run }: { run: Run }) {
       <Steer id={id} over={isOver(run)} />
       {isOver(run) ? (
         <Ask key="replay" icon={RotateCcw} label="Replay" title="Replay this run" verb="Replay" act={replay}>
-          <p>The same input and history run again. Tools answer from the recording, and no write goes out.</p>
+          <p>
+            The same input and history run again, as a run of yours that joins no conversation. Tools answer from the
+            recording, and no write goes out.
+          </p>
           <TextField
             label="Agent"
             name="agent"
@@ -68,7 +73,7 @@ function Actions({ run }: { run: Run }) {
             hint="A name, or name@3 for one version."
             suggest={agents}
           />
-          <Checkbox label="Call tools for real instead, with approvals" name="live" />
+          <Checkbox label="Call tools for real instead, which can repeat a write" name="live" />
         </Ask>
       ) : (
         <Ask
@@ -140,7 +145,10 @@ function Story({ read }: { read: Run }) {
           User: run.user,
           Started: <When time={run.createTime} />,
           Model: run.model,
-          Conversation: run.user === me.user && <a href={href("chat", run.conversationId)}>Open in Chat</a>,
+          Trigger: run.trigger && <a href={runsHref({ trigger: run.trigger })}>{run.trigger}</a>,
+          Conversation: run.user === me.user && run.purpose <= RunPurpose.ORDINARY && (
+            <a href={href("chat", run.conversationId)}>Open in Chat</a>
+          ),
           "Waits behind": state === RunState.QUEUED && run.waitingBehind && (
             <a href={href("runs", run.waitingBehind)}>An earlier run</a>
           ),
@@ -158,11 +166,12 @@ function Story({ read }: { read: Run }) {
         </Card>
       )}
       <Card title="Timeline" actions={!isOver(run) && <span className="muted small">{log.progress?.text}</span>}>
-        <Waterfall log={log} owner={run.user} />
+        <Waterfall log={log} run={run} />
       </Card>
       <div className="columns">
         <Card title="Input">
           <p className="prose">{run.input}</p>
+          <Attachments runId={run.id} />
         </Card>
         <Card title="Output">
           {run.output ? <Answer text={run.output} /> : <p className="muted">{isOver(run) ? "None." : "None yet."}</p>}

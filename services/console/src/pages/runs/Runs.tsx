@@ -1,6 +1,6 @@
 import { ChartNoAxesGantt, Columns2 } from "lucide-react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
-import { RunState, RunStateSchema } from "@proto/run_pb";
+import { RunPurpose, RunState, RunStateSchema } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
 import { POLL, usePages } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
@@ -8,11 +8,12 @@ import { cost, count, duration, tokens, versioned, words } from "@/lib/format";
 import { href, navigate, useParam, useRoute } from "@/lib/route";
 import { StateBadge } from "@/run/parts";
 import { Button } from "@/ui/buttons";
-import { SearchBox, Select } from "@/ui/fields";
+import { Chip, SearchBox, Select } from "@/ui/fields";
 import { Badge, Page, When } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Compare } from "./Compare";
+import { useLinkedFilters } from "./filters";
 import { RunDetail } from "./RunDetail";
 
 const STATES = RunStateSchema.values.map(
@@ -28,7 +29,13 @@ function RunList() {
   const state = STATES[Number(stateParam)]?.[0] ?? RunState.UNSPECIFIED;
   const [pickedParam, setPicked] = useParam("picked");
   const picked = pickedParam.split(",").filter(Boolean);
-  const runs = usePages(OrchestratorService.method.listRuns, { query, agent, user, state }, (page) => page.runs, POLL);
+  const { chips, fields } = useLinkedFilters();
+  const runs = usePages(
+    OrchestratorService.method.listRuns,
+    { query, agent, user, state, ...fields },
+    (page) => page.runs,
+    POLL,
+  );
   const toggle = (id: string) =>
     setPicked((picked.includes(id) ? picked.filter((other) => other !== id) : [...picked.slice(-1), id]).join());
   return (
@@ -51,11 +58,17 @@ function RunList() {
           onChange={setAgent}
         />
         <Select label="State" options={STATES} value={state} onChange={setState} />
+        {chips.map(({ text, set }) => (
+          <Chip key={text} text={text} onRemove={() => set("")} />
+        ))}
       </div>
       <Loaded
         query={runs}
         empty={
-          <Empty icon={ChartNoAxesGantt} title={query || agent || user || state ? "No run matches" : "No runs yet"}>
+          <Empty
+            icon={ChartNoAxesGantt}
+            title={query || agent || user || state || chips.length ? "No run matches" : "No runs yet"}
+          >
             <a href={href("chat")}>Start one in Chat</a>
           </Empty>
         }
@@ -88,7 +101,9 @@ function RunList() {
                 cell: (run) => (
                   <>
                     <StateBadge state={run.state} />{" "}
-                    {run.unknownOutcomes > 0 && <Badge tone="bad">Outcome unknown</Badge>}
+                    {run.unknownOutcomes > 0 && <Badge tone="bad">Outcome unknown</Badge>}{" "}
+                    {run.purpose > RunPurpose.ORDINARY && <Badge>{words(RunPurpose[run.purpose])}</Badge>}
+                    {run.state === RunState.FAILED && <p className="error small">{words(run.error?.reason)}</p>}
                   </>
                 ),
               },

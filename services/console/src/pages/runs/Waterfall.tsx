@@ -1,4 +1,6 @@
 import * as icons from "lucide-react";
+import type { Run } from "@proto/run_pb";
+import { useIsAdmin } from "@/api/session";
 import { useNow } from "@/lib/browser";
 import { cost, count, elapsed, sum, tokens, words } from "@/lib/format";
 import { isOpen, sequels, tree, type Branch, type RunLog, type Step } from "@/run/log";
@@ -6,6 +8,7 @@ import { PlanSteps } from "@/run/parts";
 import { StepCard, waitOutcome, waitTitle } from "@/run/WaitCard";
 import { Code } from "@/ui/Exact";
 import { Facts, Fold } from "@/ui/layout";
+import { ModelRequest } from "./Sent";
 
 const ICONS: Record<Step["kind"], icons.LucideIcon> = {
   model: icons.Sparkles,
@@ -30,9 +33,10 @@ function title({ kind, name, wait }: Step) {
   return name || words(kind);
 }
 
-function Detail({ step, owner }: { step: Step; owner: string }) {
+function Detail({ step, run }: { step: Step; run: Run }) {
+  const admin = useIsAdmin();
   if (isOpen(step)) return <p>Its card is above the timeline.</p>;
-  if (step.approval ?? step.wait) return <StepCard step={step} owner={owner} />;
+  if (step.approval ?? step.wait) return <StepCard step={step} owner={run.user} />;
   if (step.plan) return <PlanSteps plan={step.plan} />;
   if (["takeover", "message", "summary", "shortening"].includes(step.kind)) return <p className="prose">{step.text}</p>;
   const { usage } = step;
@@ -48,6 +52,11 @@ function Detail({ step, owner }: { step: Step; owner: string }) {
           Cost: usage && cost(usage) + (usage.estimated ? " (estimated)" : ""),
         }}
       />
+      {admin && step.kind === "model" && (
+        <Fold summary="The request">
+          <ModelRequest runId={run.id} step={step.key} />
+        </Fold>
+      )}
       {step.input && <Code text={step.input} />}
       {step.text && <Code text={step.text} />}
     </>
@@ -84,7 +93,7 @@ function scale(steps: Step[], end: number) {
   return (time: number) => positions.get(time)! / (position || 1);
 }
 
-export function Waterfall({ log, owner }: { log: RunLog; owner: string }) {
+export function Waterfall({ log, run }: { log: RunLog; run: Run }) {
   const now = useNow(!log.finished);
   const end = log.finished ? log.lastTime : Math.max(now, log.lastTime);
   const place = scale([...log.steps.values()], end);
@@ -115,7 +124,7 @@ export function Waterfall({ log, owner }: { log: RunLog; owner: string }) {
         );
         return (
           <Fold key={step.id} className={`step ${step.failed ? "failed" : `is-${step.kind}`}`} summary={summary}>
-            <Detail step={step} owner={owner} />
+            <Detail step={step} run={run} />
           </Fold>
         );
       })}

@@ -14,6 +14,7 @@ import { TextArea } from "@/ui/fields";
 import { Fold, Page, When } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
+import { runsHref } from "../runs/filters";
 import { Signing } from "./Signing";
 import { saveTrigger, TriggerFields } from "./TriggerForm";
 
@@ -110,6 +111,7 @@ export function Triggers() {
                 title: "Last run",
                 cell: (row) => (row.lastRunId ? <LastRun id={row.lastRunId} /> : "–"),
               },
+              { title: "Runs", cell: ({ trigger }) => <a href={runsHref({ trigger: trigger.name })}>All runs</a> },
               {
                 title: "Actions",
                 kind: "actions",
