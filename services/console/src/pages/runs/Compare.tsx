@@ -11,7 +11,11 @@ import { Page } from "@/ui/layout";
 import { Loaded } from "@/ui/states";
 
 async function describe(id: string) {
-  const { run, events } = await call(OrchestratorService.method.exportRun, { id, withoutModelRequests: true, withoutAttachments: true });
+  const { run, events } = await call(OrchestratorService.method.exportRun, {
+    id,
+    withoutModelRequests: true,
+    withoutAttachments: true,
+  });
   const calls = events.flatMap(({ kind }) => (kind.case === "modelFinished" ? kind.value.toolCalls : []));
   if (!run) throw new Error(`There is no run ${id}.`);
   const facts: Record<string, string> = {
