@@ -77,6 +77,7 @@ async def routes(yard):
         "agents/assistant": "Strategy",
         "knowledge": "Private",
         "dashboard": "Success rate",
+        "connections": "Connections",
         "providers": "mock/model",
         "audit": "key.create",
         **dict.fromkeys(scripted, SCRIPT),
