@@ -86,6 +86,16 @@ async def test_an_operators_token_lists_and_calls(start_mesh, issuer, notes):
     assert issuer.forms == [{"grant_type": "client_credentials", "resource": notes}]
 
 
+async def test_a_replica_learns_the_tools_with_a_calls_own_token(start_mesh, issuer, notes):
+    tools = {"mcp": [{"name": "notes", "url": notes, "credential": "notes"}]}
+    peer = (await start_mesh("tool", credentials={"notes": {"kind": "caller"}}, tools=tools)).peer()
+    issuer.live.add("anns-token")
+    assert (await calling.call(peer, "notes.find", tokens={"notes": "stale"})).need.name == "notes"
+    assert set(await calling.definitions(peer, "notes.*")) == {"notes.list_tools", "notes.call_tool"}
+    assert await calling.result(peer, "notes.find", {"word": "tea"}, tokens={"notes": "anns-token"}) == "found tea"
+    assert set(await calling.definitions(peer, "notes.*")) == {"notes.find", "notes.wipe"}
+
+
 async def test_a_grpc_server_gets_the_token_as_metadata(start_mesh, descriptor_set):  # noqa: F811
     await (shop := Shop(descriptor_set)).start()
     tools = {"grpc": [shop.tool(credential="shop")]}

@@ -33,6 +33,12 @@ def test_each_pod_gets_only_its_own_secrets(production):
     }
 
 
+def test_credentials_and_the_address_for_their_links_reach_the_tool_service():
+    config = {"credentials": {"shop": {"kind": "caller"}}, "http": {"public_url": "https://runyard.example.com"}}
+    rendered = helm_template(TRIAL, {"config": config}).stdout
+    assert (rendered.count("kind: caller"), rendered.count("public_url")) == (1, 2)
+
+
 def test_every_setting_that_holds_a_secret_has_one_owner():
     settings = values_schema()["properties"]["config"]["properties"]
     owned = [key for each in YAML(typ="safe").load(CHART / "files/services.yaml").values() for key in each["settings"]]

@@ -88,10 +88,10 @@ class Registry:
         remote = (entry for each in self._remotes.values() for entry in each.entries.values())
         return [entry for entry in (*self._local.values(), *remote) if serves(entry.tool.tenants, tenant)]
 
-    async def find(self, name: str, caller: Caller) -> Entry:
+    async def find(self, name: str, caller: Caller, tokens: Mapping[str, str] | None = None) -> Entry:
         """Raises NotFound if there is no such tool, and Unavailable if there may be but it cannot be used now."""
         entry, tenant = self._local.get(name), caller.tenant
-        if entry is None and (remote := await self._remote(name, caller)):
+        if entry is None and (remote := await self._remote(name, caller, tokens)):
             if name in remote.refused:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
             entry = remote.entries.get(name)
@@ -164,13 +164,13 @@ class Registry:
         theirs = (each for each in unknown if serves(each.tenants, caller.tenant))
         await asyncio.gather(*(each.check(caller, tokens[each.credential]) for each in theirs))
 
-    async def _remote(self, name: str, caller: Caller) -> Remote | None:
+    async def _remote(self, name: str, caller: Caller, tokens: Mapping[str, str] | None = None) -> Remote | None:
         remote = self._remotes.get(name) or self._remotes.get(_server_of(name))
         if remote is None or not serves(remote.tenants, caller.tenant):
             return None
         unlisted = remote.learns and name not in remote.entries and not GLOB.search(name)
         if not remote.entries or (unlisted and time.monotonic() > remote.checked_at + FRESH_SECONDS):
-            await remote.check(caller)
+            await remote.check(caller, (tokens or {}).get(remote.credential, ""))
             if remote.problem and not (remote.locked and isinstance(remote, Toolset)):
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.problem}")
         return remote

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from runyard.ext import ToolError
@@ -85,10 +86,16 @@ class Remote(ABC):
 
     async def _check(self, caller: Caller | None, token: str) -> None:
         granted: Mapping[str, str] = {}
+        for_listing = partial(self.surroundings.credentials.for_listing, self.credential, caller, token)
         try:
             if self.credential and self.learns:
-                granted = await self.surroundings.credentials.for_listing(self.credential, caller, token)
-            await self.refresh(granted)
+                granted = await for_listing({})
+            try:
+                await self.refresh(granted)
+            except Unauthorized:
+                if not (granted and (refreshed := await for_listing(granted))):
+                    raise
+                await self.refresh(granted := refreshed)
             self.problem, self.locked = "", False
         except (ToolError, RunyardError) as error:
             problem = self.surroundings.secrets.including(granted).in_error(str(error), MAX_PROBLEM_BYTES)

@@ -88,7 +88,7 @@ class ToolServicer(CredentialRpcs):
     async def CallTool(self, request: pb.CallToolRequest, caller: Caller) -> pb.CallToolResponse:
         effect = request.effect or EFFECT_WRITE
         try:
-            entry = await self._registry.find(request.tool, caller)
+            entry = await self._registry.find(request.tool, caller, request.tokens)
             effect = max(request.effect, entry.definition.effect)
             if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
                 raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")

@@ -57,8 +57,8 @@ class Credentials:
         # Read first: a sign-in that ends from here on makes this link an old one, which is how its wait gets woken.
         signed_in_at = await connections.signed_in_at(call.caller) if connections else None
         given = call.tokens.get(name, "")
+        refused = refusals[-1].granted if refusals else {}
         # The second refusal is of a token that was already refreshed.
-        refused = refusals[-1].granted[self.configured[name].header.lower()].rpartition(" ")[2] if refusals else ""
         if len(refusals) < 2 and (token := await self._token(name, call.caller, given, refused, connections)):
             return self._headers(name, token)
         if not self.is_a_users(name):
@@ -70,15 +70,23 @@ class Credentials:
             need.prompt, need.url = f"Sign in to {name}.{why}", connections.link(call.caller, signed_in_at)
         raise InNeed(need)
 
-    async def for_listing(self, name: str, caller: Caller | None, given: str = "") -> Mapping[str, str]:
+    async def for_listing(
+        self, name: str, caller: Caller | None, given: str, refused: Mapping[str, str]
+    ) -> Mapping[str, str]:
         """For asking a server what tools it has. A check in the background has no caller. Gives none if it has none."""
-        token = await self._token(name, caller, given, "", self.connections.get(name))
+        token = await self._token(name, caller, given, refused, self.connections.get(name))
         return self._headers(name, token) if token else {}
 
     async def _token(
-        self, name: str, caller: Caller | None, given: str, refused: str, connections: "Connections | None"
+        self,
+        name: str,
+        caller: Caller | None,
+        given: str,
+        refused_headers: Mapping[str, str],
+        connections: "Connections | None",
     ) -> str | None:
-        """`given` came with the run. `refused` has just met a 401."""
+        """`given` came with the run. `refused_headers` have just met a 401."""
+        refused = "".join(refused_headers.values()).rpartition(" ")[2]
         grants = self._grants.get(name)
         if grants and not self.is_a_users(name):
             return await grants.token("", refused)

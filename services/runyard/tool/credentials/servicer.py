@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection, select
 
 from runyard.ext.text import suggest
 from runyard.kit.audit import audit
-from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
+from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database
 from runyard.tool.credentials import Credentials
@@ -78,8 +79,10 @@ class CredentialRpcs:
         return [row.credential for row in await self._database.fetch(names)]
 
     async def _revoke(self, name: str, user: Caller) -> bool:
-        connections = self._credentials.connections.get(name)
-        at_issuer = connections is not None and await connections.revoke(user)
+        at_issuer = False
+        if connections := self._credentials.connections.get(name):
+            with suppress(RunyardError):  # Tokens that cannot be read must still go.
+                at_issuer = await connections.revoke(user)
 
         def forget(connection: Connection) -> None:
             theirs = _row.tenant == user.tenant, _row.user_id == user.user, _row.credential == name
