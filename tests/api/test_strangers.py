@@ -56,6 +56,8 @@ SPECIAL = {
     "ValidateAgent": {"agent": True, "name": "desk"},
     "DeleteDraft": {"name": "spare"},
     "RenewTriggerSecret": {"name": "hook"},
+    "GetModelRequest": {"step": "1"},
+    "RateRun": {"rating": 2, "comment": "fact"},
     "Apply": {"name": "desk"},
     "ListAgents": {"query": None},
     "ListAuditEvents": {"query": None},

@@ -9,13 +9,15 @@ import asyncpg
 import pytest
 from sqlalchemy import Engine, event
 
+from runyard.orchestrator.runs.finding import search
+from runyard.v1 import orchestrator_pb2 as api
 from tests.support.provider import Turn, call
 from tests.support.runs import apply, at_rest, create, decide, finished, open_waits, send_event, steer
 
 GROWING = "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders"
-GROWING += "|turns|conversations|tool_calls|audit_log"
+GROWING += "|turns|conversations|tool_calls|audit_log|run_terms(_\\d+)?|run_texts"
 # These hold only what is unfinished.
-SMALL_INDEX = r"\w+_(open|premised|due|unfinished)\b"
+SMALL_INDEX = r"\w+_(open|premised|due|unfinished|unindexed)\b"
 WHOLE_HISTORY_ON_SQLITE = re.compile(
     rf"SCAN ({GROWING})\b(?!.*{SMALL_INDEX})|SEARCH ({GROWING}) .*\(tenant=\?( AND user_id=\?)?\)"
 )
@@ -23,6 +25,7 @@ WHOLE_HISTORY_ON_SQLITE = re.compile(
 COPIED = {
     "runs": ("id", "conversation_id", "request_key"),
     "run_log": ("run_id",),
+    "run_terms": ("run_id",),
     "waits": ("id", "run_id"),
     "run_messages": ("id", "run_id"),
     "payloads": ("key",),
@@ -31,12 +34,20 @@ COPIED = {
     "conversations": ("key", "id"),
     "turns": ("conversation", "run_id"),
 }
+FILTERS = [
+    {"agent": "patient", "agent_version": 1, "labels": {"a": "b"}, "rating": "RATING_BAD"},
+    {"trigger": "daily", "state": "RUN_STATE_FAILED", "reason": "TIME_LIMIT"},
+    {"since": {"seconds": 1}, "until": {"seconds": 2**32}, "purpose": "RUN_PURPOSE_ORDINARY"},
+    {"query": "patient@1"},
+]
 COLUMNS = "SELECT column_name FROM information_schema.columns WHERE table_name = $1 ORDER BY ordinal_position"
 
 
 @pytest.fixture
-async def exercised(start_shop, provider, endpoint):
+async def exercised(start_shop, provider, endpoint, monkeypatch):
     """Plays runs that queue, wait, write and are steered. Gives the mesh and the statements that were run."""
+
+    monkeypatch.setattr(search, "RECENT", 1)
 
     async def play(stores):
         statements = {}
@@ -57,6 +68,10 @@ async def exercised(start_shop, provider, endpoint):
                 await steer(mesh, run, "Wake up.")
                 await decide(mesh, *(await at_rest(mesh, run)).waits)
                 await finished(mesh, run)
+            await mesh.orchestrator.RateRun(api.RateRunRequest(id=run.id, rating="RATING_BAD"))
+            await mesh.orchestrator.GetRunStats(api.GetRunStatsRequest())
+            for filters in FILTERS:
+                await mesh.orchestrator.ListRuns(api.ListRunsRequest(**filters))
         finally:
             event.remove(Engine, "before_cursor_execute", note)
         return mesh, {statement: values for statement, values in statements.items() if re.search(GROWING, statement)}
@@ -97,7 +112,9 @@ async def test_no_statement_reads_the_whole_history_on_postgres(exercised, clust
     assert (len(statements) > 20, wasteful) == (True, {})
 
 
-def nodes_of(plan):
-    yield plan
+def nodes_of(plan, paged=False):
+    """A list that is read in its order under a limit stops with the page, however long it is."""
+    paged = plan["Node Type"] == "Limit" or (paged and plan["Node Type"] in ("Index Scan", "Index Only Scan"))
+    yield plan | {"Plan Rows": 0} if paged else plan
     for inner in plan.get("Plans", ()):
-        yield from nodes_of(inner)
+        yield from nodes_of(inner, paged)

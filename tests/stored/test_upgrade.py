@@ -103,6 +103,13 @@ async def test_runs_stopped_at_every_kind_of_step_finish_with_no_step_repeated(r
         assert stored.turns[0].messages[0].parts[0].attachment.name == "dot.png"
         assert base64.b64encode(PICTURE).decode() in world.last_request["plain"]
 
+        found = await mesh.orchestrator.ListRuns(orchestrator_pb2.ListRunsRequest(query="CASE:  graph", agent="flow"))
+        assert [run.id for run in found.runs] == [runs["graph"].id]
+        export = await mesh.orchestrator.ExportRun(orchestrator_pb2.ExportRunRequest(id=runs["attachment"].id))
+        before, *_, after = export.model_requests
+        assert ("0.1.0" in before.note, after.note, export.attachments[0].data) == (True, "", PICTURE)
+        assert base64.b64encode(PICTURE).decode() in after.request_json
+
         timestamp = str(int(time.time()))
         digest = hmac.digest(HOOK_SECRET.encode(), f"one.{timestamp}.{{}}".encode(), "sha256")
         delivery = {"webhook_id": "one", "timestamp": timestamp, "signature": f"v1,{base64.b64encode(digest).decode()}"}

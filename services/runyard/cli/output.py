@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC
 from typing import Any
 
@@ -43,6 +43,8 @@ def cell(message: Any, path: str) -> str:
     field, value = message.DESCRIPTOR.fields_by_name[name], getattr(message, name)
     if name == "cost_usd" and getattr(message, "unpriced", False):
         return f"at least {_decimal(value)}" if value else "unknown"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={value[key]}" for key in sorted(value))
     if field.is_repeated:
         return ", ".join(value)
     if field.enum_type:

@@ -1,15 +1,15 @@
 """`runyard runs`."""
 
 import difflib
-from typing import Annotated, Literal
+import json
+from typing import Annotated
 
 import typer
 
+from runyard.cli import finding
 from runyard.cli.command import (
-    LimitOption,
     Mistake,
     Session,
-    UserOption,
     WatchOption,
     command,
     json_argument,
@@ -18,42 +18,23 @@ from runyard.cli.command import (
 )
 from runyard.cli.follow import Follower, carry_on, exit_code, source
 from runyard.cli.narration import describe, wait_card
-from runyard.cli.output import cell, every, heading, report, table, write_json, write_rows
+from runyard.cli.output import cell, heading, report, write_json, write_rows
 from runyard.cli.talk import see_through
 from runyard.cli.terminal import note, write
-from runyard.kit.ids import new_id
 from runyard.v1 import orchestrator_pb2 as pb
-from runyard.v1.run_pb2 import Run, RunState
+from runyard.v1.run_pb2 import Run
 
 commands = new_group()
-runs = new_group("List, watch, answer, steer, cancel, replay and export runs.", commands, "runs")
+runs = new_group("Find, rate, watch, answer, steer, cancel, replay and export runs.", commands, "runs")
+runs.registered_commands += finding.commands.registered_commands
 
 Data = Annotated[str | None, typer.Option(metavar="JSON", help="Any JSON, or - to read it from standard input.")]
 RequestId = Annotated[str, typer.Option(help="The same id again changes nothing.")]
-State = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 FACTS = (
     "id state error.reason error.message agent agent_version user conversation_id waiting_behind replay_of model "
     "create_time active_time usage.input_tokens usage.output_tokens usage.cost_usd failovers takeovers divergences "
-    "artifacts trace_id"
+    "artifacts trigger started_by labels rating rating_comment trace_id"
 )
-
-
-@command(runs, "list")
-def list_runs(
-    session: Session,
-    query: Annotated[str, typer.Argument(help="Text in the input, or the start of an id.")] = "",
-    agent: str = "",
-    state: State | None = None,
-    conversation: str = "",
-    user: UserOption = "",
-    limit: LimitOption = None,
-) -> None:
-    """List runs, newest first."""
-    request = pb.ListRunsRequest(query=query, agent=agent, conversation_id=conversation, user=user)
-    if state:
-        request.state = RunState.Value(f"RUN_STATE_{state.upper()}")
-    found = every(session, session.client.orchestrator.ListRuns, request)
-    table(session, found, "id state agent user create_time usage.cost_usd input", limit)
 
 
 @command(runs)
@@ -159,7 +140,7 @@ def replay(
     request_id: RequestId = "",
 ) -> None:
     """Run the same input again. Tools answer from the recording, and no write goes out."""
-    request = pb.ReplayRunRequest(id=run_id, agent=agent, live_tools=live_tools, request_id=request_id or new_id("req"))
+    request = pb.ReplayRunRequest(id=run_id, agent=agent, live_tools=live_tools, request_id=request_id)
     run = see_through(session, Follower(session), session.client.call(session.client.orchestrator.ReplayRun, request))
     if session.json:
         write_json(run)
@@ -186,8 +167,27 @@ def compare(session: Session, first_id: str, second_id: str) -> None:
 
 @command(runs)
 def export(session: Session, run_id: str) -> None:
-    """Print a run and all its events as JSON."""
-    write_json(_export(session, run_id))
+    """Print a run as JSON, with its events, its attachments and, for an admin, its model requests."""
+    write_json(session.client.call(session.client.orchestrator.ExportRun, pb.ExportRunRequest(id=run_id)))
+
+
+@command(runs)
+def request(
+    session: Session,
+    run_id: str,
+    step: Annotated[str, typer.Argument(help="A model step's key. By default, the last.")] = "",
+) -> None:
+    """Print what a model was sent. For admins."""
+    if not step:
+        steps = [event.step for event in _export(session, run_id).events if event.HasField("model_started")]
+        if not steps:
+            raise Mistake("the run has made no model call")
+        step = steps[-1]
+        note(f"Model steps: {' '.join(dict.fromkeys(steps))}")
+    asked = pb.GetModelRequestRequest(run_id=run_id, step=step)
+    shown = session.client.call(session.client.orchestrator.GetModelRequest, asked)
+    note(f"Step {shown.step}, to {shown.model}. {shown.note}".strip())
+    report(session, shown, json.dumps(json.loads(shown.request_json), indent=2, ensure_ascii=False))
 
 
 @command(runs)
@@ -204,7 +204,8 @@ def _seen_so_far(session: Session, run_id: str, watch: bool) -> int:
 
 
 def _export(session: Session, run_id: str) -> pb.ExportRunResponse:
-    return session.client.call(session.client.orchestrator.ExportRun, pb.ExportRunRequest(id=run_id))
+    request = pb.ExportRunRequest(id=run_id, without_model_requests=True, without_attachments=True)
+    return session.client.call(session.client.orchestrator.ExportRun, request)
 
 
 def _steps(export: pb.ExportRunResponse) -> list[str]:

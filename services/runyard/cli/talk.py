@@ -61,6 +61,7 @@ def run(
     attach: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="An image or PDF. Repeatable.")] = None,
     var: Vars = None,
     credential: Credentials = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find it by. Repeatable.")] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Model calls by one agent.")] = None,
     max_tool_calls: Annotated[int | None, typer.Option(min=0, max=MAX_INT, help="Tool calls in all.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, max=MAX_INT, help="Tokens in all.")] = None,
@@ -98,6 +99,7 @@ def run(
         attachments=attachments,
         vars=variables,
         credentials=tokens,
+        labels=pairs("--label", label),
     )
     ended = see_through(session, Follower(session, stream=stream, events=events, steering=True), started)
     if session.json and not events:

@@ -46,6 +46,7 @@ class RunArguments(TypedDict, total=False):
     options: run_pb2.RunOptions | None
     attachments: Sequence[Attachment]
     vars: Mapping[str, str]
+    labels: Mapping[str, str]
     credentials: Mapping[str, str]
     caller_tools: CallerTools
     history: Sequence[message_pb2.Message]
@@ -150,6 +151,12 @@ class Calls:
         """Deletes this user's tokens. Says whether the issuer has revoked them too."""
         request = tool_pb2.RevokeConnectionRequest(credential=credential)
         return (await self.call(self.tool.RevokeConnection, request)).revoked_at_issuer
+
+    async def rate(self, run_id: str, rating: Literal["good", "bad"] | None, comment: str = "") -> Run:
+        """Rates a run that has ended. None takes the rating back."""
+        named = f"RATING_{(rating or 'unspecified').upper()}"
+        request = orchestrator_pb2.RateRunRequest(id=run_id, rating=named, comment=comment)
+        return await self.call(self.orchestrator.RateRun, request)
 
     async def pending_approvals(self, run_id: str = "") -> list[Approval]:
         """Oldest first: of one run, or all that the caller may see."""

@@ -200,6 +200,7 @@ class Client(_Connected):
     start_sign_in = _blocking(Calls.start_sign_in)
     finish_sign_in = _blocking(Calls.finish_sign_in)
     revoke_connection = _blocking(Calls.revoke_connection)
+    rate = _blocking(Calls.rate)
     pending_approvals = _blocking(Calls.pending_approvals)
     waiting_for = _blocking(Calls.waiting_for)
     approve = _blocking(Calls.approve)

@@ -19,6 +19,10 @@ class PageRequest(Protocol):
     page_token: str
 
 
+def page_size(request: PageRequest) -> int:
+    return min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+
+
 async def fetch_page(
     database: Database,
     query: Select[*tuple[Any, ...]],
@@ -28,7 +32,7 @@ async def fetch_page(
     descending: bool = False,
 ) -> tuple[Sequence[Record], str]:
     """One page and the next page's token. The `order` columns must be selected, and unique together."""
-    size = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+    size = page_size(request)
     if position := position_in(request, order):
         key = tuple_(*order)
         last = tuple_(*(literal(value, column.type) for value, column in zip(position, order, strict=True)))

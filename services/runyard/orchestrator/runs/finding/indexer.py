@@ -71,14 +71,13 @@ class Indexer:
 
     async def _file(self, rows: Sequence[Record]) -> int:
         """Gives how many it filed. It leaves those that another transaction holds, or that make the batch too large."""
-        batch, inputs, characters = [], {}, 0
+        batch, text_rows, characters = [], {}, 0
         for row in rows:
             batch.append((row, run := Run.FromString(row.brief)))
             if row.indexed == NOT_YET:
-                inputs[row.id] = texts.text_of(await self._input_of(row, run))
-                if (characters := characters + len(inputs[row.id])) > BATCH_CHARACTERS:
+                text_rows[row.id] = texts.row_for(self._database, row.id, await self._input_of(row, run))
+                if (characters := characters + len(text_rows[row.id]["text"])) > BATCH_CHARACTERS:
                     break
-        text_rows = texts.rows_for(self._database, inputs)
 
         def work(connection: Connection) -> int:
             stages = {

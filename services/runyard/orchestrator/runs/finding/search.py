@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Select, Table, func, literal, select
+from sqlalchemy import ColumnElement, Select, Table, func, literal, select
 
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.kit.ids import first_id
 from runyard.kit.messages import seconds_of
-from runyard.kit.sql import Database
-from runyard.kit.sql.paging import fetch_page, position_in
+from runyard.kit.sql import Database, Record
+from runyard.kit.sql.paging import fetch_page, page_size, position_in
 from runyard.orchestrator.engine.tables import runs
 from runyard.orchestrator.runs.finding import texts
 from runyard.orchestrator.runs.finding.tables import run_terms, run_texts
@@ -26,12 +26,10 @@ from runyard.v1.run_pb2 import RUN_PURPOSE_ORDINARY
 
 # How far down each term's list is looked, to tell which is the sparsest.
 SAMPLE = 200
-# Text that is common fills a page from this many runs. Rarer text has few enough matches to sort them all.
+# Text that is common fills a page from this many runs. Rarer text is left to the index of trigrams.
 RECENT = 5000
 _VERSION, _ID = re.compile(r"(.+)@(\d{1,9})"), re.compile(r"r|ru|run|run_[0-9a-f]*")
 _AFTER_ALL_IDS = "run_g"
-
-Page = tuple[list[str], str]
 
 
 @dataclass(frozen=True)
@@ -62,33 +60,30 @@ class Search:
     def needs_index(self) -> bool:
         return bool(self._terms or self._words or self._request.HasField("since"))
 
-    async def page(self, rows: Select[*tuple[Any, ...]]) -> tuple[Sequence[Any], str]:
+    async def page(self, rows: Select[*tuple[Any, ...]]) -> tuple[Sequence[Record], str]:
         """`rows` selects from `runs`."""
         database, request = self._database, self._request
         if request.conversation_id:
             query = rows.where(*self._in_conversation())
             return await fetch_page(database, query, [runs.c.turn], request, descending=True)
-        pages = [page async for page in self._pages()]
-        query = rows.where(runs.c.id.in_({run_id for ids, _ in pages for run_id in ids}))
-        found, token = await fetch_page(database, query, [runs.c.id], request, descending=True)
-        # With no more than a page in all, at most one list can have more, and it ends where the page does.
-        return found, token or next((token for _, token in pages if token), "")
+        ids = {run_id async for some in self._candidates() for run_id in some}
+        return await fetch_page(database, rows.where(runs.c.id.in_(ids)), [runs.c.id], request, descending=True)
 
-    def _listed(self, run: Any) -> list[ColumnElement[bool]]:
+    def _listed(self) -> list[ColumnElement[bool]]:
         """The filters that an index of `runs` serves."""
         wanted = {"tenant": self._caller.tenant, "user_id": self._user, "state": self._request.state}
-        return [run[name] == value for name, value in wanted.items() if value]
+        return [runs.c[name] == value for name, value in wanted.items() if value]
 
-    def _passes(self, run: Any) -> list[ColumnElement[bool]]:
-        caller, request, filters = self._caller, self._request, self._listed(run)
+    def _passes(self) -> list[ColumnElement[bool]]:
+        caller, request, filters = self._caller, self._request, self._listed()
         if not caller.is_admin:
-            filters.append(func.coalesce(run.copied_from, caller.user) == caller.user)
+            filters.append(func.coalesce(runs.c.copied_from, caller.user) == caller.user)
         if request.purpose == RUN_PURPOSE_ORDINARY:
-            filters.append(run.copied_from.is_(None))
+            filters.append(runs.c.copied_from.is_(None))
         if request.HasField("since"):
-            filters.append(run.ended_at >= seconds_of(request.since))
+            filters.append(runs.c.ended_at >= seconds_of(request.since))
         if request.HasField("until"):
-            filters.append(run.ended_at < seconds_of(request.until))
+            filters.append(runs.c.ended_at < seconds_of(request.until))
         return filters
 
     def _has_terms(self, run_id: ColumnElement[str], terms: frozenset[int]) -> list[ColumnElement[bool]]:
@@ -104,7 +99,7 @@ class Search:
         return frozenset(terms_wanted(self._caller.tenant, "", request))
 
     def _in_conversation(self) -> list[ColumnElement[bool]]:
-        filters = [runs.c.conversation_id == self._request.conversation_id, *self._passes(runs.c)]
+        filters = [runs.c.conversation_id == self._request.conversation_id, *self._passes()]
         if words := self._words:
             matches = self._has_words(runs.c.id) | runs.c.id.startswith(words, autoescape=True)
             for version in self._has_terms(runs.c.id, self._version_named() or frozenset()):
@@ -122,8 +117,8 @@ class Search:
         start, earlier = first_id("run", hour * HOUR), self._terms | {under_way_at(self._caller.tenant, hour)}
         return [_Stretch(self._terms, start, end), _Stretch(earlier, "", min(start, end))]
 
-    async def _pages(self) -> AsyncIterator[Page]:
-        """The first page of each way in which a run may match."""
+    async def _candidates(self) -> AsyncIterator[list[str]]:
+        """The first runs of each way in which a run may match."""
         words = self._words
         for stretch in self._stretches():
             yield await (self._with_words(stretch) if words else self._walk(stretch))
@@ -133,19 +128,22 @@ class Search:
                 first, last = (words, f"{words}g") if words.startswith("run_") else ("", _AFTER_ALL_IDS)
                 yield await self._walk(replace(stretch, start=max(stretch.start, first), end=min(stretch.end, last)))
 
-    def _list(self, stretch: _Stretch, term: int | None) -> tuple[Select[str], Column[str]]:
-        """One index's ids within the stretch: a term's, or with none that of `runs`."""
+    def _list(self, stretch: _Stretch, term: int | None) -> tuple[Select[str], ColumnElement[str]]:
+        """One index's ids within the stretch, newest first: a term's, or with none that of `runs`."""
+        run_id: ColumnElement[str]
         if term is None:
-            run_id, where = runs.c.id, self._listed(runs.c)
+            run_id, where = runs.c.id, self._listed()
         else:
             listed = run_terms.alias()
-            run_id, where = listed.c.run_id, [listed.c.term == term]  # type: ignore[assignment]
-        return select(run_id).where(*where, run_id >= stretch.start, run_id < stretch.end), run_id
+            run_id, where = listed.c.run_id, [listed.c.term == term]
+        return select(run_id).where(*where, run_id >= stretch.start, run_id < stretch.end).order_by(
+            run_id.desc()
+        ), run_id
 
     def _id_at(self, stretch: _Stretch, term: int | None, depth: int) -> ColumnElement[str]:
         """Empty if the list is shorter."""
-        query, run_id = self._list(stretch, term)
-        return func.coalesce(query.order_by(run_id.desc()).offset(depth).limit(1).scalar_subquery(), "")
+        query, _ = self._list(stretch, term)
+        return func.coalesce(query.offset(depth).limit(1).scalar_subquery(), "")
 
     async def _sparsest(self, stretch: _Stretch) -> int | None:
         lists: list[int | None] = [*stretch.terms]
@@ -157,30 +155,26 @@ class Search:
         [depths] = await self._database.fetch(select(*(self._id_at(stretch, term, SAMPLE) for term in lists)))
         return lists[depths.index(min(depths))]
 
-    async def _page(self, query: Select[str], run_id: Column[str], terms: frozenset[int]) -> Page:
+    async def _first(self, query: Select[str], run_id: ColumnElement[str], terms: frozenset[int]) -> list[str]:
+        """One more than a page of those that pass, which shows whether another page follows."""
         if run_id is runs.c.id:
-            query = query.where(*self._passes(runs.c))
+            query = query.where(*self._passes())
         else:
-            query = query.where(_has_row(runs, runs.c.id == run_id, *self._passes(runs.c)))
-        query = query.where(*self._has_terms(run_id, terms))
-        rows, token = await fetch_page(self._database, query, [run_id], self._request, descending=True)
-        return [row[0] for row in rows], token
+            query = query.where(_has_row(runs, runs.c.id == run_id, *self._passes()))
+        query = query.where(*self._has_terms(run_id, terms)).limit(page_size(self._request) + 1)
+        return [row[0] for row in await self._database.fetch(query)]
 
-    async def _walk(self, stretch: _Stretch) -> Page:
+    async def _walk(self, stretch: _Stretch) -> list[str]:
         term = await self._sparsest(stretch)
-        return await self._page(*self._list(stretch, term), stretch.terms - {term})
+        return await self._first(*self._list(stretch, term), stretch.terms - {term})
 
-    async def _with_words(self, stretch: _Stretch) -> Page:
+    async def _with_words(self, stretch: _Stretch) -> list[str]:
         database, term, floor = self._database, await self._sparsest(stretch), ""
         if len(self._words) >= texts.TRIGRAM:
             [[floor]] = await database.fetch(select(self._id_at(stretch, term, RECENT)))
         query, run_id = self._list(replace(stretch, start=floor or stretch.start), term)
-        ids, token = await self._page(query.where(self._has_words(run_id)), run_id, stretch.terms - {term})
-        if token or not floor:
-            return ids, token
-        older = texts.matching(database, self._words).cte("older").prefix_with("MATERIALIZED")
-        # Sorted before they are looked up, so that only a page's worth is.
-        query = select(older).where(older.c.run_id >= stretch.start, older.c.run_id < floor)
-        ordered = query.order_by(older.c.run_id.desc()).offset(0).subquery()
-        more, token = await self._page(select(ordered), ordered.c.run_id, stretch.terms)  # type: ignore[arg-type]
-        return ids + more, token
+        ids = await self._first(query.where(self._has_words(run_id)), run_id, stretch.terms - {term})
+        if floor and len(ids) <= page_size(self._request):
+            query, run_id = texts.matching(database, self._words, floor)
+            ids += await self._first(query.where(run_id >= stretch.start), run_id, stretch.terms)
+        return ids

@@ -17,6 +17,7 @@ run_terms = Table(
 run_texts = Table(
     "run_texts",
     metadata,
+    # FTS5's key, which sorts as the id does.
     Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("run_id", Text, nullable=False, unique=True),
     Column("text", Text, nullable=False),

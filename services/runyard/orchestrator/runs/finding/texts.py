@@ -3,12 +3,11 @@
 import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, column, delete, func, insert, select, table, text
+from sqlalchemy import ColumnElement, Connection, Select, column, delete, func, insert, literal, select, table
 
-from runyard.kit.sql import Database, column_text
+from runyard.kit.sql import Database, column_text, upsert
 from runyard.orchestrator.runs.finding.tables import run_texts
 
 # Of a longer input, this much of each end is searched.
@@ -18,7 +17,7 @@ TRIGRAM = 3
 MAX_TRIGRAMS = 24
 MERGED_PAGES = 200
 
-_FTS = table("run_trigrams", column("rowid"), column("run_trigrams"), column("rank"))
+_FTS = table("run_trigrams", column("rowid"), column("run_trigrams"), column("text"), column("rank"))
 
 
 def searchable(words: str) -> str:
@@ -26,7 +25,7 @@ def searchable(words: str) -> str:
     return "".join(column_text(unicodedata.normalize("NFKD", words).casefold()).split())
 
 
-def text_of(input: str) -> str:
+def _text_of(input: str) -> str:
     if len(input) <= HEAD + TAIL:
         return searchable(input)
     # No query has a space, so none matches across the gap.
@@ -41,34 +40,34 @@ def _hashed(trigram: str) -> int:
     return zlib.crc32(trigram.encode()) >> 1
 
 
-def rows_for(database: Database, texts: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    return {
-        run_id: {"run_id": run_id, "text": words}
-        | ({"trigrams": list(map(_hashed, _trigrams(words)))} if database.postgres else {})
-        for run_id, words in texts.items()
-    }
+def _number(run_id: str) -> int:
+    """Sorts as the id does: its microsecond, and one byte of the rest."""
+    return int(run_id.removeprefix("run_")[:16], 16)
+
+
+def row_for(database: Database, run_id: str, input: str) -> dict[str, Any]:
+    words = _text_of(input)
+    extra = {"trigrams": list(map(_hashed, _trigrams(words)))} if database.postgres else {"number": _number(run_id)}
+    return {"run_id": run_id, "text": words} | extra
+
+
+def _tell_fts(connection: Connection, run_ids: Sequence[str], command: str | None) -> None:
+    """In one statement, since FTS5 writes a segment for each."""
+    theirs = select(literal(command), *run_texts.c["number", "text"]).where(run_texts.c.run_id.in_(run_ids))
+    connection.execute(insert(_FTS).from_select(["run_trigrams", "rowid", "text"], theirs.order_by(run_texts.c.number)))
 
 
 def add(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
-    if not rows:
-        return
-    if connection.dialect.name == "postgresql":
-        connection.execute(insert(run_texts), rows)
-        return
-    last = connection.scalar(select(func.max(run_texts.c.number))) or 0
-    connection.execute(insert(run_texts), rows)
-    # In one statement, since FTS5 writes a segment for each.
-    filing = "INSERT INTO run_trigrams (rowid, text) SELECT number, text FROM run_texts WHERE number > :last"
-    connection.execute(text(filing), {"last": last})
+    if rows:
+        connection.execute(upsert(run_texts).on_conflict_do_nothing(), rows)
+    if rows and connection.dialect.name == "sqlite":
+        _tell_fts(connection, [row["run_id"] for row in rows], None)
 
 
 def remove(connection: Connection, run_ids: Sequence[str]) -> None:
-    theirs = run_texts.c.run_id.in_(run_ids)
     if connection.dialect.name == "sqlite":
-        gone = select(text("'delete'"), *run_texts.c["number", "text"]).where(theirs).order_by(run_texts.c.number)
-        fts = table("run_trigrams", *map(column, names := ("run_trigrams", "rowid", "text")))
-        connection.execute(insert(fts).from_select(names, gone))
-    connection.execute(delete(run_texts).where(theirs))
+        _tell_fts(connection, run_ids, "delete")
+    connection.execute(delete(run_texts).where(run_texts.c.run_id.in_(run_ids)))
 
 
 async def scrub(database: Database) -> None:
@@ -89,13 +88,18 @@ def holds(database: Database, words: str) -> ColumnElement[bool]:
     return (func.strpos if database.postgres else func.instr)(run_texts.c.text, words) > 0
 
 
-def matching(database: Database, words: str) -> Select[str]:
-    """The ids of all runs that hold these words, in no order. They must have a trigram."""
-    trigrams = list(_trigrams(words))
-    some = list(islice(trigrams, 0, None, len(trigrams) // MAX_TRIGRAMS + 1))
+def matching(database: Database, words: str, before: str) -> tuple[Select[str], ColumnElement[str]]:
+    """The ids of earlier runs that hold these words, newest first. The words must have a trigram."""
+    trigrams, run_id = list(_trigrams(words)), run_texts.c.run_id
+    some = trigrams[:: len(trigrams) // MAX_TRIGRAMS + 1]
+    found = select(run_id).where(holds(database, words), run_id < before)
     if database.postgres:
-        candidate = run_texts.c.trigrams.bool_op("@>")(list(map(_hashed, some)))
-    else:
-        quoted = " ".join('"{}"'.format(trigram.replace('"', '""')) for trigram in some)
-        candidate = run_texts.c.number.in_(select(_FTS.c.rowid).where(_FTS.c.run_trigrams.bool_op("MATCH")(quoted)))
-    return select(run_texts.c.run_id).where(candidate, holds(database, words))
+        # GIN knows no order. All matches are sorted first, so that only a page's worth is looked up.
+        every = (
+            found.where(run_texts.c.trigrams.bool_op("@>")(list(map(_hashed, some)))).cte().prefix_with("MATERIALIZED")
+        )
+        ordered = select(every).order_by(every.c.run_id.desc()).offset(0).subquery().c.run_id
+        return select(ordered).order_by(ordered.desc()), ordered
+    quoted = " ".join('"{}"'.format(trigram.replace('"', '""')) for trigram in some)
+    found = found.join_from(_FTS, run_texts, run_texts.c.number == _FTS.c.rowid).order_by(_FTS.c.rowid.desc())
+    return found.where(_FTS.c.run_trigrams.bool_op("MATCH")(quoted), _FTS.c.rowid <= _number(before) | 0xFF), run_id
