@@ -6,6 +6,7 @@ import asyncio
 from bench.cost.rig import Rig
 from bench.scale.common import Lab
 from bench.scale.crowds import concurrent, held, overload, overload_watched
+from bench.scale.finding import finding
 from bench.scale.footprint import footprint
 from bench.scale.growth import steps, stored, turns
 from bench.scale.large_results import large_results
@@ -16,6 +17,7 @@ USUAL = (
     concurrent,
     held,
     stored,
+    finding,
     steps,
     turns,
     large_results,
