@@ -16,6 +16,7 @@ from runyard.kit.rpc.handlers import access_of
 from runyard.v1 import admin_pb2, agents_pb2, memory_pb2, retrieval_pb2, run_pb2
 from runyard.v1.access_pb2 import ACCESS_MESH, ACCESS_PROOF
 from tests.api.walk import ALLOWED, METHODS, attempt, filled
+from tests.support.cases import keep, tried
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.provider import Turn, call
 from tests.support.runs import apply, create, decide, finished, get, pending, reaches
@@ -23,14 +24,18 @@ from tests.support.runs import apply, create, decide, finished, get, pending, re
 READS = ("Get", "List", "Search", "Export", "Watch", "Wait", "Diff")
 # They take and give nothing that a caller has stored.
 IMPERSONAL = {"WhoAmI", "RotateDataKey", "Generate", "EstimateCall", "Embed", "Rerank", "ListModels", "ListTools"}
-# Within a tenant, all see its agents, and a reviewer its approvals.
+# Within a tenant, all see its agents, and a reviewer its approvals. An author edits its agents.
 AGENT_READS = {"ListAgents", "GetAgent", "ListAgentVersions", "DiffAgents"}
 REVIEWING = {"ListApprovals", "GetApprovalBackground", "DecideApproval"}
+AUTHORING = {
+    *("Apply", "SaveDraft", "DeleteDraft", "PublishAgent", "RollBackAgent", "RollOutAgent"),
+    *("ValidateAgent", "DuplicateAgent", "ArchiveAgent"),
+}
 # What these take away, others need, so they come last and in this order.
 LAST = ("Steer", "Cancel", "Archive", "DeleteDocument", "Delete", "Revoke", "Erase")
 
 # By the name of a field. A request is made for each combination. A label stands for the id of what it names.
-LABELS = ("done", "waiting", "card", "question", "memory", "key")
+LABELS = ("done", "waiting", "card", "question", "memory", "key", "case", "test")
 CHOICES = {
     "id": [*LABELS, "chat"],
     "run_id": ["done", "waiting", None],
@@ -59,6 +64,8 @@ SPECIAL = {
     "GetModelRequest": {"step": "1"},
     "RateRun": {"rating": 2, "comment": "fact"},
     "Apply": {"name": "desk"},
+    "StartTest": {"agent": "quiz"},
+    "RollOutAgent": {"name": "quiz", "percent": 20},
     "ListAgents": {"query": None},
     "ListAuditEvents": {"query": None},
     "IngestDocument": {"name": "a.md"},
@@ -130,6 +137,12 @@ async def stock(admin, ann):
         await admin.agents.SaveDraft(agents_pb2.SaveDraftRequest(agent={"name": name, "instructions": "SECRET"}))
     key = await admin.admin.CreateApiKey(admin_pb2.CreateApiKeyRequest(user="spare", name="SECRET"))
     done = await finished(ann, await create(ann, "SECRET fact", agent="report", conversation_id="chat"))
+    # Only an admin can save a member's run as a case.
+    case = await keep(admin, done, name="SECRET case")
+    for percent in (None, 10):
+        quiz = {"name": "quiz", "description": str(percent), "examples": [{"input": "fact"}]}
+        await admin.agents.Apply(agents_pb2.ApplyRequest(agents=[quiz], percent=percent))
+    test, _ = await tried(ann, "quiz")
     filing = await create(ann, "only a task", agent="desk")
     await decide(ann, *await pending(ann, filing))
     await finished(ann, filing)
@@ -140,7 +153,7 @@ async def stock(admin, ann):
     memory = await ann.memory.SaveMemory(memory_pb2.SaveMemoryRequest(text="SECRET fact"))
     header = {"collection": "notes", "name": "a.md"}
     await ann.retrieval.IngestDocument(retrieval_pb2.IngestDocumentRequest(header=header, data=b"SECRET fact"))
-    return dict(zip(LABELS, (each.id for each in (done, waiting, card, question, memory, key.key)), strict=True))
+    return dict(zip(LABELS, (each.id for each in (done, waiting, card, question, memory, key.key, case, test)), strict=True))
 
 
 def in_order(methods):
@@ -166,6 +179,7 @@ async def test_no_rpc_shows_or_changes_what_is_anothers(start_mesh, provider, st
             strangers = [
                 (await mesh.user("bob", "member", "acme"), set()),
                 (await mesh.user("rae", "reviewer", "acme"), REVIEWING),
+                (await mesh.user("ci", "author", "acme"), AUTHORING),
                 ((await mesh.user("backend", "service", "acme")).acting_for("cy"), set()),
             ]
         public = (method for method in METHODS if access_of(method) not in (ACCESS_MESH, ACCESS_PROOF))

@@ -1,0 +1,1 @@
+from tests.agents.conftest import admin, member, rig, tenant  # noqa: F401

@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from runyard.cli.agent_files import AgentFiles, to_yaml
+from runyard.cli.case_files import CaseFile, to_line
+from runyard.cli.command import Mistake
+from runyard.v1.agent_pb2 import Agent, Example
+
+LINES = '{"name": "pris", "input": "Blåbær\u2028?", "contains": 1.10}\n\n{"input": {"a": 1}, "output_schema": {"type": "object"}}\n'
+CASES = [
+    Example(name="pris", input="Blåbær\u2028?", contains=["1.10"]),
+    Example(input='{"a": 1}', output_schema_json='{"type": "object"}'),
+]
+
+
+def read(folder, data):
+    (folder / "c.jsonl").write_bytes(data)
+    return CaseFile(folder / "c.jsonl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", " \t\n"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
+    file = read(tmp_path, LINES.replace("\n", end).encode(encoding))
+    assert (file.cases, file.lines) == (CASES, [1, 3])
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (b'{"input": "a", "contain": []}', ":2: contain: unknown key; did you mean 'contains'?"),
+        (b'{"input": "a", "input": "b"}', ":2: input: it is given twice"),
+        (b'{"history": [{"user": "a", "assistant": "b"}]}', ":2: history[0].assistant: it cannot be given together"),
+        (b'{"contains": [null]}', ":2: contains[0]: expected text"),
+        ("{“input”: “a”}".encode(), "straight quotes"),
+        (b'{"input": "bl\xe5"}', ":2: this is not UTF-8"),
+        (b'"a"', ":2: expected an object"),
+        (b"[" * 100_000, ":2: JSON nests deeper"),
+    ],
+    ids=range(8),
+)
+def test_a_fault_names_its_line(tmp_path, line, said):
+    with pytest.raises(Mistake) as caught:
+        read(tmp_path, b'{"input": "fine"}\n' + line)
+    assert said in caught.value.args[0]
+
+
+def test_what_is_written_is_read_back(tmp_path):
+    call = {"tool": "look", "arguments_json": '{"id": 7}', "result": '{"a":1}', "is_error": True}
+    history = [{"user": "\x1b[2J\u202e\n"}, {"call": call | {"arguments_json": "{broken"}}]
+    example = Example(input="{}", history=history, tool_results=[call], vars={"id": "007"}, redact_pii=True)
+    assert read(tmp_path, to_line(example).encode()).cases == [example]
+    agent = Agent(name="desk", examples=[example])
+    (tmp_path / "a.yaml").write_text(to_yaml(agent))
+    assert AgentFiles([tmp_path / "a.yaml"]).request.agents == [agent]
+
+
+async def test_a_baseline_junit_and_exit_codes(cli, world):
+    world.provider.script = lambda body: body["messages"][0]["content"][:5] + "\x1b\uffff<"
+    for words in ("apple", "pears"):
+        await cli("apply", "-f", "-", stdin=f"kind: Agent\nname: fruit\ninstructions: {words}".encode())
+    lines = [
+        {"name": "<a>", "input": "hi", "contains": ["apple"]},
+        {"input": "hi", "contains": ["figs"]},
+        {"input": "hi"},
+    ]
+    Path("cases.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    test = ("agents", "test", "--cases", "cases.jsonl")
+
+    worse = await cli(*test, "fruit", "--baseline", "fruit@1", "--repeats", 2, "--junit", "out/junit.xml", expect=1)
+    assert "a regression: passed 0 of 2, and the baseline 2 of 2" in worse.out and "1 of 3 cases regressed" in worse.err
+    assert "Passing: -33 points, within the noise" in worse.out and "\x1b" not in worse.out
+    found = ElementTree.parse("out/junit.xml").findall("testsuite/testcase")
+    assert [(case.get("name"), case.find("failure") is None) for case in found] == [
+        ("<a>", False), ("line 2", False), ("line 3", True),
+    ]  # fmt: skip
+    assert "better" in (await cli(*test, "fruit@1", "--baseline", "fruit")).out
+    await cli(*test, "fruit@1", expect=1)
+
+    newest, _, oldest = (each["id"] for each in (await cli("tests", "list", "fruit", "--json")).json)
+    assert "1 better, 0 worse" in (await cli("tests", "show", newest, "--against", oldest)).out
+    Path("cases.jsonl").write_text('{"input": "hi"}\n\n{"input": "hi", "checks": "1 +"}')
+    assert "cases.jsonl:3: checks[0]" in (await cli(*test, "fruit", expect=2)).err
