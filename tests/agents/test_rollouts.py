@@ -72,7 +72,8 @@ async def test_what_may_happen_in_mid_rollout(admin):
         await admin.agents.RollBackAgent(pb.RollBackAgentRequest(name="desk", version=version))
         assert await answers(admin, "") == [output]
     await publish(admin, "tried", 0)
-    assert not (await publish(admin, "for all")).HasField("rollout")
+    reply = await admin.agents.Apply(pb.ApplyRequest(agents=[{"name": "desk", "instructions": "for all"}]))
+    assert "ended the rollout of desk@8" in reply.warnings[0].message
     assert await answers(admin, "") == ["for all"]
 
 

@@ -153,7 +153,9 @@ async def stock(admin, ann):
     memory = await ann.memory.SaveMemory(memory_pb2.SaveMemoryRequest(text="SECRET fact"))
     header = {"collection": "notes", "name": "a.md"}
     await ann.retrieval.IngestDocument(retrieval_pb2.IngestDocumentRequest(header=header, data=b"SECRET fact"))
-    return dict(zip(LABELS, (each.id for each in (done, waiting, card, question, memory, key.key, case, test)), strict=True))
+    return dict(
+        zip(LABELS, (each.id for each in (done, waiting, card, question, memory, key.key, case, test)), strict=True)
+    )
 
 
 def in_order(methods):

@@ -67,7 +67,7 @@ async def test_the_judge_gets_the_answer_as_data_and_no_score_is_no_pass(rig, ad
 
     def model(body):
         _, judging, criterion = body["messages"][0]["content"].partition("The criterion: ")
-        return replies[criterion] if judging else swaying
+        return replies[criterion.split()[0]] if judging else swaying
 
     await apply(admin, name="desk")
     rig.provider.script = model

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,6 +10,7 @@ from runyard.cli.agent_files import AgentFiles, to_yaml
 from runyard.cli.case_files import CaseFile, to_line
 from runyard.cli.command import Mistake
 from runyard.v1.agent_pb2 import Agent, Example
+from tests.support.pages import blocks
 
 LINES = '{"name": "pris", "input": "Blåbær\u2028?", "contains": 1.10}\n\n{"input": {"a": 1}, "output_schema": {"type": "object"}}\n'
 CASES = [
@@ -84,3 +87,24 @@ async def test_a_baseline_junit_and_exit_codes(cli, world):
     assert "1 better, 0 worse" in (await cli("tests", "show", newest, "--against", oldest)).out
     Path("cases.jsonl").write_text('{"input": "hi"}\n\n{"input": "hi", "checks": "1 +"}')
     assert "cases.jsonl:3: checks[0]" in (await cli(*test, "fruit", expect=2)).err
+
+
+async def test_the_manual(cli, world):
+    await cli("apply", "-f", "-", stdin=b"kind: Agent\nname: shop\ninstructions: old")
+    world.provider.script = lambda body: (
+        '{"reason": "Fine.", "score": 5}' if "criterion" in str(body) else "At 9:30, and within 45 days."
+    )
+    ids = {"RUN_ID": (await cli("run", "--agent", "shop", "hi", "--json")).json["id"]}
+    await cli("runs", "rate", ids["RUN_ID"], "bad")
+    Path("shop-fixed.yaml").write_text("kind: Agent\nname: shop\nexamples: [{name: opening time, input: hi}]")
+    Path("cases.jsonl").write_text(*blocks("improving.md", "jsonl"))
+    # The mesh is shared, and another test has an agent named desk.
+    for line in "".join(blocks("improving.md", "sh")).replace("desk", "shop").splitlines():
+        result = await cli(*(ids.get(word, word) for word in shlex.split(line.partition(">")[0])[1:]))
+        assert result.out, line
+        for found in re.findall(r"(?:case|test)_[0-9a-f]+", result.out):
+            ids |= (
+                {"CASE_ID": found}
+                if found[0] == "c"
+                else {"OTHER_TEST_ID": found, "TEST_ID": ids.get("TEST_ID", found)}
+            )

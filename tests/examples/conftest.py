@@ -54,13 +54,18 @@ def with_ports(text, ports):
 
 @pytest.fixture
 async def reader(request, tmp_path, provider):
-    """Opens the example that the test's module names in `EXAMPLE`, with its `model` as the script."""
+    """Opens the example that the test's module names in `EXAMPLE`, with its `model` as the script.
+
+    Where that is None, the default local model answers.
+    """
     name, provider.script = request.module.EXAMPLE, request.module.model
     ports = {port: free_port() for port in PORTS}
     copy_example(name, tmp_path, ports)
     steps = [with_ports(block, ports) for block in blocks(ROOT / "examples" / name / "README.md", "sh")]
     async with ScriptedEmbeddings() as embeddings:
-        settings = embeddings.settings(**provider.settings)
+        # Tests share the cores, and a second thread would mostly wait for the first.
+        local = {"providers": {"local": {"options": {"threads": 1}}}}
+        settings = embeddings.settings(**provider.settings) if provider.script else local
         environment = {f"RUNYARD_{key.upper()}": json.dumps(value) for key, value in settings.items()} | {
             "RUNYARD_GRPC__LISTEN": f"127.0.0.1:{ports['50051']}",
             "RUNYARD_HTTP__LISTEN": f"127.0.0.1:{ports['8080']}",

@@ -46,6 +46,6 @@ class Rig:
 @asynccontextmanager
 async def running_rig(folder, **settings):
     async with ScriptedProvider() as provider, ToolEndpoint() as endpoint, ScriptedEmbeddings() as embeddings:
-        settings |= embeddings.settings(**provider.settings, tools={"http": [endpoint.tool("refund")]})
+        settings |= embeddings.settings(**provider.settings, tools={"http": [endpoint.tool("refund", tenants=["*"])]})
         async with running_mesh(data_dir=folder, **settings) as mesh:
             yield Rig(mesh, provider, endpoint)

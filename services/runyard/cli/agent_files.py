@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.compat import StringIO
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scalarstring import walk_tree
+from ruamel.yaml.scalarstring import LiteralScalarString, walk_tree
 
 from runyard.cli.command import Mistake
 from runyard.cli.durations import parse_duration
@@ -215,11 +215,16 @@ def as_written(message: Message) -> dict[str, Any]:
 def to_yaml(agent: Agent) -> str:
     """An agent as a file that `runyard apply` reads."""
     document = {"kind": "Agent", **as_written(agent)}
-    walk_tree(document)
+    walk_tree(document, {"\n": _as_block})
     text, yaml = StringIO(), YAML()
     yaml.width = 120
     yaml.dump(document, text)
     return str(text.getvalue())
+
+
+def _as_block(text: str) -> str:
+    """A block has no escapes, so text with control characters stays in quotes."""
+    return LiteralScalarString(text) if re.sub("[\n\t]", "", text).isprintable() else text
 
 
 def _parsed(text: str) -> Any:

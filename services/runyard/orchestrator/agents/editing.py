@@ -140,6 +140,9 @@ class Editor:
         )
         version = version_from(self.connection.execute(query).one())
         version.unchanged = not changed
+        if changed and row and row.stable_version and percent is None:
+            ended = f"This ended the rollout of {agent.name}@{row.version}: every conversation gets {agent.name}@{agent.version}."
+            version.warnings.add(message=ended)
         return version
 
     def roll_back(self, agent: Agent, notes: str) -> AgentVersion:

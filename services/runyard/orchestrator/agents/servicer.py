@@ -82,6 +82,7 @@ class AgentCalls:
                 applied = response.applied.add(
                     kind="Agent", name=agent.name, rollout=rollout_in(editor.get(agent.name))
                 )
+                response.warnings.extend(version.warnings)
                 applied.version, applied.changed = version.agent.version, not version.unchanged
             for index, found in enumerate(
                 self._catalog.team_problems(editor.connection, caller.tenant, request.agents)

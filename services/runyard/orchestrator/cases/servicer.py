@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from runyard.ext.problems import under
 from runyard.kit import payloads
@@ -28,6 +28,11 @@ from runyard.v1.run_pb2 import RUN_PURPOSE_TEST
 from runyard.v1.stored_cases_pb2 import StoredCase
 
 _TESTS = select(*tests.c["id", "tenant", "agent", "brief", "due_at"])
+
+
+def _shown(test: Record, caller: Caller) -> ColumnElement[bool]:
+    """One user may hold an admin's key and an author's, and only the first may see cases from others' runs."""
+    return cases_of(test) & visible(cases, caller)
 
 
 class CaseServicer:
@@ -96,8 +101,10 @@ class CaseServicer:
             against = await self._test(caller, request.against)
             if row.due_at is not None or against.due_at is not None:
                 raise FailedPrecondition("TEST_UNFINISHED", "two tests are compared once both have ended")
-            rows = await self._database.fetch(BRIEFS.where(cases_of(row), visible(cases, caller)))
-            results = [each for each in await results_of(self._database, row, rows, against) if each.change]
+            rows = await self._database.fetch(BRIEFS.where(_shown(row, caller)))
+            results = [
+                each for each in await results_of(self._database, row, rows, _shown(against, caller)) if each.change
+            ]
             if not results:
                 raise FailedPrecondition("NO_CASES", "these two tests have run no case in common")
             test.baseline.CopyFrom(pb.Test.FromString(against.brief).agent)
@@ -114,8 +121,8 @@ class CaseServicer:
 
     async def ListCaseResults(self, request: pb.ListCaseResultsRequest, caller: Caller) -> pb.ListCaseResultsResponse:
         row = await self._test(caller, request.id)
-        against = await self._test(caller, request.against) if request.against else None
-        query = BRIEFS.where(cases_of(row), visible(cases, caller))
+        against = _shown(await self._test(caller, request.against), caller) if request.against else None
+        query = BRIEFS.where(_shown(row, caller))
         rows, token = await fetch_page(self._database, query, [cases.c.id], request)
         results = await results_of(self._database, row, rows, against)
         return pb.ListCaseResultsResponse(results=results, next_page_token=token)

@@ -35,13 +35,13 @@ async def read_case(database: Database, row: Record) -> StoredCase:
 
 
 async def results_of(
-    database: Database, test: Record, rows: Sequence[Record], against: Record | None
+    database: Database, test: Record, rows: Sequence[Record], against: ColumnElement[bool] | None
 ) -> list[pb.CaseResult]:
-    """For some of a test's cases. With `against`, for those that it has too, with its agent as the baseline."""
+    """For some of a test's cases. With another test's cases, for those that both have, with its agent as baseline."""
     own = await _trials(database, [row.id for row in rows])
     theirs, others = own, {row.key: row.id for row in rows}
-    if against:
-        same_cases = await database.fetch(select(cases.c.key, cases.c.id).where(cases_of(against)))
+    if against is not None:
+        same_cases = await database.fetch(select(cases.c.key, cases.c.id).where(against))
         others = {row.key: row.id for row in same_cases if row.key in others}
         theirs = await _trials(database, list(others.values()))
     results, count = [], pb.Test.FromString(test.brief).cases

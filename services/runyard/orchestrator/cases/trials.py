@@ -1,8 +1,10 @@
 """One run of one case, and its checks."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
@@ -11,7 +13,7 @@ from runyard.kit.errors import NotFound, Outage, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.retry import patiently
 from runyard.kit.rpc.peers import Peers
-from runyard.kit.sql import Database, Record, upsert
+from runyard.kit.sql import Database, upsert
 from runyard.orchestrator.cases import judge
 from runyard.orchestrator.cases.checks import misses_of
 from runyard.orchestrator.cases.examples import to_example
@@ -26,6 +28,8 @@ from runyard.v1.cases_pb2 import Test, Trial
 from runyard.v1.orchestrator_pb2 import WaitRunRequest
 from runyard.v1.run_pb2 import RUN_STATE_FAILED, RUN_STATE_SUCCEEDED, Run
 from runyard.v1.stored_cases_pb2 import StoredCase, TestSpec
+
+log = logging.getLogger(__name__)
 
 _CASE = select(cases).where(cases.c.id == bindparam("case"))
 _GIVEN = trials.c["of_baseline", "number", "body"]
@@ -71,7 +75,7 @@ class Trials:
     wait: Callable[[WaitRunRequest, Caller], Awaitable[Run]]
 
     async def make(self, testing: Testing, slot: Slot) -> None:
-        """Safe to repeat: a slot always gives the same run, and its first result stays."""
+        """Safe to repeat: a slot always gives the same run, and its first result stays. An erased case gets none."""
         while True:
             try:
                 trial = await patiently(lambda: self._try(testing, slot))
@@ -80,6 +84,9 @@ class Trials:
                     await asyncio.sleep(error.retry_after or 1)
                     continue
                 trial = Trial(unanswered=True, misses=[f"the run was refused: {error.message}"])
+            except Exception:
+                log.exception("a trial failed", extra={"test": testing.test.id})
+                trial = Trial(unanswered=True, misses=["an internal error; the server's log has the cause"])
             break
         values = {"case": slot.case_id, "new_of_baseline": slot.of_baseline, "new_number": slot.number}
         await patiently(lambda: self.database.execute(_RECORD, values | {"new_body": trial.SerializeToString()}))
@@ -91,14 +98,16 @@ class Trials:
             except (NotFound, Outage):
                 continue  # It holds its writes back, so it may as well run to its end.
 
-    async def _case(self, slot: Slot) -> Record:
-        if (row := await self.database.fetch_one(_CASE, {"case": slot.case_id})) is None:
-            raise NotFound("CASE_NOT_FOUND", "its case has been erased")
-        return row
-
     async def _try(self, testing: Testing, slot: Slot) -> Trial:
-        case, caller = await read_case(self.database, await self._case(slot)), testing.caller
+        caller, find_case = testing.caller, partial(self.database.fetch_one, _CASE, {"case": slot.case_id})
+        if (stored := await find_case()) is None:
+            return Trial()
+        case = await read_case(self.database, stored)
         run = await self._start(testing, slot, case)
+        if await patiently(find_case) is None:
+            # The erasure that has just removed the case may have looked for its runs before this one was there.
+            await patiently(partial(self.removal.erase_run, caller.tenant, run.id))
+            return Trial()
         testing.running.add(run.id)
         run = await self.wait(WaitRunRequest(id=run.id), caller)
         row = await self.queries.find(caller, run.id)
@@ -112,10 +121,10 @@ class Trials:
             other = "the run was cancelled, or stopped to wait for an answer"
             trial.misses.append(f"the run failed: {run.error.message}" if failed else other)
             return trial
-        log = [entry async for entry in read_log(self.database, row)]
-        trial.misses.extend(await asyncio.to_thread(list, misses_of(case.example, run, log)))
+        entries = [entry async for entry in read_log(self.database, row)]
+        trial.misses.extend(await asyncio.to_thread(list, misses_of(case.example, run, entries)))
         if case.example.judge:
-            request = judge.request_for(testing.test.judge_model, to_example(case), run, log)
+            request = judge.request_for(testing.test.judge_model, to_example(case), run, entries)
             await judge.judge(self.peers, caller, request, trial)
         return trial
 

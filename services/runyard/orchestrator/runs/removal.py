@@ -9,6 +9,7 @@ from runyard.kit import payloads
 from runyard.kit.audit import audit
 from runyard.kit.identity import Caller
 from runyard.kit.ids import first_id
+from runyard.kit.retry import pause
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases
@@ -69,6 +70,11 @@ class Removal:
         if all(gone):
             await texts.scrub(self._database)
         return all(gone)
+
+    async def erase_run(self, tenant: str, run_id: str) -> None:
+        attempt = 0
+        while not await self._erase(tenant, runs.c.id == run_id):
+            await pause(attempt := attempt + 1)
 
     async def _erase(self, tenant: str, which: ColumnElement[bool]) -> bool:
         theirs = (runs.c.tenant == tenant) & which
