@@ -12,7 +12,10 @@ from runyard.cli.command import Mistake
 from runyard.v1.agent_pb2 import Agent, Example
 from tests.support.pages import blocks
 
-LINES = '{"name": "pris", "input": "Blåbær\u2028?", "contains": 1.10}\n\n{"input": {"a": 1}, "output_schema": {"type": "object"}}\n'
+LINES = """{"name": "pris", "input": "Blåbær\u2028?", "contains": 1.10}
+
+{"input": {"a": 1}, "output_schema": {"type": "object"}}
+"""
 CASES = [
     Example(name="pris", input="Blåbær\u2028?", contains=["1.10"]),
     Example(input='{"a": 1}', output_schema_json='{"type": "object"}'),
@@ -87,6 +90,17 @@ async def test_a_baseline_junit_and_exit_codes(cli, world):
     assert "1 better, 0 worse" in (await cli("tests", "show", newest, "--against", oldest)).out
     Path("cases.jsonl").write_text('{"input": "hi"}\n\n{"input": "hi", "checks": "1 +"}')
     assert "cases.jsonl:3: checks[0]" in (await cli(*test, "fruit", expect=2)).err
+
+
+async def test_a_rollout_and_a_test_need_no_server(offline_cli, world):
+    Path("runyard.yaml").write_text(json.dumps(world.settings))
+    for word, options in (("old", []), ("new", ["--percent", 0])):
+        agent = f"kind: Agent\nname: desk\ninstructions: {word}\nexamples: [{{input: hi, contains: Hello}}]"
+        applied = await offline_cli("apply", "-f", "-", *options, stdin=agent.encode())
+    assert "0% of new conversations get desk@2, and the rest desk@1" in applied.out
+    assert "1 passed, 0 failed" in (await offline_cli("agents", "test", "desk")).err
+    assert world.provider.requests[0]["messages"][0]["content"].startswith("new")
+    assert "Every conversation gets desk@3" in (await offline_cli("agents", "rollout", "desk", "--undo")).out
 
 
 async def test_the_manual(cli, world):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import grpc
 import typer
@@ -241,13 +241,12 @@ def rollout(
     etag: Etag = "",
 ) -> None:
     """Show, change or end the rollout that `apply --percent` began."""
-    client, actions = session.client, (percent is not None) + finish + undo
-    if actions > 1:
+    client, given = session.client, {"percent": percent, "finish": finish or None, "undo": undo or None}
+    action: dict[str, Any] = {field: value for field, value in given.items() if value is not None}
+    if len(action) > 1:
         raise Mistake("give one of --percent, --finish and --undo")
-    if actions:
-        request = pb.RollOutAgentRequest(
-            name=name, percent=percent, finish=finish or None, undo=undo or None, etag=etag
-        )
+    if action:
+        request = pb.RollOutAgentRequest(name=name, etag=etag, **action)
         entry = client.call(client.agents.RollOutAgent, request)
     else:
         entry = client.call(client.agents.GetAgent, pb.GetAgentRequest(name=name))

@@ -19,6 +19,12 @@ from runyard.v1.agent_pb2 import Example
 MAX_FILE_BYTES = 32 * 2**20
 MAX_CASES = 5000
 MAX_FAULTS = 50
+# Likely causes of a line that is not JSON.
+_HINTS = {
+    r"^\s*(#|//|```)": "; JSON Lines has no comments or Markdown fences",
+    r"[{,:] ?“": "; use straight quotes",
+    r", ?([]}]|$)": "; look for a comma after a last item",
+}
 
 
 class _Number(float):
@@ -71,7 +77,9 @@ class CaseFile:
 
 
 def to_line(example: Example) -> str:
-    return inert_json(json.dumps(as_written(example), ensure_ascii=False))
+    """For standard output, and so with escapes where that is not Unicode."""
+    escaped = not (sys.stdout.encoding or "utf").lower().startswith("utf")
+    return inert_json(json.dumps(as_written(example), ensure_ascii=escaped))
 
 
 def _read(path: Path) -> str:
@@ -90,9 +98,10 @@ def _parse(line: str) -> Example:
     try:
         parse_json(line)  # For its limits on nesting and numbers.
     except json.JSONDecodeError as error:
-        hint = no_break_hint(line.encode()) or ("; use straight quotes" if "“" in line else "")
+        known = (hint for pattern, hint in _HINTS.items() if re.search(pattern, line))
+        hint = no_break_hint(line.encode()) or next(known, "; each line must hold one whole object")
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise ValueError(f"not JSON: {cause}{hint or '; each line must hold one whole object'}") from None
+        raise ValueError(f"not JSON: {cause}{hint}") from None
     example = Example()
     _fill(example, json.loads(line, parse_float=_Number, object_pairs_hook=_without_repeats), "")
     return example

@@ -17,6 +17,11 @@ def compile_expression(expression: str) -> Any:
     return cel.compile(expression)
 
 
+def exact_integer(digits: str) -> int | str:
+    """For JSON's `parse_int`. CEL would round one that is too large for it."""
+    return number if -(2**63) <= (number := int(digits)) < 2**63 else digits
+
+
 def evaluate(expression: str, variables: Mapping[str, Any]) -> Any:
     """Raises ValueError whatever goes wrong."""
     try:

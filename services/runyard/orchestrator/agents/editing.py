@@ -141,8 +141,8 @@ class Editor:
         version = version_from(self.connection.execute(query).one())
         version.unchanged = not changed
         if changed and row and row.stable_version and percent is None:
-            ended = f"This ended the rollout of {agent.name}@{row.version}: every conversation gets {agent.name}@{agent.version}."
-            version.warnings.add(message=ended)
+            ended = f"This ended the rollout of {agent.name}@{row.version}"
+            version.warnings.add(message=f"{ended}: every conversation gets {agent.name}@{agent.version}.")
         return version
 
     def roll_back(self, agent: Agent, notes: str) -> AgentVersion:

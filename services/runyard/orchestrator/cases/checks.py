@@ -1,11 +1,12 @@
 """The checks of a case that need no model."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runyard.ext.conditions import evaluate
+from runyard.ext.conditions import evaluate, exact_integer
 from runyard.ext.schemas import describe, schema_problems
-from runyard.ext.text import parse_json
+from runyard.ext.text import dump_json, parse_json
 from runyard.v1.agent_pb2 import Example
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.run_pb2 import Run
@@ -68,6 +69,6 @@ def _facts(run: Run, calls: Sequence[LogEntry]) -> dict[str, Any]:
 
 def _json_or_none(text: str) -> Any:
     try:
-        return parse_json(text)
+        return json.loads(dump_json(parse_json(text)), parse_int=exact_integer)
     except ValueError:
         return None

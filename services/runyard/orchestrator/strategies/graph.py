@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runyard.ext import RunContext, RunFailed, strategy
-from runyard.ext.conditions import evaluate
+from runyard.ext.conditions import evaluate, exact_integer
 from runyard.ext.text import clean, dump_json, parse_json
 from runyard.ext.turns import joined
 from runyard.orchestrator.strategies.graph_checks import graph_problems, source_of, upstream
@@ -75,15 +75,10 @@ def _value(text: str) -> Any:
     """What an expression sees: a JSON object or list as data, and anything else as text."""
     try:
         # The round trip fits integers to what CEL can hold.
-        value = json.loads(dump_json(parse_json(text)), parse_int=_integer)
+        value = json.loads(dump_json(parse_json(text)), parse_int=exact_integer)
     except ValueError:
         return text
     return value if isinstance(value, dict | list) else text
-
-
-def _integer(digits: str) -> int | str:
-    """CEL would round one that is too large for it."""
-    return number if -(2**63) <= (number := int(digits)) < 2**63 else digits
 
 
 def _input(node: GraphNode, incoming: str, scope: dict[str, Any]) -> str:
