@@ -206,9 +206,10 @@ def test_an_unsafe_issuer_is_refused_at_the_start(changes, words):
 
 async def test_a_token_works_on_grpc_and_http_until_it_expires(start_mesh, provider):
     provider.by_turn(Turn("Hel", hold=asyncio.Event()))
-    roles = {"role_claim": "https://example.com/role", "roles": {"boss": "admin"}}
+    roles = {"role_claim": "https://example.com/role", "roles": {"boss": "admin", "ci": "author"}}
     mesh = await start_mesh(**provider.settings, auth={"jwt": [SHARED | roles]})
-    ada, boss = (Stubs(mesh.channel, text) for text in (token(), token(sub="bo", **{roles["role_claim"]: "boss"})))
+    of_both_roles = token(sub="bo", **{roles["role_claim"]: ["boss", "ci"]})
+    ada, boss = (Stubs(mesh.channel, text) for text in (token(), of_both_roles))
     run = await create(ada)
     async with httpx2.AsyncClient(base_url=mesh.http, headers=dict(ada.metadata)) as http:
         assert (await http.post("/runyard.v1.OrchestratorService/GetRun", json={"id": run.id})).json()["user"] == "ada"

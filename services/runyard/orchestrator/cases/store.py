@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, select
 
 from runyard.kit import payloads
 from runyard.kit.identity import Caller
@@ -26,7 +26,7 @@ def visible(table: Table, caller: Caller) -> ColumnElement[bool]:
 
 
 def cases_of(test: Record) -> ColumnElement[bool]:
-    return (cases.c.tenant == test.tenant) & (cases.c.test_id == test.id) & (cases.c.agent == test.agent)
+    return and_(cases.c.tenant == test.tenant, cases.c.test_id == test.id, cases.c.agent == test.agent)
 
 
 async def read_case(database: Database, row: Record) -> StoredCase:
