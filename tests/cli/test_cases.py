@@ -92,15 +92,18 @@ async def test_a_baseline_junit_and_exit_codes(cli, world):
     assert "cases.jsonl:3: checks[0]" in (await cli(*test, "fruit", expect=2)).err
 
 
-async def test_a_rollout_and_a_test_need_no_server(offline_cli, world):
-    Path("runyard.yaml").write_text(json.dumps(world.settings))
-    for word, options in (("old", []), ("new", ["--percent", 0])):
-        agent = f"kind: Agent\nname: desk\ninstructions: {word}\nexamples: [{{input: hi, contains: Hello}}]"
-        applied = await offline_cli("apply", "-f", "-", *options, stdin=agent.encode())
-    assert "0% of new conversations get desk@2, and the rest desk@1" in applied.out
-    assert "1 passed, 0 failed" in (await offline_cli("agents", "test", "desk")).err
-    assert world.provider.requests[0]["messages"][0]["content"].startswith("new")
-    assert "Every conversation gets desk@3" in (await offline_cli("agents", "rollout", "desk", "--undo")).out
+async def test_a_test_needs_no_server(spawn, tmp_path):
+    (tmp_path / "cases.jsonl").write_text('{"input": "hi", "contains": "Hello"}')
+    assert "1 passed, 0 failed" in await spawn("agents", "test", "assistant", "--cases", "cases.jsonl").ended()
+
+
+async def test_a_rollout_is_shown_changed_and_undone(cli):
+    for word in ("old", "new"):
+        await cli("apply", "-f", "-", "--percent", 0, stdin=f"kind: Agent\nname: kiosk\ninstructions: {word}".encode())
+    assert "0% of new conversations get kiosk@2, and the rest kiosk@1" in (await cli("agents", "rollout", "kiosk")).out
+    assert (await cli("agents", "rollout", "kiosk", "--percent", 30, "--json")).json["rollout"]["percent"] == 30
+    await cli("agents", "rollout", "kiosk", "--percent", 0, "--undo", expect=2)
+    assert "Every conversation gets kiosk@3" in (await cli("agents", "rollout", "kiosk", "--undo")).out
 
 
 async def test_the_manual(cli, world):
