@@ -26,11 +26,6 @@ RUN_LISTS = {
     "pending approvals": lambda _, root: root.orchestrator.ListApprovals(api.ListApprovalsRequest(pending_only=True)),
     "audit events": lambda _, root: root.admin.ListAuditEvents(admin_pb2.ListAuditEventsRequest()),
 }
-# These read every run in their range, so they are shown with no target.
-RUN_SCANS = {
-    "a text search that finds nothing": lambda _, root: root.orchestrator.ListRuns(api.ListRunsRequest(query="absent")),
-    "30 days' statistics": lambda _, root: root.orchestrator.GetRunStats(api.GetRunStatsRequest()),
-}
 
 
 async def cpu_of(mesh, work, repeats=1, units=1):
@@ -58,6 +53,8 @@ async def _fill(mesh, times):
         assert state(await finished(user, run)) == "SUCCEEDED"
     stored = await mesh.server.stubs.orchestrator.ListRuns(api.ListRunsRequest(page_size=SEED_RUNS))
     await mesh.drive(text=TOOLS_RUN, runs=SEED_RUNS - len(stored.runs))
+    # This has the runs indexed, or their copies would be while the measuring goes on.
+    await mesh.server.stubs.orchestrator.GetRunStats(api.GetRunStatsRequest())
     await multiply_rows(mesh, times)
 
 
@@ -81,8 +78,6 @@ async def stored(lab):
         await compare(lab, "A step", step, small, large)
         for title, call in (RUN_LISTS | {"conversations": conversations}).items():
             await compare(lab, f"A page of {title}", calls_of(call, 20), small, large)
-        for title, call in RUN_SCANS.items():
-            await compare(lab, title.capitalize(), calls_of(call, 5), small, large, judged=False)
 
 
 async def steps(lab):

@@ -5,13 +5,15 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import typer
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from runyard.cli.command import LimitOption, Mistake, Session, UserOption, command, new_group, pairs
 from runyard.cli.durations import parse_duration
 from runyard.cli.output import cell, report, table, write_json, write_rows
 from runyard.cli.terminal import note, write
+from runyard.kit.messages import timestamp
 from runyard.v1 import orchestrator_pb2 as pb
-from runyard.v1.run_pb2 import Run
+from runyard.v1.run_pb2 import Rating, Run, RunPurpose, RunState
 
 commands = new_group()
 
@@ -22,23 +24,23 @@ Moment = Annotated[
 INDEXING = "Older runs are still being indexed, so some may be missing."
 
 
-def _moment(option: str, text: str) -> datetime | None:
+def _moment(option: str, text: str) -> Timestamp | None:
     """A date alone is the start of that UTC day, as the statistics count. A time with no zone is local."""
     if not text:
         return None
     try:
         if "-" not in text:
-            return datetime.now(UTC) - parse_duration(text)
+            return timestamp((datetime.now(UTC) - parse_duration(text)).timestamp())
         moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC) if ":" in text else moment.replace(tzinfo=UTC)
+        return timestamp((moment if ":" in text else moment.replace(tzinfo=UTC)).timestamp())
     except (ValueError, OverflowError):
         raise Mistake(
             f"{option}: {text[:40]!r} is not a date such as 2026-12-31, a time, or an age such as 2h"
         ) from None
 
 
-def _named(prefix: str, choice: str | None) -> str:
-    return f"{prefix}_{(choice or 'unspecified').upper()}"
+def _named(choice: str | None) -> str:
+    return (choice or "unspecified").upper()
 
 
 @command(commands, "list")
@@ -66,12 +68,12 @@ def list_runs(
         query=query,
         agent=name,
         agent_version=int(version) if at else None,
-        state=_named("RUN_STATE", state),
+        state=RunState.Value(f"RUN_STATE_{_named(state)}"),
         reason=reason,
-        rating=_named("RATING", rating),
+        rating=Rating.Value(f"RATING_{_named(rating)}"),
         labels=pairs("--label", label),
         trigger=trigger,
-        purpose=_named("RUN_PURPOSE", purpose),
+        purpose=RunPurpose.Value(f"RUN_PURPOSE_{_named(purpose)}"),
         since=_moment("--since", since),
         until=_moment("--until", until),
         conversation_id=conversation,

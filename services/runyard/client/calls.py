@@ -154,7 +154,7 @@ class Calls:
 
     async def rate(self, run_id: str, rating: Literal["good", "bad"] | None, comment: str = "") -> Run:
         """Rates a run that has ended. None takes the rating back."""
-        named = f"RATING_{(rating or 'unspecified').upper()}"
+        named = run_pb2.Rating.Value(f"RATING_{(rating or 'unspecified').upper()}")
         request = orchestrator_pb2.RateRunRequest(id=run_id, rating=named, comment=comment)
         return await self.call(self.orchestrator.RateRun, request)
 

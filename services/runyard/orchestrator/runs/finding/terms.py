@@ -41,8 +41,9 @@ def _paired(tenant: str, groups: Iterable[Fact], outcomes: Iterable[Fact]) -> se
 
 
 def _groups(user: str, trigger: str, labels: Mapping[str, str], purpose: int) -> list[Fact]:
-    named = {"user": user, "trigger": trigger, "purpose": purpose if purpose != pb.RUN_PURPOSE_ORDINARY else 0}
-    return [*(fact for fact in named.items() if fact[1]), *(("label", *label) for label in labels.items())]
+    apart = purpose if purpose != pb.RUN_PURPOSE_ORDINARY else 0
+    named: list[Fact] = [("user", user), ("trigger", trigger), ("purpose", apart)]
+    return [*(fact for fact in named if fact[1]), *(("label", *label) for label in labels.items())]
 
 
 def _outcomes(state: int, reason: str, rating: int) -> list[Fact]:

@@ -74,9 +74,9 @@ async def scrub(database: Database) -> None:
     """FTS5 only marks what is deleted, until it merges its segments. This merges them all, a little at a time."""
 
     def merge(connection: Connection) -> bool:
-        before = connection.scalar(select(func.total_changes()))
+        before = connection.execute(select(func.total_changes())).scalar_one()
         connection.execute(insert(_FTS).values(run_trigrams="merge", rank=pages))
-        return bool(connection.scalar(select(func.total_changes() - before)) > 1)
+        return bool(connection.execute(select(func.total_changes() - before)).scalar_one() > 1)
 
     # A negative count begins a merge of everything, and a positive one carries it on.
     pages = -MERGED_PAGES
