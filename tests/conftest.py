@@ -35,7 +35,7 @@ def redis():
 def cluster(postgres, redis):
     """Settings for an empty PostgreSQL database and an empty Redis."""
     redis.flush()
-    return {"database_url": postgres.new_database(), "redis_url": redis.url}
+    return {"database_url": postgres.scratch_database(), "redis_url": redis.url}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

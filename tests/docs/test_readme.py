@@ -46,14 +46,16 @@ async def test_the_readme(tmp_path, provider):
 def test_the_settings_in_the_manual_load(tmp_path, monkeypatch):
     monkeypatch.setenv("WEBHOOK_SECRET", "secret")
     loaded = []
-    for page in ("concepts.md", "configuration.md"):
-        (tmp_path / "runyard.yaml").write_text(blocks(page, "yaml")[0])
+    for page in ("waits.md", "configuration.md"):
+        (tmp_path / "runyard.yaml").write_text(next(text for text in blocks(page, "yaml") if "kind:" not in text))
         loaded.append(load_settings(tmp_path / "runyard.yaml"))
     assert (loaded[0].webhooks[0].tenants, loaded[1].limits.max_steps) == (["default"], 20)
 
 
 def test_links_and_the_map_of_the_code_lead_somewhere():
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+    prose = {page: re.sub(r"`[^`\n]*`", "", page.read_text()) for page in PAGES}
+    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^):#]+)[)#]", prose[page])]
     walk = (ROOT / "docs/architecture.md").read_text().partition("## One run")[2].partition("## Why")[0]
-    paths = [ROOT / "services/runyard" / path for path in re.findall(r"`([\w/]+\.py)`", walk)]
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", walk)
+    paths = [ROOT / "services/runyard" / ("" if path.startswith("kit/") else "orchestrator") / path for path in named]
     assert [path for path in (*links, *paths) if not path.exists()] == []

@@ -67,7 +67,7 @@ class Postgres:
     def __init__(self, durable=False):
         self.port = free_port()
         self._options = f"-h 127.0.0.1 -p {self.port} -k '' -N 300" + ("" if durable else " -F")
-        self._numbers = itertools.count()
+        self._numbers, self._scratch = itertools.count(), ""
 
     def _run(self, program, *arguments):
         command = unprivileged(tool(program), *arguments)
@@ -108,6 +108,14 @@ class Postgres:
         name = f"test{next(self._numbers)}"
         self._run("psql", self.url("postgres"), "-c", f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def scratch_database(self):
+        """It replaces the last one, which is far quicker to delete before it has reached the disk."""
+        if self._scratch:
+            self._run("psql", self.url("postgres"), "-c", f"DROP DATABASE IF EXISTS {self._scratch} (FORCE)")
+        url = self.new_database()
+        self._scratch = url.rpartition("/")[2]
+        return url
 
     def __exit__(self, *_):
         self.stop("immediate")
