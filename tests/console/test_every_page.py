@@ -6,10 +6,13 @@ from playwright.async_api import expect
 
 from runyard.v1.admin_pb2 import CreateApiKeyRequest
 from runyard.v1.agent_pb2 import Agent, Trigger
+from runyard.v1.cases_pb2 import TEST_STATE_RUNNING, GetTestRequest, SaveCaseRequest, StartTestRequest
 from runyard.v1.memory_pb2 import SaveMemoryRequest
+from runyard.v1.orchestrator_pb2 import RateRunRequest
 from runyard.v1.retrieval_pb2 import IngestDocumentRequest
 from tests.console.support import running_yard
 from tests.support.endpoint import Reply
+from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
 from tests.support.runs import create, reaches
 
@@ -42,7 +45,7 @@ async def routes(yard):
     flow = Agent(name="flow", strategy="graph", graph={"nodes": [{"id": "ask", "approval": SCRIPT}]})
     await yard.publish(clerk, flow, triggers=[Trigger(name="hook", agent="clerk", input=SCRIPT, webhook={})])
     clerk.instructions = SCRIPT
-    await yard.publish(clerk, notes=SCRIPT)
+    await yard.publish(clerk, notes=SCRIPT, percent=100)
 
     nested = "*a _b " * 40 + " b_ a*" * 40
     # The shop stands for another host. It may be linked to, and the browser must never call it.
@@ -58,25 +61,37 @@ async def routes(yard):
         call("ship", SCRIPT, to=SCRIPT),
         call("ask_user", question=SCRIPT, options=[SCRIPT, "No"]),
     ]
-    done = await mesh.run(SCRIPT, agent="clerk", conversation_id="talk")
+    done = await mesh.run(SCRIPT, agent="clerk", conversation_id="talk", labels={"note": SCRIPT})
     failed = await mesh.run(SCRIPT, agent="clerk", conversation_id="talk")
     await yard.waiting_run(agent="clerk", input=SCRIPT, conversation_id="talk")
     await yard.waiting_run(agent="flow", input=SCRIPT)
     asking = await create(mesh, SCRIPT, agent="clerk")
     await reaches(mesh, asking, "WAITING")
+    await mesh.orchestrator.RateRun(RateRunRequest(id=done.id, rating="RATING_BAD", comment=SCRIPT))
+    await mesh.cases.SaveCase(SaveCaseRequest(run_id=done.id, example={"name": SCRIPT, "contains": [SCRIPT]}))
+    yard.provider.script = [SCRIPT, "No."]
+    test = await mesh.cases.StartTest(StartTestRequest(agent="clerk", baseline="clerk@1"))
+
+    async def tested():
+        return (await mesh.cases.GetTest(GetTestRequest(id=test.id))).state != TEST_STATE_RUNNING
+
+    await eventually(tested)
     scripted = ["runs", "review", "agents", "agents/clerk?tab=versions", "tools", "triggers", "keys"]
     scripted += ["knowledge/notes/root", "knowledge?tab=search&query=notes", "knowledge?tab=memories"]
+    scripted += ["agents/clerk?tab=cases", f"tests/{test.id}"]
     return {
         "chat/talk": "may already have happened",
         f"runs/{done.id}": "mock/model",
         f"runs/{done.id}/{failed.id}": "Tool calls",
         f"runs/{asking.id}": "Decline",
         "agents/clerk?version=1": "This is version 1",
+        "agents/clerk?tab=call": "AG-UI",
+        "tests": "clerk@2 against clerk@1",
         "chat": "What should an agent do?",
         "agents/flow": "Valid",
         "agents/assistant": "Strategy",
         "knowledge": "Private",
-        "dashboard": "Success rate",
+        "dashboard": "v1, stable",
         "connections": "Connections",
         "providers": "mock/model",
         "audit": "key.create",

@@ -17,6 +17,7 @@ import { Knowledge } from "./pages/knowledge/Knowledge";
 import { Providers } from "./pages/Providers";
 import { Review } from "./pages/Review";
 import { Runs } from "./pages/runs/Runs";
+import { Tests } from "./pages/tests/Tests";
 import { Tools } from "./pages/Tools";
 import { Triggers } from "./pages/triggers/Triggers";
 import { IconButton } from "./ui/buttons";
@@ -38,6 +39,7 @@ const DESTINATIONS: Destination[] = [
   { name: "review", group: "Work", icon: icons.ShieldCheck, view: Review },
   { name: "dashboard", group: "Work", icon: icons.ChartColumn, view: Dashboard },
   { name: "agents", group: "Build", icon: icons.Bot, view: Agents },
+  { name: "tests", group: "Build", icon: icons.FlaskConical, view: Tests, roles: [Role.ADMIN, Role.AUTHOR] },
   { name: "knowledge", group: "Build", icon: icons.BookOpen, view: Knowledge },
   { name: "tools", group: "Build", icon: icons.Wrench, view: Tools },
   { name: "triggers", group: "Build", icon: icons.Zap, view: Triggers, roles: [Role.ADMIN] },

@@ -15,6 +15,9 @@ const LABELS: Record<string, string> = {
   model: "Models",
   access: "Who may run it",
   data_json: "Data",
+  checks: "Conditions",
+  judge_model: "Judge’s model",
+  percent: "Share",
   max_steps: "Model steps",
 };
 

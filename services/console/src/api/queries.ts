@@ -58,21 +58,23 @@ export function useRpc<I extends DescMessage, O extends DescMessage>(
 
 const nextToken = (page: object) => (page as { nextPageToken: string }).nextPageToken;
 
-/** Reads a list a page at a time. `data` holds the items so far. */
+/** Reads a list a page at a time. `data` holds the items so far, and `firstPage` whatever else a reply says. */
 export function usePages<I extends DescMessage, O extends Paged, T>(
   method: DescMethodUnary<I, O>,
   input: MessageInitShape<I>,
   items: (page: MessageShape<O>) => T[],
   options?: Options,
 ) {
-  return useInfiniteQuery({
-    queryKey: [...keyOf(method, input), "pages"],
+  const queryKey = [...keyOf(method, input), "pages"];
+  const query = useInfiniteQuery({
+    queryKey,
     queryFn: ({ pageParam, signal }) => call(method, { ...input, pageToken: pageParam }, { signal }),
     initialPageParam: "",
     getNextPageParam: (page) => nextToken(page) || undefined,
     select: ({ pages }) => pages.flatMap(items),
     ...options,
   });
+  return { ...query, firstPage: queryClient.getQueryData<{ pages: MessageShape<O>[] }>(queryKey)?.pages[0] };
 }
 
 export async function allPages<I extends DescMessage, O extends Paged>(

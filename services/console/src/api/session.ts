@@ -11,6 +11,7 @@ import { call, credential, setCredential } from "./transport";
 export const Me = createContext<WhoAmIResponse>(null!);
 export const useMe = () => use(Me);
 export const useIsAdmin = () => useMe().role === Role.ADMIN;
+export const useWritesAgents = () => [Role.ADMIN, Role.AUTHOR].includes(useMe().role);
 
 /** State that outlives a reload, and that whoever signs in next does not see. */
 export function useOwn<T>(storage: Storage, name: string, fallback: T) {

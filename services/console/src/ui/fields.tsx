@@ -70,7 +70,7 @@ export function TextArea({ label, hint, problem, onChange, ...rest }: Props<"tex
 }
 
 /** `options` are values, or pairs of a value and its text. */
-export function Select(props: Props<"select"> & { options: (string | readonly [string | number, string])[] }) {
+export function Select(props: Props<"select"> & { options: readonly (string | readonly [string | number, string])[] }) {
   const { label, hint, problem, onChange, options, ...rest } = props;
   const pairs = options.map((option) => (typeof option === "string" ? ([option, option] as const) : option));
   return (
@@ -190,8 +190,10 @@ export function SearchBox({
   label,
   value,
   onChange,
+  maxLength = 256,
 }: {
   label: string;
+  maxLength?: number;
   value: string;
   onChange: (text: string) => void;
 }) {
@@ -208,7 +210,7 @@ export function SearchBox({
         type="search"
         aria-label={label}
         placeholder={label}
-        maxLength={256}
+        maxLength={maxLength}
         value={text}
         onChange={(event) => setText(event.target.value)}
       />

@@ -1,8 +1,9 @@
 import { Archive, ArchiveRestore, Copy, MessageSquare } from "lucide-react";
+import type { ReactNode } from "react";
 import type { Agent } from "@proto/agent_pb";
 import { AgentService, type AgentEntry } from "@proto/agents_pb";
 import { useAction, useRpc } from "@/api/queries";
-import { useIsAdmin } from "@/api/session";
+import { useWritesAgents } from "@/api/session";
 import { call } from "@/api/transport";
 import { href, navigate, useParam } from "@/lib/route";
 import { Button } from "@/ui/buttons";
@@ -10,9 +11,14 @@ import { Ask } from "@/ui/dialogs";
 import { Code } from "@/ui/Exact";
 import { Card, Facts, Page, Tabs } from "@/ui/layout";
 import { Loaded, Notice, Problem, Warnings } from "@/ui/states";
+import { Cases } from "../tests/Cases";
+import { StartTest } from "../tests/StartTest";
+import { TestList } from "../tests/Tests";
+import { Calling } from "./Calling";
 import { Drawing } from "./Drawing";
 import { Editor } from "./Editor";
 import { NameField, Standing, strategyOf } from "./parts";
+import { RolloutCard } from "./Rollout";
 import { useEdits } from "./useEdits";
 import { Versions } from "./Versions";
 
@@ -26,7 +32,7 @@ function Dependents({ name }: { name: string }) {
 /** `version` is the one on screen, if that is an earlier one. */
 function Actions({ entry, version }: { entry: AgentEntry; version: string }) {
   const { name, archived } = entry;
-  const admin = useIsAdmin();
+  const writes = useWritesAgents();
   const { edit, save } = useEdits(entry);
   const verb = archived ? "Restore" : "Archive";
   const drafted = !version && Boolean(edit ?? entry.draft);
@@ -48,7 +54,8 @@ function Actions({ entry, version }: { entry: AgentEntry; version: string }) {
           {!drafted ? "Chat" : edit ? "Save and try the draft" : "Try the draft"}
         </Button>
       )}
-      {admin && (
+      {writes && !archived && <StartTest entry={entry} shown={shown} />}
+      {writes && (
         <Ask
           icon={Copy}
           label="Duplicate"
@@ -61,7 +68,7 @@ function Actions({ entry, version }: { entry: AgentEntry; version: string }) {
           <NameField defaultValue={`${name}-copy`} />
         </Ask>
       )}
-      {admin && !entry.builtin && entry.published && (
+      {writes && !entry.builtin && entry.published && (
         <Ask
           icon={archived ? ArchiveRestore : Archive}
           label={verb}
@@ -112,20 +119,26 @@ function Overview({ agent }: { agent: Agent }) {
 }
 
 function Body({ entry }: { entry: AgentEntry }) {
-  const editable = useIsAdmin() && !entry.builtin && !entry.archived;
-  const [tab, setTab] = useParam("tab", "definition");
+  const { name } = entry;
+  const writes = useWritesAgents();
+  const editable = writes && !entry.builtin && !entry.archived;
+  const [param, setTab] = useParam("tab", "definition");
   const agent = entry.draft ?? entry.published;
   if (!agent) return null;
+  const views: Record<string, ReactNode> = {
+    definition: editable ? <Editor entry={entry} stored={agent} /> : <Overview agent={agent} />,
+    versions: !entry.builtin && <Versions entry={entry} editable={editable} />,
+    cases: writes && <Cases agent={name} />,
+    tests: writes && <TestList agent={name} />,
+    call: entry.published && !entry.archived && <Calling name={name} />,
+  };
+  const tabs = Object.keys(views).filter((view) => views[view]);
+  const tab = tabs.includes(param) ? param : "definition";
   return (
     <>
-      {!entry.builtin && <Tabs label="Agent" tabs={["definition", "versions"]} value={tab} onChange={setTab} />}
-      {tab === "versions" ? (
-        <Versions entry={entry} editable={editable} />
-      ) : editable ? (
-        <Editor entry={entry} stored={agent} />
-      ) : (
-        <Overview agent={agent} />
-      )}
+      <Tabs label="Agent" tabs={tabs} value={tab} onChange={setTab} />
+      {(tab === "definition" || tab === "versions") && <RolloutCard entry={entry} />}
+      {views[tab]}
     </>
   );
 }

@@ -9,6 +9,7 @@ import { useAgentNames, useAgentToolNames, useModelNames } from "@/api/names";
 import { ContextFields, LimitFields } from "@/run/LimitFields";
 import { ListField, NumberField, Select, TextArea, TextField } from "@/ui/fields";
 import { Card } from "@/ui/layout";
+import { CheckFields } from "../tests/CheckFields";
 import { Drawing } from "./Drawing";
 import { GraphFields } from "./GraphFields";
 import { strategyOf } from "./parts";
@@ -177,19 +178,7 @@ export function AgentFields({ agent, problems, onChange }: Props) {
             <>
               <TextField label="Name" value={example.name} onChange={(name) => set({ name })} />
               <TextArea label="Input" value={example.input} onChange={(input) => set({ input })} />
-              <ListField label="Output contains" value={example.contains} onChange={(contains) => set({ contains })} />
-              <ListField
-                label="Tools called"
-                suggest={agent.tools}
-                value={example.toolsCalled}
-                onChange={(toolsCalled) => set({ toolsCalled })}
-              />
-              <TextArea
-                label="Expected schema"
-                className="mono"
-                value={example.outputSchemaJson}
-                onChange={(outputSchemaJson) => set({ outputSchemaJson })}
-              />
+              <CheckFields example={example} set={set} tools={agent.tools} />
             </>
           )}
         </Rows>

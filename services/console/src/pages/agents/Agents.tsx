@@ -2,7 +2,7 @@ import { Bot, Plus } from "lucide-react";
 import { AgentService } from "@proto/agents_pb";
 import { reasonOf } from "@/api/errors";
 import { usePages } from "@/api/queries";
-import { useIsAdmin } from "@/api/session";
+import { useWritesAgents } from "@/api/session";
 import { call } from "@/api/transport";
 import { plural } from "@/lib/format";
 import { href, navigate, useParam, useRoute } from "@/lib/route";
@@ -24,7 +24,7 @@ async function createAgent(field: (name: string) => string) {
 }
 
 function AgentList() {
-  const admin = useIsAdmin();
+  const writes = useWritesAgents();
   const [query, setQuery] = useParam("query");
   const [archived, setArchived] = useParam("archived");
   const agents = usePages(
@@ -37,7 +37,7 @@ function AgentList() {
       title="Agents"
       about="Drafted, validated and published in versions, like any other software."
       actions={
-        admin && (
+        writes && (
           <Ask primary icon={Plus} label="New agent" title="New agent" verb="Create draft" act={createAgent}>
             <NameField />
           </Ask>
@@ -46,7 +46,7 @@ function AgentList() {
     >
       <div className="filters">
         <SearchBox label="Search agents" value={query} onChange={setQuery} />
-        {admin && (
+        {writes && (
           <Checkbox label="Show archived" checked={Boolean(archived)} onChange={(on) => setArchived(on ? "1" : "")} />
         )}
       </div>

@@ -13,6 +13,7 @@ import { TextArea } from "@/ui/fields";
 import { Badge } from "@/ui/layout";
 import { Notice, Problem, Warnings } from "@/ui/states";
 import { AgentFields } from "./AgentFields";
+import { ShareField } from "./Rollout";
 import { useEdits } from "./useEdits";
 
 const { deleteDraft, publishAgent, validateAgent } = AgentService.method;
@@ -33,7 +34,8 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
   const save = useAction(saveEdits);
 
   async function publish(field: (name: string) => string) {
-    setPublished(await call(publishAgent, { name, notes: field("notes"), etag: publishing }));
+    const percent = field("percent") ? Number(field("percent")) : undefined;
+    setPublished(await call(publishAgent, { name, notes: field("notes"), percent, etag: publishing }));
   }
 
   function startPublishing() {
@@ -104,9 +106,16 @@ export function Editor({ entry, stored }: { entry: AgentEntry; stored: Agent }) 
       </div>
       {publishing && (
         <FormDialog title={`Publish ${name}`} verb="Publish" act={publish} onClose={() => setPublishing("")}>
-          <p>New runs use this version at once. It can never be changed, only followed or rolled back.</p>
+          <p>A version can never be changed, only followed or rolled back.</p>
           <Warnings of={warnings} />
           <TextArea label="Release notes" name="notes" rows={3} />
+          {entry.published && (
+            <ShareField
+              placeholder="Every conversation, at once"
+              defaultValue={entry.rollout?.percent}
+              hint={`With a share, the rest stay on version ${entry.rollout?.stableVersion ?? entry.published.version}.${entry.rollout ? " Without one, the rollout ends." : ""}`}
+            />
+          )}
         </FormDialog>
       )}
     </>

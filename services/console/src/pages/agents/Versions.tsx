@@ -104,6 +104,7 @@ export function Versions({ entry, editable }: { entry: AgentEntry; editable: boo
                       act={(field) => rollBack(version, field("notes"))}
                     >
                       <p>Version {version} is published again, as the newest.</p>
+                      {entry.rollout && <p>This ends the rollout of version {entry.rollout.version}.</p>}
                       {edit && <p>Your unsaved edits are saved as the draft first.</p>}
                       <WarningsOf agent={agent} />
                       <TextArea label="Release notes" name="notes" />

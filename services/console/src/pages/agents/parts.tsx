@@ -28,6 +28,7 @@ export function Standing({ entry }: { entry: AgentEntry }) {
       ) : (
         entry.published && <Badge tone="good">v{entry.published.version}</Badge>
       )}
+      {entry.rollout && <Badge tone="info">Rollout {entry.rollout.percent}%</Badge>}
       {entry.draft && <Badge tone="warn">Draft</Badge>}
       {entry.archived && <Badge>Archived</Badge>}
     </>

@@ -112,10 +112,18 @@ function Thread({ id, isNew, menu }: { id: string; isNew: boolean; menu: ReactNo
       <Transcript>
         {order.map((runId) => {
           const live = watched.find(({ run }) => run.id === runId);
+          const summary = runs.find((run) => run.id === runId);
           if (live)
-            return <LiveTurn key={runId} {...live} enabled={runId === active?.id || isOver(latest(live.run))} />;
+            return (
+              <LiveTurn
+                key={runId}
+                {...live}
+                summary={summary}
+                enabled={runId === active?.id || isOver(latest(live.run))}
+              />
+            );
           const turn = turns.find((stored) => stored.runId === runId)!;
-          return <PastTurn key={runId} turn={turn} summary={runs.find((run) => run.id === runId)} />;
+          return <PastTurn key={runId} turn={turn} summary={summary} />;
         })}
         <Problem error={query.error} retry={() => query.refetch()} />
         {!order.length && query.isLoading && <Loading />}

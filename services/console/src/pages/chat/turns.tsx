@@ -10,6 +10,7 @@ import { cost, duration, plural, tokens } from "@/lib/format";
 import { href } from "@/lib/route";
 import { EMPTY_LOG, fold, isOpen, tree, type RunLog } from "@/run/log";
 import { Artifacts, Ending, isOver, StreamNotices, ToolCall } from "@/run/parts";
+import { Rate } from "@/run/Rate";
 import { useRunLog } from "@/run/useRunLog";
 import { OpenCards } from "@/run/WaitCard";
 import { Answer } from "@/ui/Answer";
@@ -22,6 +23,8 @@ import { Steps } from "./Steps";
 interface ExchangeProps {
   runId: string;
   run?: Run;
+  /** The run as last listed, which alone has its rating. */
+  summary?: Run;
   question: string;
   files: string[];
   answer: string;
@@ -30,7 +33,7 @@ interface ExchangeProps {
 
 const NO_CITATIONS: Run["citations"] = [];
 
-function Exchange({ runId, run, question, files, answer, children }: ExchangeProps) {
+function Exchange({ runId, run, summary, question, files, answer, children }: ExchangeProps) {
   const over = !run || isOver(run);
   return (
     <>
@@ -64,6 +67,7 @@ function Exchange({ runId, run, question, files, answer, children }: ExchangePro
               run.usage?.unpriced ? `cost ${cost(run.usage).toLowerCase()}` : cost(run.usage),
             ].join(" · ")}
           <a href={href("runs", runId)}>View run</a>
+          {run && over && <Rate id={runId} stored={summary} />}
         </div>
       </div>
     </>
@@ -81,7 +85,17 @@ function Story({ log, owner }: { log: RunLog; owner: string }) {
   );
 }
 
-export function LiveTurn({ run: listed, files, enabled }: { run: Run; files: string[]; enabled: boolean }) {
+export function LiveTurn({
+  run: listed,
+  summary,
+  files,
+  enabled,
+}: {
+  run: Run;
+  summary?: Run;
+  files: string[];
+  enabled: boolean;
+}) {
   const watched = useRunLog(listed.id, enabled);
   const { log } = watched;
   // A listed run's input is cut short.
@@ -89,7 +103,7 @@ export function LiveTurn({ run: listed, files, enabled }: { run: Run; files: str
   const run = log.finished ?? whole ?? listed;
   const working = !log.finished && ![...log.steps.values()].some(isOpen);
   return (
-    <Exchange runId={run.id} run={run} question={run.input} files={files} answer={run.output}>
+    <Exchange runId={run.id} run={run} summary={summary} question={run.input} files={files} answer={run.output}>
       {/* Screen readers wait for the whole answer instead of reading each piece. */}
       <div className="stack" aria-busy={working}>
         <Story log={log} owner={run.user} />
@@ -151,6 +165,7 @@ export function PastTurn({ turn, summary }: { turn: Turn; summary?: Run }) {
     <Exchange
       runId={turn.runId}
       run={data?.run ?? summary}
+      summary={summary}
       question={textsOf(opening).join("\n")}
       files={opening.flatMap((part) => (part.case === "attachment" ? [part.value.name] : []))}
       answer={data?.run?.output ?? answers.at(-1) ?? ""}

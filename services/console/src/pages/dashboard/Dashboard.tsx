@@ -1,37 +1,24 @@
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { ChartColumn } from "lucide-react";
+import { AgentService } from "@proto/agents_pb";
 import { OrchestratorService, type FailureStats, type RunStats } from "@proto/orchestrator_pb";
 import { ModelRouterService, type Quota } from "@proto/router_pb";
 import { RunState } from "@proto/run_pb";
-import { POLL, useRpc } from "@/api/queries";
+import { POLL, useAllPages, useRpc } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
-import { cost, count, elapsed, money, percent, plural, sum, totalCost, words } from "@/lib/format";
+import { cost, count, elapsed, money, percent, plural, words } from "@/lib/format";
 import { useParam } from "@/lib/route";
 import { Select } from "@/ui/fields";
 import { Card, Facts, Page } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
+import { RolloutCard } from "../agents/Rollout";
 import { runsHref } from "../runs/filters";
+import { Indexing } from "../runs/parts";
 import { Bars, DailyChart } from "./charts";
+import { totals } from "./totals";
 
 const PERIODS = [7, 30, 90];
 const DAY_MS = 86_400_000;
-
-function totals(rows: RunStats[]) {
-  const succeeded = sum(rows, (row) => row.succeeded);
-  const failed = sum(rows, (row) => row.failed);
-  const cancelled = sum(rows, (row) => row.cancelled);
-  const runs = succeeded + failed + cancelled;
-  return {
-    runs,
-    succeeded,
-    failed,
-    cancelled,
-    ...totalCost(rows),
-    // A cancelled run is neither a success nor a failure.
-    successRate: succeeded + failed ? succeeded / (succeeded + failed) : null,
-    latency: runs ? (sum(rows, (row) => row.activeSeconds) * 1000) / runs : null,
-  };
-}
 
 function Charts({ stats, days }: { stats: RunStats[]; days: string[] }) {
   const all = totals(stats);
@@ -157,7 +144,8 @@ export function Dashboard() {
   );
   const query = useRpc(OrchestratorService.method.getRunStats, { since: timestampFromDate(new Date(days[0]!)) }, POLL);
   const usage = useRpc(ModelRouterService.method.getUsage, { pageSize: 1 }, POLL);
-  const { stats = [], failures = [] } = query.data ?? {};
+  const agents = useAllPages(AgentService.method.listAgents, {}).data?.flatMap((page) => page.agents);
+  const { stats = [], failures = [], indexing } = query.data ?? {};
   return (
     <Page
       title="Dashboard"
@@ -173,6 +161,10 @@ export function Dashboard() {
         </div>
       }
     >
+      {indexing && <Indexing />}
+      {agents?.map((entry) => (
+        <RolloutCard key={entry.name} entry={entry} />
+      ))}
       <Loaded query={query}>
         {() =>
           stats.length ? (

@@ -5,13 +5,14 @@ import { ExportRunResponseSchema, OrchestratorService } from "@proto/orchestrato
 import { RunPurpose, RunState, type Run } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
 import { POLL, useAction, useRpc } from "@/api/queries";
-import { useMe } from "@/api/session";
+import { useMe, useWritesAgents } from "@/api/session";
 import { call } from "@/api/transport";
 import { download, randomId } from "@/lib/browser";
-import { cost, count, duration, sum, tokens, versioned } from "@/lib/format";
+import { cost, count, duration, sum, tokens, versioned, words } from "@/lib/format";
 import { href, navigate } from "@/lib/route";
 import { sequels, type RunLog } from "@/run/log";
 import { Artifacts, Ending, isOver, PlanSteps, StateBadge, StreamNotices } from "@/run/parts";
+import { Rate } from "@/run/Rate";
 import { useRunLog } from "@/run/useRunLog";
 import { OpenCards } from "@/run/WaitCard";
 import { Answer } from "@/ui/Answer";
@@ -23,7 +24,9 @@ import { Card, Facts, Page, When } from "@/ui/layout";
 import { Sources } from "@/ui/Passage";
 import { Loaded, Problem } from "@/ui/states";
 import { Table } from "@/ui/Table";
+import { SaveAsCase } from "../tests/Cases";
 import { runsHref } from "./filters";
+import { Labels } from "./parts";
 import { Attachments } from "./Sent";
 import { Waterfall } from "./Waterfall";
 
@@ -46,6 +49,7 @@ function Steer({ id, over }: { id: string; over: boolean }) {
 function Actions({ run }: { run: Run }) {
   const { id } = run;
   const agents = useAgentNames();
+  const writes = useWritesAgents();
   const [requestId] = useState(randomId);
   const save = useAction(async () => {
     download(`${id}.json`, toJsonString(ExportRunResponseSchema, await call(exportRun, { id }), { prettySpaces: 2 }));
@@ -87,6 +91,7 @@ function Actions({ run }: { run: Run }) {
           <p>A write that is already on its way is finished and recorded first.</p>
         </Ask>
       )}
+      {writes && isOver(run) && <SaveAsCase run={run} />}
       <Button icon={Download} busy={save.isPending} onClick={() => save.mutate()}>
         Export
       </Button>
@@ -143,6 +148,8 @@ function Story({ read }: { read: Run }) {
             </a>
           ),
           User: run.user,
+          "Started by": run.startedBy,
+          Purpose: run.purpose > RunPurpose.ORDINARY && words(RunPurpose[run.purpose]),
           Started: <When time={run.createTime} />,
           Model: run.model,
           Trigger: run.trigger && <a href={runsHref({ trigger: run.trigger })}>{run.trigger}</a>,
@@ -153,6 +160,7 @@ function Story({ read }: { read: Run }) {
             <a href={href("runs", run.waitingBehind)}>An earlier run</a>
           ),
           "Replay of": run.replayOf && <a href={href("runs", run.replayOf, run.id)}>Compare with the original</a>,
+          Labels: Object.keys(read.labels).length > 0 && <Labels run={read} />,
           Trace: run.traceId && <code>{run.traceId}</code>,
         }}
       />
@@ -177,6 +185,7 @@ function Story({ read }: { read: Run }) {
           {run.output ? <Answer text={run.output} /> : <p className="muted">{isOver(run) ? "None." : "None yet."}</p>}
           <Sources hits={run.citations} />
           <Artifacts run={run} />
+          <div className="row small last">{isOver(run) && <Rate id={run.id} stored={read} />}</div>
         </Card>
       </div>
       {run.activity.length > 1 && <Activity run={run} />}

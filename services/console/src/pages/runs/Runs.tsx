@@ -1,6 +1,6 @@
 import { ChartNoAxesGantt, Columns2 } from "lucide-react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
-import { RunPurpose, RunState, RunStateSchema } from "@proto/run_pb";
+import { Rating, RunPurpose, RunState, RunStateSchema } from "@proto/run_pb";
 import { useAgentNames } from "@/api/names";
 import { POLL, usePages } from "@/api/queries";
 import { useIsAdmin } from "@/api/session";
@@ -14,11 +14,18 @@ import { Empty, Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Compare } from "./Compare";
 import { useLinkedFilters } from "./filters";
+import { Indexing, LabelFilter, Labels, VersionFilter } from "./parts";
 import { RunDetail } from "./RunDetail";
 
 const STATES = RunStateSchema.values.map(
   ({ number, localName }) => [number, number ? words(localName) : "Any state"] as const,
 );
+
+const RATINGS = [
+  [Rating.UNSPECIFIED, "Any rating"],
+  [Rating.GOOD, "Rated good"],
+  [Rating.BAD, "Rated bad"],
+] as const;
 
 function RunList() {
   const admin = useIsAdmin();
@@ -27,12 +34,16 @@ function RunList() {
   const [user, setUser] = useParam("user");
   const [stateParam, setState] = useParam("state", "0");
   const state = STATES[Number(stateParam)]?.[0] ?? RunState.UNSPECIFIED;
+  const [ratingParam, setRating] = useParam("rating", "0");
+  const rating = RATINGS[Number(ratingParam)]?.[0] ?? Rating.UNSPECIFIED;
+  const [versionParam, setVersion] = useParam("version");
+  const agentVersion = agent && /^\d{1,9}$/.test(versionParam) ? Number(versionParam) : undefined;
   const [pickedParam, setPicked] = useParam("picked");
   const picked = pickedParam.split(",").filter(Boolean);
-  const { chips, fields } = useLinkedFilters();
+  const { chips, addLabel, fields } = useLinkedFilters();
   const runs = usePages(
     OrchestratorService.method.listRuns,
-    { query, agent, user, state, ...fields },
+    { query, agent, user, state, rating, agentVersion, ...fields },
     (page) => page.runs,
     POLL,
   );
@@ -49,25 +60,29 @@ function RunList() {
       }
     >
       <div className="filters">
-        <SearchBox label="Search input or id" value={query} onChange={setQuery} />
+        <SearchBox label="Search input or id" maxLength={2000} value={query} onChange={setQuery} />
         {admin && <SearchBox label="User" value={user} onChange={setUser} />}
         <Select
           label="Agent"
           options={[["", "Any agent"], ...new Set([...useAgentNames(), agent].filter(Boolean))]}
           value={agent}
-          onChange={setAgent}
+          onChange={(name) => (setAgent(name), setVersion(""))}
         />
+        {agent && <VersionFilter agent={agent} value={String(agentVersion ?? "")} onChange={setVersion} />}
         <Select label="State" options={STATES} value={state} onChange={setState} />
-        {chips.map(({ text, set }) => (
-          <Chip key={text} text={text} onRemove={() => set("")} />
+        <Select label="Rating" options={RATINGS} value={rating} onChange={setRating} />
+        <LabelFilter onAdd={addLabel} />
+        {chips.map(({ text, remove }) => (
+          <Chip key={text} text={text} onRemove={remove} />
         ))}
       </div>
+      {runs.firstPage?.indexing && <Indexing />}
       <Loaded
         query={runs}
         empty={
           <Empty
             icon={ChartNoAxesGantt}
-            title={query || agent || user || state || chips.length ? "No run matches" : "No runs yet"}
+            title={query || agent || user || state || rating || chips.length ? "No run matches" : "No runs yet"}
           >
             <a href={href("chat")}>Start one in Chat</a>
           </Empty>
@@ -83,17 +98,20 @@ function RunList() {
                 title: "Input",
                 kind: "main",
                 cell: (run) => (
-                  <div className="line">
-                    <input
-                      type="checkbox"
-                      aria-label={`Compare ${run.id}`}
-                      checked={picked.includes(run.id)}
-                      onChange={() => toggle(run.id)}
-                    />
-                    <a className="clamp" href={href("runs", run.id)}>
-                      {run.input.trim() || run.id}
-                    </a>
-                  </div>
+                  <>
+                    <div className="line">
+                      <input
+                        type="checkbox"
+                        aria-label={`Compare ${run.id}`}
+                        checked={picked.includes(run.id)}
+                        onChange={() => toggle(run.id)}
+                      />
+                      <a className="clamp" href={href("runs", run.id)}>
+                        {run.input.trim() || run.id}
+                      </a>
+                    </div>
+                    <Labels run={run} />
+                  </>
                 ),
               },
               {
@@ -102,7 +120,10 @@ function RunList() {
                   <>
                     <StateBadge state={run.state} />{" "}
                     {run.unknownOutcomes > 0 && <Badge tone="bad">Outcome unknown</Badge>}{" "}
-                    {run.purpose > RunPurpose.ORDINARY && <Badge>{words(RunPurpose[run.purpose])}</Badge>}
+                    {run.purpose > RunPurpose.ORDINARY && <Badge>{words(RunPurpose[run.purpose])}</Badge>}{" "}
+                    {run.rating > 0 && (
+                      <Badge tone={run.rating === Rating.GOOD ? "good" : "bad"}>{RATINGS[run.rating]?.[1]}</Badge>
+                    )}
                     {run.state === RunState.FAILED && <p className="error small">{words(run.error?.reason)}</p>}
                   </>
                 ),
