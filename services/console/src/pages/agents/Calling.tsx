@@ -5,7 +5,7 @@ import { Card, Facts } from "@/ui/layout";
 
 const protocols = (url: string, agent: string) => [
   {
-    title: "OpenAI Chat Completions and Responses",
+    title: "OpenAI’s API",
     facts: { "Base URL": `${url}/v1`, Model: agent },
     code: `import os
 from openai import OpenAI
