@@ -90,6 +90,20 @@ async def test_a_baseline_junit_and_exit_codes(cli, world):
     assert "1 better, 0 worse" in (await cli("tests", "show", newest, "--against", oldest)).out
     Path("cases.jsonl").write_text('{"input": "hi"}\n\n{"input": "hi", "checks": "1 +"}')
     assert "cases.jsonl:3: checks[0]" in (await cli(*test, "fruit", expect=2)).err
+    # Both sides would miss a misspelt check, so against a baseline it would never fail a test.
+    Path("cases.jsonl").write_text('{"input": "hi", "checks": ["calls.all(c, c.is_error)", "size(outptu) < 9"]}')
+    refused = await cli(*test, "fruit", "--baseline", "fruit@1", expect=2)
+    assert "cases.jsonl:1: checks[1]: no variable 'outptu'" in refused.err and "checks[0]" not in refused.err
+
+
+@pytest.mark.parametrize("options", [(), ("--max-tool-calls", 0), ("--tool", "calculator")])
+async def test_an_export_speaks_of_options_only_if_the_run_had_some(cli, world, options):
+    world.provider.script = lambda _: "Hello."
+    run = (await cli("run", "hi", *options, "--json")).json["id"]
+    await cli("cases", "add", run, "--contains", "Hello")
+    assert (f"{run}: a file cannot hold its options" in (await cli("cases", "export", "assistant")).err) == bool(
+        options
+    )
 
 
 async def test_a_test_needs_no_server(spawn, tmp_path):

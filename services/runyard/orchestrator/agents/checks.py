@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from runyard.ext import Problems, Strategy
-from runyard.ext.conditions import compile_expression
+from runyard.ext.conditions import expression_problem
 from runyard.ext.output import mismatch
 from runyard.ext.problems import may_call, repeats, under
 from runyard.ext.schemas import compile_schema, describe
@@ -11,6 +11,8 @@ from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument
 from runyard.orchestrator.agents.team import name_of, references
 from runyard.v1.agent_pb2 import Agent, Example
+
+CHECK_VARIABLES = ("input", "output", "data", "calls", "seconds", "cost_usd", "tokens")
 
 
 def refuse(problems: Problems) -> None:
@@ -82,10 +84,8 @@ def example_problems(example: Example) -> Problems:
 def check_problems(example: Example) -> Problems:
     yield from _unusable({"output_schema_json": example.output_schema_json})
     for index, check in enumerate(example.checks):
-        try:
-            compile_expression(check)
-        except ValueError as error:
-            yield f"checks[{index}]", str(error)
+        if problem := expression_problem(check, CHECK_VARIABLES):
+            yield f"checks[{index}]", problem
 
 
 def _unusable(schemas: dict[str, str]) -> Problems:

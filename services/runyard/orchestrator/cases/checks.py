@@ -46,7 +46,7 @@ def _schema_problems(schema_json: str, output: str) -> str:
 
 
 def _facts(run: Run, calls: Sequence[LogEntry]) -> dict[str, Any]:
-    """What a CEL check may name."""
+    """The values of `CHECK_VARIABLES`."""
     return {
         "input": run.input,
         "output": run.output,

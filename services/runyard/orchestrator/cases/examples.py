@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from runyard.ext.turns import assistant_says, references_only, tools_say, user_says
 from runyard.orchestrator.steps.cuts import SUMMARY
 from runyard.orchestrator.steps.replay import CONTEXT_KEY
-from runyard.v1.agent_pb2 import Example, PastCall, PastTurn
+from runyard.v1.agent_pb2 import ContextOptions, Example, Limits, PastCall, PastTurn
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Message, Part, Reference, ToolCall, ToolResult
 from runyard.v1.run_pb2 import RUN_PURPOSE_TEST, CreateRunRequest, RunOptions, ToolFinished
@@ -92,7 +92,8 @@ def left_out(source: RunSpec) -> list[str]:
     """What the kept case has, and its Example cannot hold."""
     request = source.request
     earlier = (part for entry in source.recording for message in entry.messages for part in message.parts)
-    options = (field.name for field, _ in request.options.ListFields())
+    # Callers send `limits` and `context` even when nothing in them is set.
+    options = (field.name for field, value in request.options.ListFields() if value not in (Limits(), ContextOptions()))
     has = {
         "attachments": request.attachments or any(part.HasField("attachment") for part in earlier),
         "caller_tools": request.caller_tools,

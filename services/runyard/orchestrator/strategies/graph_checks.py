@@ -1,18 +1,16 @@
 """What can be seen to be wrong with a graph before it runs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Set
 from graphlib import CycleError, TopologicalSorter
 
 from runyard.ext import Agent, Problems
-from runyard.ext.conditions import compile_expression
+from runyard.ext.conditions import expression_problem
 from runyard.ext.problems import may_call, repeats, under
 from runyard.ext.text import suggest
 from runyard.v1.agent_pb2 import Graph, GraphEdge
 
 MAX_NODES, MAX_EDGES = 100, 500
-CEL_TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint")
 VARIABLES = ("input", "output", "outputs", "visits")
 
 
@@ -60,16 +58,8 @@ def _graph_problems(agent: Agent) -> Problems:
 
 
 def _expression_problems(field: str, expression: str) -> Problems:
-    try:
-        used = compile_expression(expression).variables() if expression else []
-    except ValueError as error:
-        yield field, f"not a CEL expression: {error}"
-        return
-    # A macro such as `list.all(x, ...)` brings a variable of its own.
-    known = {*VARIABLES, *CEL_TYPES, *re.findall(r"\.\s*\w+\s*\(\s*(\w+)\s*,", expression)}
-    for name in used:
-        if name not in known and name.isidentifier():
-            yield field, f"no variable {name!r}; there are {', '.join(VARIABLES)}"
+    if expression and (problem := expression_problem(expression, VARIABLES)):
+        yield field, problem
 
 
 def _route_problems(graph: Graph) -> Problems:
