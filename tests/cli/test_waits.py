@@ -22,7 +22,7 @@ async def test_off_a_terminal_each_wait_says_how_to_answer_it(cli, world):
         "Done.",
     )
     asked = await cli("run", "go", *TOOLS, expect=3)
-    assert "  question: Which?   wait: forged\n  1: red\n  2: blue\n" in asked.err
+    assert '  question: Which?   wait: forged\n  options: "red", "blue"\n' in asked.err
     run, wait = re.search(r"Run (\S+) waits.*\n  runyard runs answer (\S+) TEXT", asked.err).groups()
     assert (await cli("runs", "waits", run, "-q")).out == f"{wait}\n"
     for mistake in (["green"], [], ["red", "--data", "1"], ["--data", "{"]):

@@ -158,7 +158,7 @@ class Follower:
             asking = Asking(self._session.client, wait)
             if wait.id in self._deferred or (goes_on and not asking.stands()):
                 continue
-            note(wait_card(wait), "yellow")
+            note(wait_card(wait, numbered=self._asking), "yellow")
             if self._asking and asking.settle():
                 goes_on = True
                 if asking.steered:

@@ -110,8 +110,8 @@ def label(option: object) -> str:
     return option if isinstance(option, str) else json.dumps(option)
 
 
-def wait_card(wait: pb.Wait) -> str:
-    """Everything that an answer rests on, uncut."""
+def wait_card(wait: pb.Wait, numbered: bool = False) -> str:
+    """Everything that an answer rests on, uncut. Only a prompt takes an option's number."""
     schema = schema_of(wait)
     facts = {"prompt": wait.prompt}
     match wait.kind:
@@ -119,7 +119,11 @@ def wait_card(wait: pb.Wait) -> str:
             return card(wait.approval)
         case kinds.WAIT_KIND_QUESTION:
             title, facts = f"{wait.agent} asks:", {"question": wait.prompt}
-            facts |= {str(number): label(option) for number, option in enumerate(schema.get("enum", ()), 1)}
+            options = schema.get("enum", ())
+            if numbered:
+                facts |= {str(number): label(option) for number, option in enumerate(options, 1)}
+            else:
+                facts["options"] = ", ".join(json.dumps(option, ensure_ascii=False) for option in options)
         case kinds.WAIT_KIND_CALLER_TOOL:
             title, facts = (
                 f"{wait.agent} calls {wait.name}, which its caller answers.",
