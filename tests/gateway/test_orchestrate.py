@@ -156,6 +156,15 @@ async def test_a_cancelled_run_is_a_conflict(http, model, ada):
     assert ((await asking).status_code, (await asking).json()["runId"]) == (409, run["id"])
 
 
+async def test_labels_reach_the_run(http, model):
+    model.by_turn("Hello.")
+    labels = {"team": "shop", "beta": ""}
+    answer = (await http.post(PATH, json=ask("Hi") | {"labels": labels})).json()
+    found = await http.post("/runyard.v1.OrchestratorService/ListRuns", json={"labels": {"team": "shop"}})
+    assert [(run["id"], run["labels"]) for run in found.json()["runs"]] == [(answer["runId"], labels)]
+    assert (await http.post(PATH, json=ask("Hi") | {"labels": {"team": "x" * 257}})).status_code == 400
+
+
 async def test_every_field_at_fault_is_named(http):
     request = {"input": {"type": "image"}, "options": {"execution": {"maxSteps": "3"}, "tool": {}}}
     response = await http.post(PATH, json=request)

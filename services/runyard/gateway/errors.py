@@ -59,7 +59,9 @@ def handlers(render: Callable[[RunyardError], Response] = refusal) -> dict[Any, 
 
     async def no_route(request: Request, error: HTTPException) -> Response:
         if error.status_code != 405:
-            return render(NotFound("NO_ROUTE", "no such route; /api/v1/openapi.json lists them"))
+            return render(
+                NotFound("NO_ROUTE", "no such route; /api/v1/openapi.json lists them, and OpenAI's are under /v1")
+            )
         response = render(InvalidArgument("WRONG_METHOD", f"this route does not take {request.method}"))
         response.headers.update(error.headers or {})
         return response

@@ -31,6 +31,7 @@ def _run_request(asked: shapes.Orchestrate, request_id: str) -> pb.CreateRunRequ
         conversation_id=asked.conversation_id or "",
         request_id=request_id,
         credentials=asked.credentials,
+        labels=asked.labels,
         caller_tools=[
             pb.CallerTool(
                 name=tool.name,

@@ -121,6 +121,8 @@ class Orchestrate(Shape):
     """Tools that the caller answers. A call to one comes back as a wait."""
     credentials: Annotated[dict[Name, Text], Field(max_length=100)] = Field(default={}, repr=False)
     """The user's tokens for tools, by the name of the credential."""
+    labels: dict[Name, Annotated[str, Field(min_length=0)]] = Field(default={})
+    """To find the run by. No model sees them."""
 
 
 class Steering(Shape):
