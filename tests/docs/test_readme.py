@@ -59,3 +59,8 @@ def test_links_and_the_map_of_the_code_lead_somewhere():
     named = re.findall(r"`(\w+/[\w/]+\.py)`", walk)
     paths = [ROOT / "services/runyard" / ("" if path.startswith("kit/") else "orchestrator") / path for path in named]
     assert [path for path in (*links, *paths) if not path.exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
