@@ -13,9 +13,10 @@ import pytest
 
 from runyard.ext import Agent, Extension, Source, SourceDocument, strategy
 from runyard.kit.rpc.handlers import access_of
-from runyard.v1 import admin_pb2, agents_pb2, memory_pb2, retrieval_pb2, run_pb2
+from runyard.v1 import admin_pb2, agents_pb2, memory_pb2, retrieval_pb2, run_pb2, tool_pb2
 from runyard.v1.access_pb2 import ACCESS_MESH, ACCESS_PROOF
 from tests.api.walk import ALLOWED, METHODS, attempt, filled
+from tests.credentials.issuer import StrictIssuer
 from tests.support.cases import keep, tried
 from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.provider import Turn, call
@@ -23,7 +24,8 @@ from tests.support.runs import apply, create, decide, finished, get, pending, re
 
 READS = ("Get", "List", "Search", "Export", "Watch", "Wait", "Diff")
 # They take and give nothing that a caller has stored.
-IMPERSONAL = {"WhoAmI", "RotateDataKey", "Generate", "EstimateCall", "Embed", "Rerank", "ListModels", "ListTools"}
+IMPERSONAL = {"WhoAmI", "RotateDataKey", "Generate", "EstimateCall", "Embed", "Rerank", "ListModels"}
+IMPERSONAL |= {"ListTools", "SearchTools"}
 # Within a tenant, all see its agents, and a reviewer its approvals. An author edits its agents.
 AGENT_READS = {"ListAgents", "GetAgent", "ListAgentVersions", "DiffAgents"}
 REVIEWING = {"ListApprovals", "GetApprovalBackground", "DecideApproval"}
@@ -35,9 +37,10 @@ AUTHORING = {
 LAST = ("Steer", "Cancel", "Archive", "DeleteDocument", "Delete", "Revoke", "Erase")
 
 # By the name of a field. A request is made for each combination. A label stands for the id of what it names.
-LABELS = ("done", "waiting", "card", "question", "memory", "key", "case", "test")
+LABELS = ("done", "waiting", "card", "question", "memory", "key", "case", "test", "callback")
 CHOICES = {
-    "id": [*LABELS, "chat"],
+    "id": [*LABELS[:-1], "chat"],
+    "callback_url": ["callback"],
     "run_id": ["done", "waiting", None],
     "name": ["a.md", "desk", "draft", "yearly"],
     "user": ["ann", None],
@@ -52,6 +55,7 @@ VALUES = {
     "conversation_id": "chat",
     "new_name": "copy",
     "source": "shelf",
+    "credential": "shop",
     "data": b"fact",
     "answer_json": '"fact"',
 }
@@ -126,7 +130,7 @@ async def walk(stubs, methods, ids):
     return answers
 
 
-async def stock(admin, ann):
+async def stock(admin, ann, issuer):
     """Gives ann one of everything, and her tenant too."""
     await apply(admin, name="desk", instructions="SECRET", tools=["task_create", "ask_user"])
     trigger = {"name": "yearly", "agent": "assistant", "input": "SECRET", "schedule": {"cron": "0 0 29 2 *"}}
@@ -153,9 +157,10 @@ async def stock(admin, ann):
     memory = await ann.memory.SaveMemory(memory_pb2.SaveMemoryRequest(text="SECRET fact"))
     header = {"collection": "notes", "name": "a.md"}
     await ann.retrieval.IngestDocument(retrieval_pb2.IngestDocumentRequest(header=header, data=b"SECRET fact"))
-    return dict(
-        zip(LABELS, (each.id for each in (done, waiting, card, question, memory, key.key, case, test)), strict=True)
-    )
+    await issuer.sign_in(ann)
+    unfinished = issuer.consent((await ann.tool.StartSignIn(tool_pb2.StartSignInRequest(credential="shop"))).url)
+    ids = (each.id for each in (done, waiting, card, question, memory, key.key, case, test))
+    return dict(zip(LABELS, (*ids, unfinished), strict=True))
 
 
 def in_order(methods):
@@ -170,8 +175,10 @@ async def test_no_rpc_shows_or_changes_what_is_anothers(start_mesh, provider, st
         "reports", strategies=[report], agents=[Agent(name="report", strategy="report")], sources=sources
     )
     provider.script = model
-    async with ScriptedEmbeddings() as embeddings:
-        mesh = await start_mesh(**embeddings.settings(**provider.settings), **stores, extensions=[extension])
+    async with ScriptedEmbeddings() as embeddings, StrictIssuer() as issuer:
+        settings = embeddings.settings(**provider.settings, credentials={"shop": issuer.client(kind="oauth")})
+        settings["tools"] = {"http": [issuer.tool(credential="shop", tenants=["*"])]}
+        mesh = await start_mesh(**settings, **stores, extensions=[extension])
         admin = await mesh.user("boss", "admin", "acme")
         if role == "admin":
             ann, shared = admin.acting_for("ann"), set()
@@ -191,7 +198,7 @@ async def test_no_rpc_shows_or_changes_what_is_anothers(start_mesh, provider, st
 
         no_ids = {label: f"{label}_unknown" for label in LABELS}
         at_first, *views = [await walk(stubs, reads, no_ids) for stubs in (ann, *(each for each, _ in strangers))]
-        ids = await stock(admin, ann)
+        ids = await stock(admin, ann, issuer)
         holdings = await walk(ann, reads, ids)
         for (stranger, allowed), before in zip(strangers, views, strict=True):
             after = await walk(stranger, reads, ids)
