@@ -41,6 +41,9 @@ async def attempt(stubs, method, *requests):
             return "OK", await send.read()
         return "OK", b"".join([reply async for reply in send])
     except grpc.aio.AioRpcError as error:
+        # gRPC's own client says this, and loses the status, when a refusal overtakes its next write.
+        if error.details() == "Internal error from Core" and method.client_streaming:
+            return await attempt(stubs, method, *requests)
         return error.code().name, error.details().encode()
     finally:
         send.cancel()
