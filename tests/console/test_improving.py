@@ -125,6 +125,7 @@ async def test_a_test_shows_its_progress_and_is_cancelled(yard, console):
 async def test_a_rollout_is_begun_compared_changed_undone_and_finished(yard, console):
     async def roll_out(instructions):
         await console.visit("agents/shop")
+        await expect(console.field("Instructions")).to_have_value("First")
         await console.fill({"Instructions": instructions})
         await console.press("Publish")
         await console.fill({"Share of new conversations, in %": "0"})

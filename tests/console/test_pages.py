@@ -38,7 +38,8 @@ async def test_a_key_made_here_signs_in_with_its_role_until_it_is_revoked(yard, 
     await member.press("Sign in")
     await member.shows("no such page for your role")
     pages = member.page.get_by_role("navigation", name="Pages").get_by_role("link")
-    await expect(pages).to_have_text(["Chat", "Runs", "Review", "Dashboard", "Agents", "Knowledge", "Tools"])
+    names = ["Chat", "Runs", "Review", "Dashboard", "Agents", "Knowledge", "Tools", "Connections"]
+    await expect(pages).to_have_text(names)
     await member.visit("agents")
     await member.shows("assistant")
     await expect(member.button("New agent")).to_have_count(0)
