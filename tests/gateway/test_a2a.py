@@ -216,6 +216,8 @@ async def test_a_sign_in_is_auth_required_and_its_token_reaches_only_the_tool(me
         task = await send(client, message("Pay."))
         assert state(await send(client, message("token-as-text", task))) == "AUTH_REQUIRED"
         [wait] = MessageToDict(task.status.message.parts[1].data)["waits"]
+        with pytest.raises(errors.InvalidParamsError, match="taskId"):
+            await send(client, message({"waitId": wait["id"], "answer": "token-astray"}, contextId=task.context_id))
         task = await send(client, message({"waitId": wait["id"], "answer": "token-as-data"}, task))
     assert (state(task), endpoint.received[0].headers["authorization"]) == ("COMPLETED", "Bearer token-as-data")
     assert "token-as" not in told(model) + str(task)

@@ -8,7 +8,7 @@ import openai
 import pydantic
 import pytest
 
-from runyard.gateway.protocols.notices import RESTARTED
+from runyard.gateway.protocols.notices import RESTARTED, UNHEARD
 from tests.support.endpoint import Reply
 from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
@@ -65,10 +65,10 @@ async def test_an_approval_is_told_of_and_no_message_gives_it(say, model, writes
     first = await say(messages, "Refund me.", tools=[WEATHER])
     [run] = await ada.runs()
     assert (first.tool_calls, f"https://agents.example.com/#/runs/{run.id}" in first.content) == (None, True)
-    assert ((await say(messages, "I approve.")).content, writes.received) == (first.content, [])
+    assert ((await say(messages, "I approve.")).content, writes.received) == (first.content + UNHEARD, [])
     await decide(ada, *await pending(ada, run))
     asyncio.get_running_loop().call_later(0.5, hold.set)
-    assert ((await say(messages, "Done.")).content, len(writes.received)) == ("Paid.", 1)
+    assert ((await say(messages, "Done.")).content, len(writes.received)) == (f"Paid.{UNHEARD}", 1)
 
 
 async def test_the_next_message_answers_a_question_and_its_retry_answers_no_other(say, model, ada):
@@ -136,7 +136,20 @@ async def test_the_retry_of_a_message_that_rejoined_a_run_starts_none(say, model
     await decide(ada, *await pending(ada, run))
     await finished(ada, run)
     said = await say(messages, "Go on.", extra_headers={"x-stainless-retry-count": "1"})
-    assert (said.content, len(await ada.runs())) == ("Paid.", 1)
+    assert (said.content, len(await ada.runs())) == (f"Paid.{UNHEARD}", 1)
+
+
+async def test_the_retry_of_a_message_that_started_a_run_gets_that_run(say, model, writes, ada):
+    model.script = [call("refund"), "Paid.", "You are welcome."]
+    await say(messages := [], "Refund me.")
+    [run] = await ada.runs()
+    await decide(ada, *await pending(ada, run))
+    await finished(ada, run)
+    for count in "01":
+        said = await say(
+            list(messages), "Thanks.", extra_headers={"idempotency-key": "k", "x-stainless-retry-count": count}
+        )
+        assert said.content == "You are welcome."
 
 
 async def test_a_message_after_one_that_failed_knows_of_its_write(sdk, model, writes):

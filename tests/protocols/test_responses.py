@@ -6,7 +6,7 @@ import openai
 import pydantic
 import pytest
 
-from runyard.gateway.protocols.notices import RESTARTED
+from runyard.gateway.protocols.notices import RESTARTED, UNHEARD
 from tests.retrieval.calls import ingest
 from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
@@ -80,7 +80,11 @@ async def test_an_approval_ends_a_response_and_only_holds_up_a_background_one(sd
     model.by_turn(call("refund"), "Paid.")
     told = await sdk.responses.create(model="shop", input="Refund me.")
     still = await sdk.responses.create(model="shop", input="Well?", previous_response_id=told.id)
-    assert ("approval" in told.output_text, still.output_text, len(await ada.runs())) == (True, told.output_text, 1)
+    assert ("approval" in told.output_text, still.output_text, len(await ada.runs())) == (
+        True,
+        told.output_text + UNHEARD,
+        1,
+    )
     later = await sdk.responses.create(model="shop", input="And this.", background=True)
 
     async def waits():

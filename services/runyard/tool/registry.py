@@ -22,7 +22,7 @@ from runyard.tool.remote import Remote, Surroundings, Toolset
 from runyard.tool.rest.openapi import OpenApiRemote
 from runyard.tool.rest.remote import HttpRemote
 from runyard.tool.stand_ins import CALL, LIST, stand_in
-from runyard.v1.tool_pb2 import ToolStatus
+from runyard.v1.tool_pb2 import CallToolRequest, ToolStatus
 
 GLOB = re.compile(r"[*?[]")
 STATUS_SECONDS = 10
@@ -88,15 +88,15 @@ class Registry:
         remote = (entry for each in self._remotes.values() for entry in each.entries.values())
         return [entry for entry in (*self._local.values(), *remote) if serves(entry.tool.tenants, tenant)]
 
-    async def find(self, name: str, caller: Caller, tokens: Mapping[str, str] | None = None) -> Entry:
+    async def find(self, name: str, caller: Caller, call: CallToolRequest | None = None) -> Entry:
         """Raises NotFound if there is no such tool, and Unavailable if there may be but it cannot be used now."""
         entry, tenant = self._local.get(name), caller.tenant
-        if entry is None and (remote := await self._remote(name, caller, tokens)):
+        if entry is None and (remote := await self._remote(name, caller, call.tokens if call else None)):
             if name in remote.refused:
                 raise Unavailable("TOOL_UNAVAILABLE", f"tool {name!r} cannot be used: {remote.refused[name]}")
             entry = remote.entries.get(name)
             if entry is None and isinstance(remote, Toolset):
-                entry = stand_in(remote, name.partition(".")[2])
+                entry = stand_in(remote, name.partition(".")[2], call if caller.mesh else None)
         if entry is None or not serves(entry.tool.tenants, tenant):
             hint = suggest(name, (entry.tool.name for entry in self.available(tenant)))
             if name in SET_UP_BY:

@@ -98,7 +98,7 @@ class Remote(ABC):
                 await self.refresh(granted := refreshed)
             self.problem, self.locked = "", False
         except (ToolError, RunyardError) as error:
-            problem = self.surroundings.secrets.including(granted).in_error(str(error), MAX_PROBLEM_BYTES)
+            problem = self.surroundings.secrets.including(granted.values()).in_error(str(error), MAX_PROBLEM_BYTES)
             for_users = isinstance(error, Unauthorized) and self.surroundings.credentials.is_a_users(self.credential)
             self.locked = for_users and not self.entries
             if for_users:

@@ -91,31 +91,29 @@ class Runner:
         """One send that the server may act on. One that it refuses with a 401 does not count."""
         name, limit = entry.tool.name, self._limits.tool_result_bytes
         half_way = failed if call.effect == EFFECT_READ else unknown
-        secrets = self._secrets.including(call.tokens)
         refusals: list[Refusal] = []
         try:
             while True:
                 granted = await self._granted(entry, call, refusals)
-                secrets = secrets.including(granted)
                 if lease and not await lease.held():
                     return unknown(LOST)
                 try:
-                    value = await self._send(entry.tool, arguments, call, granted, secrets, lease)
+                    value = await self._send(entry.tool, arguments, call, granted, lease)
                 except Unauthorized as error:
                     if not entry.credential or len(refusals) == MAX_REFUSALS:
                         raise
                     refusals.append(Refusal(granted, error))
                 else:
-                    return succeeded(value, partial(secrets.in_result, limit=limit))
+                    return succeeded(value, partial(self._secrets_of(call).in_result, limit=limit))
         except ToolError as error:
-            response = failed(secrets.in_error(str(error), limit))
+            response = failed(self._secrets_of(call).in_error(str(error), limit))
             if isinstance(error, InNeed):
-                response.need.CopyFrom(_shown(error.need, secrets))
+                response.need.CopyFrom(_shown(error.need, self._secrets_of(call)))
             return response
         except ServerFailure as error:
-            return half_way(secrets.in_error(str(error), limit))
+            return half_way(self._secrets_of(call).in_error(str(error), limit))
         except OutcomeUnknown as error:
-            return unknown(secrets.in_error(str(error), limit))
+            return unknown(self._secrets_of(call).in_error(str(error), limit))
         except Outage as error:
             if call.effect == EFFECT_READ:
                 raise  # The run waits for the peer, rather than answer without it.
@@ -126,7 +124,14 @@ class Runner:
             log.exception("a tool raised an exception", extra={"tool": name})
             return half_way(f"{name} failed with {type(error).__name__}; the tool service's log has the cause.")
 
+    def _secrets_of(self, call: Call) -> Secrets:
+        """Asked once there is something to show, since a call beside this one may have got a token meanwhile."""
+        return self._secrets.including(self._credentials.to_hide(call))
+
     async def _granted(self, entry: Entry, call: Call, refusals: list[Refusal]) -> Mapping[str, str]:
+        if self._credentials.connections:
+            with suppress(RunyardError):  # A connection that cannot be read stops only the tools that name it.
+                await self._credentials.recall(call.caller)
         if not entry.credential:
             return {}
         try:
@@ -143,7 +148,6 @@ class Runner:
         arguments: dict[str, Any],
         call: Call,
         granted: Mapping[str, str],
-        secrets: Secrets,
         lease: Lease | None,
     ) -> object:
         seconds = tool.timeout_seconds or self._limits.tool_seconds
@@ -153,7 +157,7 @@ class Runner:
             assert lease
             deadline.reschedule(None)
             try:
-                return await lease.ask(_shown(need, secrets))
+                return await lease.ask(_shown(need, self._secrets_of(call)))
             finally:
                 with suppress(RuntimeError):  # The call has ended meanwhile.
                     deadline.reschedule(asyncio.get_running_loop().time() + seconds)

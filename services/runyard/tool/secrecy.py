@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -78,11 +78,11 @@ class Secrets:
             _spellings(value for name, value in named if SECRET_NAME.search(name)),
         )
 
-    def including(self, granted: Mapping[str, str]) -> "Secrets":
-        """With the headers that a credential stands for, however short they are."""
+    def including(self, granted: Collection[str]) -> "Secrets":
+        """With tokens, or the values of headers that hold them, however short they are."""
         if not granted:
             return self
-        tokens = _spellings(filter(None, (value.rpartition(" ")[2] for value in granted.values())))
+        tokens = _spellings(filter(None, (value.rpartition(" ")[2] for value in granted)))
         return Secrets(tokens + self._in_errors, tokens + self._in_results)
 
     def in_error(self, text: str, limit: int) -> str:

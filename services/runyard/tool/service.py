@@ -17,6 +17,7 @@ from runyard.tool.builtin.tasks import task_tool
 from runyard.tool.builtin.web_fetch import fetch_tool
 from runyard.tool.builtin.web_search import search_tool
 from runyard.tool.credentials import Credentials
+from runyard.tool.credentials.issued import Issued
 from runyard.tool.credentials.servicer import forget_expired
 from runyard.tool.http_client import HttpClient
 from runyard.tool.ledger import Ledger
@@ -43,11 +44,12 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     database, lifecycle, limits = node.database, node.lifecycle, node.settings.limits
     usage, web = Usage(database, node.meter, lifecycle), HttpClient(reuse_connections=False)
     ledger = Ledger(database, lifecycle, node.settings, node.instance, alone=node.alone)
+    issued = Issued()
     if not node.one_off:
         lifecycle.every(3600, partial(forget_expired, database))
 
     async def build(settings: Settings, generation: Generation) -> ToolServicer:
-        secrets, credentials = Secrets.of(settings.tools), Credentials(settings, node.keyring)
+        secrets, credentials = Secrets.of(settings.tools), Credentials(settings, node.keyring, issued)
         surroundings = Surroundings(lifecycle, limits, secrets, credentials, node.one_off)
         builtins = await _builtins(node, settings.tools, web)
         registry = Registry(settings.tools, builtins, node.extensions, surroundings, generation)

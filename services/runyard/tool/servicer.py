@@ -1,7 +1,6 @@
 """ToolService's RPCs."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from runyard.ext import ToolError
-from runyard.ext.text import dump_json, parse_json
+from runyard.ext.text import dump_json
 from runyard.kit.audit import audit
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable
 from runyard.kit.identity import Caller
@@ -25,13 +24,15 @@ from runyard.tool.credentials.servicer import CredentialRpcs
 from runyard.tool.entries import Entry
 from runyard.tool.ledger import Ledger
 from runyard.tool.outcomes import failed
+from runyard.tool.pins import check_unchanged
 from runyard.tool.registry import Registry
 from runyard.tool.runner import Runner
 from runyard.tool.search import best_matches
+from runyard.tool.stand_ins import DEFERRED
 from runyard.tool.tables import tasks
 from runyard.tool.usage import Usage
 from runyard.v1 import tool_pb2 as pb
-from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE, ToolDefinition
+from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_IDEMPOTENT, EFFECT_READ, EFFECT_WRITE
 
 # Larger arguments are checked off the event loop.
 SMALL_ARGUMENTS = 4096
@@ -88,12 +89,13 @@ class ToolServicer(CredentialRpcs):
     async def CallTool(self, request: pb.CallToolRequest, caller: Caller) -> pb.CallToolResponse:
         effect = request.effect or EFFECT_WRITE
         try:
-            entry = await self._registry.find(request.tool, caller, request.tokens)
+            entry = await self._registry.find(request.tool, caller, request)
             effect = max(request.effect, entry.definition.effect)
             if not caller.mesh and (effect != EFFECT_READ or entry.definition.approval != APPROVER_NONE):
                 raise PermissionDenied("NEEDS_A_RUN", f"only a run may call {request.tool!r}, which may need approval")
             arguments = await self._arguments(entry, request, caller)
-            _check_unchanged(entry.definition, request, arguments, self._limits.json_depth)
+            if entry.origin != DEFERRED:
+                check_unchanged(entry.definition, request, arguments, self._limits.json_depth)
         except (NotFound, Unavailable, ToolError) as error:
             if not caller.mesh and not isinstance(error, ToolError):
                 raise
@@ -155,28 +157,6 @@ class ToolServicer(CredentialRpcs):
             raise ToolError(f"The arguments are longer than {limit} bytes (limits.input_bytes).")
         prepare = partial(entry.prepare, text, caller, request.vars, self._limits.json_depth)
         return prepare() if len(text) <= SMALL_ARGUMENTS else await asyncio.to_thread(prepare)
-
-
-def _check_unchanged(today: ToolDefinition, pinned: pb.CallToolRequest, arguments: object, max_depth: int) -> None:
-    """A run decides on approval by the definition that it pinned, which the operator may have tightened since."""
-    if pinned.address and pinned.address != today.address:
-        raise ToolError(f"The call was not sent: the address of {today.name} has changed since it was prepared.")
-    had_exemptions = today.approval != APPROVER_NONE and pinned.approval_when and not pinned.approved
-    is_stricter = pinned.approval and (
-        today.approval > pinned.approval
-        or pinned.effect == EFFECT_READ != today.effect
-        or (had_exemptions and today.approval_when != pinned.approval_when)
-    )
-    # What was shown and logged, bound values included, is what goes out.
-    if is_stricter or (pinned.prepared and dump_json(arguments, sort_keys=True) != _sorted(pinned, max_depth)):
-        raise ToolError(f"The rules for {today.name} have changed since this run began. Only a new run can call it.")
-
-
-def _sorted(request: pb.CallToolRequest, max_depth: int) -> str:
-    """As text, since Python takes 1 and true for equal."""
-    with suppress(ValueError):
-        return dump_json(parse_json(request.arguments_json, max_depth), sort_keys=True)
-    return ""
 
 
 def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:

@@ -11,6 +11,7 @@ from runyard.v1 import message_pb2 as kinds
 from runyard.v1.run_pb2 import APPROVAL_KIND_UNKNOWN_OUTCOME, Wait
 
 RESTARTED = "\n\n[The text above is void. The answer starts again.]\n\n"
+UNHEARD = "\n\n[This answers an earlier request. Your last message has not reached the agent.]"
 
 
 def public_url(upstream: Upstream, request: Request) -> str:

@@ -14,6 +14,11 @@ from runyard.v1.tool_pb2 import ListToolsRequest
 REMEMBER_SECONDS = 5
 
 
+def is_unseen(tool: ToolDefinition) -> bool:
+    """It stands in for an operation of an API that shows its description only to users."""
+    return bool(tool.credential) and not tool.address
+
+
 class Offerings:
     def __init__(self, peers: Peers, own_tools: Mapping[str, ToolDefinition]) -> None:
         """The orchestrator's `own_tools` serve where they are named, unless the operator has one of that name."""
@@ -29,7 +34,9 @@ class Offerings:
         """These tools, or all that serve the caller's tenant. An unknown one is InvalidArgument."""
         key, known = (caller.tenant, *names), self._tools
         if (tools := known.get(key)) is None:
-            tools = known[key] = await self._look_up(caller, list(names))
+            tools = await self._look_up(caller, list(names))
+            if not any(map(is_unseen, tools)):  # The next run's token may bring the real one to light.
+                known[key] = tools
         return tools
 
     async def _look_up(self, caller: Caller, names: list[str]) -> Sequence[ToolDefinition]:

@@ -11,6 +11,7 @@ from runyard.kit.identity import Caller
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
+from runyard.orchestrator.agents.offerings import is_unseen
 from runyard.orchestrator.engine import leases, waits
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
@@ -132,7 +133,7 @@ class Approvals:
             return error.message
         except Unavailable:
             return ""
-        moved = premise.address not in ("", listed.tools[0].address)
+        moved = premise.address not in ("", listed.tools[0].address) and not is_unseen(listed.tools[0])
         return f"{premise.tool} now has another address" if moved else ""
 
 

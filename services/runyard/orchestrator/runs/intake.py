@@ -135,8 +135,9 @@ class Intake:
     async def _join(self, caller: Caller, request: CreateRunRequest, keys: dict[str, str | None]) -> Record | None:
         """The run that a request belongs to. If there is none, this fills in its keys and its conversation."""
         exchange, digest = Exchange(caller, request), _digest(request)
-        last = None if request.request_id else await exchange.last_with(self._database, digest)
-        if last and joins(request, last):
+        last = await exchange.last_with(self._database, digest)
+        # The digest covers the request id, so a request that has one is its run's at any time.
+        if last and (request.request_id or joins(request, last)):
             return last
         if not request.conversation_id and (earlier := await exchange.continued(self._database)):
             if earlier.ended_at is None or (exchange.awaits(earlier) and not last and joins(request, earlier)):

@@ -63,7 +63,7 @@ class Attempts:
             prefer_shared=not means.options.context.collections,
             redact_pii=means.options.redact_pii,
             tokens=tokens,
-            replay=means.spec.apart.purpose == RUN_PURPOSE_REPLAY,
+            replay=self._lacks_connections(),
         )
         try:
             if is_read:
@@ -75,6 +75,11 @@ class Attempts:
             # The tool service itself failed, perhaps after it had started the call.
             return CallToolResponse(result=error.message, is_error=True, outcome_unknown=not is_read)
         return CallToolResponse(result=RESTORED, outcome_unknown=True) if response.is_error else response
+
+    def _lacks_connections(self) -> bool:
+        """A test has its starter's, unless its case was made from a run of that same user."""
+        apart = self._means.spec.apart
+        return apart.purpose == RUN_PURPOSE_REPLAY or bool(apart.run_id and apart.user == self._row.user_id)
 
     async def _write(self, request: CallToolRequest) -> CallToolResponse:
         means, tries = self._means, count()

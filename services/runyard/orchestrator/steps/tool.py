@@ -57,7 +57,12 @@ class ToolStep(RecordedCall):
         if tool.approval == common.APPROVER_NONE and tool.effect == common.EFFECT_READ:
             return PrepareCallResponse(arguments_json=arguments)
         request = PrepareCallRequest(tool=tool.name, arguments_json=arguments, vars=means.spec.request.vars)
-        return await means.call(means.peers.tool.PrepareCall, request)
+        prepared = await means.call(means.peers.tool.PrepareCall, request)
+        if tool.credential and not (prepared.error or prepared.address):
+            # Its server is locked, as after a restart. What was known stands, and is checked as the call goes out.
+            prepared.address = self.cards[-1].address if self.cards else tool.address
+            prepared.arguments_json = self.arguments or prepared.arguments_json
+        return prepared
 
     async def close(self) -> None:
         """Drops a read or a call that never started, and records how a write ended."""

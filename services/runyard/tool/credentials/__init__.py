@@ -10,6 +10,7 @@ from runyard.kit.sealing import Keyring
 from runyard.kit.settings import Settings
 from runyard.kit.settings.credentials import LOOPBACK
 from runyard.tool.calls import Call, InNeed, Refusal
+from runyard.tool.credentials.issued import Issued
 from runyard.v1.message_pb2 import WAIT_KIND_SIGN_IN
 from runyard.v1.tool_pb2 import Need
 
@@ -26,8 +27,8 @@ def _public_url(settings: Settings) -> str:
 
 
 class Credentials:
-    def __init__(self, settings: Settings, keyring: Keyring) -> None:
-        self.configured = settings.credentials
+    def __init__(self, settings: Settings, keyring: Keyring, issued: Issued) -> None:
+        self.configured, self._keyring, self._issued = settings.credentials, keyring, issued
         self.connections: dict[str, Connections] = {}
         self._grants: dict[str, Grants] = {}
         self._settings = settings
@@ -77,6 +78,17 @@ class Credentials:
         token = await self._token(name, caller, given, refused, self.connections.get(name))
         return self._headers(name, token) if token else {}
 
+    async def recall(self, caller: Caller) -> None:
+        """Learns the tokens of the user's connections, which another process may have sent."""
+        from runyard.tool.credentials.store import access_tokens
+
+        for user in {caller, caller.reader}:
+            for token in await access_tokens(self._keyring, user):
+                self._issued.note(user, token)
+
+    def to_hide(self, call: Call) -> list[str]:
+        return [*call.tokens.values(), *(self._issued.near(call.caller) if self.configured else ())]
+
     async def _token(
         self,
         name: str,
@@ -89,12 +101,16 @@ class Credentials:
         refused = "".join(refused_headers.values()).rpartition(" ")[2]
         grants = self._grants.get(name)
         if grants and not self.is_a_users(name):
-            return await grants.token("", refused)
-        if grants:
-            return await grants.token(given, refused) if given else None
-        if given and not refused:
+            caller, token = None, await grants.token("", refused)
+        elif grants:
+            token = await grants.token(given, refused) if given else None
+        elif given and not refused:
             return given
-        return await connections.token(caller, refused) if connections and caller else None
+        else:
+            token = await connections.token(caller, refused) if connections and caller else None
+        if token:
+            self._issued.note(caller, token)
+        return token
 
     def _headers(self, name: str, token: str) -> dict[str, str]:
         credential = self.configured[name]

@@ -70,7 +70,7 @@ class CredentialRpcs:
         return [name for name in self._credentials.connections if name in named]
 
     def _unknown(self, name: str, caller: Caller) -> NotFound:
-        hint = suggest(name, self._offered(caller))
+        hint = suggest(name, self._offered(caller)) or "; it must be of the kind oauth, and a tool must name it"
         return NotFound("CREDENTIAL_NOT_FOUND", f"no credential {name!r} to sign in to{hint}")
 
     async def _held_by(self, user: Caller) -> list[str]:

@@ -6,7 +6,7 @@ spends a refresh token, and the others use what that one stored.
 
 import time
 
-from mcp.client.oauth import StoreKey
+from mcp.client.oauth import StoredTokens, StoreKey
 from sqlalchemy import Connection, select
 
 from runyard.kit.audit import audit
@@ -59,3 +59,14 @@ class SealedStore:
     async def signed_in_at(self) -> float | None:
         times = select(_row.signed_in_at).where(*self._theirs, _row.signed_in_at.is_not(None))
         return max((row.signed_in_at for row in await self._keyring.database.fetch(times)), default=None)
+
+
+async def access_tokens(keyring: Keyring, caller: Caller) -> list[str]:
+    """Of all the user's connections, as they are stored. Nothing is refreshed."""
+    theirs = _row.tenant == caller.tenant, _row.user_id == caller.user, _row.signed_in_at.is_not(None)
+    found = []
+    for row in await keyring.database.fetch(select(oauth_values).where(*theirs)):
+        stored = await keyring.unseal(row.sealed_value, "oauth", row.tenant, row.user_id, row.credential, row.key)
+        if tokens := StoredTokens.model_validate_json(stored).tokens:
+            found.append(tokens.access_token)
+    return found

@@ -44,7 +44,10 @@ class Incoming:
             match part.WhichOneof("content"):
                 case "text":
                     parts.append(kinds.Part(text=part.text))
-                case "data" if message.task_id and isinstance(data, dict) and "waitId" in data:
+                case "data" if isinstance(data, dict) and "waitId" in data:
+                    # As a new task's input, a token or a decision would go to the model.
+                    if not message.task_id:
+                        raise inputs.invalid("message.taskId", "a part with a waitId needs the taskId of that wait")
                     self._replies.append(inputs.validated(_Reply, data))
                 case "data":
                     parts.append(kinds.Part(text=dump_json(data)))

@@ -29,6 +29,7 @@ class Completion:
         if reply.failure:
             raise reply.failure
         text = reply.run.output if reply.succeeded else "\n\n".join(filter(None, [said, reply.notice]))
+        text += self._postscript
         message = {"role": "assistant", "content": text or None, "refusal": None, "annotations": self._cited(text)}
         message |= {"tool_calls": self._calls()} if reply.calls else {}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
@@ -61,6 +62,8 @@ class Completion:
         if rest := (reply.run.output if reply.succeeded and not sent else reply.notice):
             sent.append(gap + rest)
             yield self._chunk({"content": sent[-1]})
+        if self._postscript:
+            yield self._chunk({"content": self._postscript})
         for index, call in enumerate(self._calls()):
             yield self._chunk({"tool_calls": [{"index": index, **call}]})
         cited = self._cited("".join(sent))
@@ -68,6 +71,11 @@ class Completion:
         if self._asked.stream_options.include_usage:
             yield self._chunk({}, choices=[], usage=self._usage())
         yield sse.frame("[DONE]")
+
+    @property
+    def _postscript(self) -> str:
+        is_json = self._reply.succeeded and self._asked.response_format.type != "text"
+        return notices.UNHEARD if self._reply.unheard and not is_json else ""
 
     def _chunk(self, delta: dict[str, Any], finish_reason: str | None = None, **more: Any) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}

@@ -70,7 +70,10 @@ class Opening:
             wait = await self._find_wait(run_id, wait_id) if _WAIT_ID.fullmatch(wait_id) else None
             reply = await self._answer(wait, request) if wait and wait.kind == WAIT_KIND_QUESTION else None
         reply = reply or await self._create(asked, request)
-        return self._reply(reply.run, [wait_id]) if reply.run.id == run_id and not reply.seen else reply
+        if reply.run.id == run_id and not reply.seen:
+            unheard, reply = reply.unheard, self._reply(reply.run, [wait_id])
+            reply.unheard = unheard
+        return reply
 
     async def after(
         self, previous_id: str, asked: Asked, transcript: Transcript, request: pb.CreateRunRequest
@@ -95,6 +98,7 @@ class Opening:
             reply = await self._answer(previous.question, request)
         if not reply and run.state == pb.RUN_STATE_WAITING and previous.waits:
             reply = self._reply(run, [wait.id for wait in previous.waits])
+            reply.unheard = bool(request.input or request.attachments)
         request.conversation_id = run.conversation_id
         return reply or await self._create(asked, request)
 
@@ -104,7 +108,7 @@ class Opening:
         request.request_id = self._headers.get("idempotency-key", "")
         request.joining_scope = derived_id("user", asked.user, asked.safety_identifier)
         reply = self._reply(await self._link.create(request))
-        reply.must_call = asked.must_call
+        reply.must_call, reply.unheard = asked.must_call, request.input not in ("", reply.run.input)
         return reply
 
     async def _find_wait(self, run_id: str, wait_id: str) -> pb.Wait | None:

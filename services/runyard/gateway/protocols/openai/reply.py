@@ -46,6 +46,8 @@ class Reply:
         self.background = self.must_call = self.is_over = False
         # Why the user's answer to a question was not taken.
         self.remark = ""
+        # The request brought a message, and only rejoined a run that an earlier one had started.
+        self.unheard = False
         self.usage = Usage()
         self.waits: list[pb.Wait] = []
 
@@ -149,6 +151,7 @@ class Reply:
         return {
             "run_id": self.run.id,
             "conversation_id": self.run.conversation_id,
+            "unheard": self.unheard,
             "unknown_outcomes": self.run.unknown_outcomes,
             "waits": [shape_of_wait(wait).model_dump(exclude_none=True) for wait in self.waits],
             "citations": [MessageToDict(hit) for hit in self.run.citations] if self.succeeded else [],

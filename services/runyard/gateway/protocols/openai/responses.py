@@ -51,6 +51,7 @@ class ResponseBuilder:
         self._echo = _echo(asked or ResponsesRequest(model=reply.run.agent, input=[], metadata=dict(reply.run.labels)))
         # JSON has no room for a preamble or a restart, so it comes in one piece.
         self._held = not reply.background and self._echo["text"]["format"]["type"] != "text"
+        self._postscript = notices.UNHEARD if reply.unheard and not reply.background else ""
         self._number = self._index = -1
         # The open message's text, and the end of it that has not been sent.
         self._said: list[str] | None = None
@@ -147,6 +148,8 @@ class ResponseBuilder:
         if reply.succeeded:
             if self._said is None:
                 yield from self._say(reply.run.output)
+            if self._postscript and not self._held:
+                yield from self._say(self._postscript)
             yield from self._close("final_answer")
         elif reply.notice and (reply.is_over or not self._output):
             yield from self._notify()
@@ -164,7 +167,7 @@ class ResponseBuilder:
     def _notify(self) -> Iterator[Json]:
         yield from self._close("commentary")
         before = self._output
-        yield from self._say("\n\n" * bool(before) + self._reply.notice)
+        yield from self._say("\n\n" * bool(before) + self._reply.notice + self._postscript)
         yield from self._close("commentary")
         self._output = before + self._output
 
