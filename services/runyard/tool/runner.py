@@ -94,11 +94,12 @@ class Runner:
         refusals: list[Refusal] = []
         try:
             while True:
-                granted = await self._granted(entry, call, refusals)
+                if granted := await self._granted(entry, call, refusals):
+                    call = replace(call, granted=granted)
                 if lease and not await lease.held():
                     return unknown(LOST)
                 try:
-                    value = await self._send(entry.tool, arguments, call, granted, lease)
+                    value = await self._send(entry.tool, arguments, call, lease)
                 except Unauthorized as error:
                     if not entry.credential or len(refusals) == MAX_REFUSALS:
                         raise
@@ -142,14 +143,7 @@ class Runner:
                 f"The call was not sent: the credential {entry.credential!r} could not be had in time."
             ) from None
 
-    async def _send(
-        self,
-        tool: Tool,
-        arguments: dict[str, Any],
-        call: Call,
-        granted: Mapping[str, str],
-        lease: Lease | None,
-    ) -> object:
+    async def _send(self, tool: Tool, arguments: dict[str, Any], call: Call, lease: Lease | None) -> object:
         seconds = tool.timeout_seconds or self._limits.tool_seconds
 
         async def ask(need: Need) -> NeedMet | None:
@@ -164,7 +158,7 @@ class Runner:
 
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return await tool.run(arguments, replace(call, tokens={}, granted=granted, ask=ask if lease else None))
+                return await tool.run(arguments, replace(call, tokens={}, ask=ask if lease else None))
         except TimeoutError:
             if deadline.expired():
                 raise OutcomeUnknown(f"{tool.name} timed out: it gave no answer within {seconds:g} s.") from None

@@ -87,7 +87,8 @@ class Credentials:
                 self._issued.note(user, token)
 
     def to_hide(self, call: Call) -> list[str]:
-        return [*call.tokens.values(), *(self._issued.near(call.caller) if self.configured else ())]
+        issued = self._issued.near(call.caller) if self.configured else ()
+        return [*call.tokens.values(), *call.granted.values(), *issued]
 
     async def _token(
         self,
