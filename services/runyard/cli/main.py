@@ -1,5 +1,6 @@
 """The entry point. Only the module of the command being run is imported, so the help is instant."""
 
+import gc
 import importlib
 import io
 import signal
@@ -58,6 +59,8 @@ def main(arguments: list[str] | None = None) -> None:
     if asked == "serve":
         # Before the imports, which take a while: a reload must not end a server that is starting.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Imports make much that lives for ever, and runs leave few cycles, so the collector need seldom look.
+    gc.set_threshold(50_000, 10, 10)
     import typer
 
     from runyard.cli.command import ConfigOption, Exit, JsonOption, Session, new_group

@@ -18,6 +18,7 @@ from runyard.cli.addresses import advertise
 from runyard.cli.command import Session, command, new_group
 from runyard.cli.hangups import Hangups
 from runyard.cli.terminal import write
+from runyard.kit.allocator import trim_heap
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.settings import Settings
 from runyard.kit.telemetry import log_json
@@ -81,9 +82,9 @@ def serve_until_stopped(
             loop.add_signal_handler(number, stop, number)
         async with run_process(settings, services, on_busy=say_busy) as process:
             started = True
-            # What start-up made lives for ever, and runs leave few cycles, so the collector need seldom look.
+            # What start-up still holds lives for ever, and what it freed can go back to the system.
             gc.freeze()
-            gc.set_threshold(50_000, 10, 10)
+            trim_heap()
             with (
                 advertise(settings.data_dir, services, process.local_address, process.http_address),
                 hangups.heeded(process.reload, stopping.set) if hangups else nullcontext(),

@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
 from operator import getitem
-from typing import Any
-
-import jsonschema_rs
-from jsonschema_rs import ValidationErrorKind as Kind
+from typing import TYPE_CHECKING, Any
 
 from runyard.ext.text import dump_json, parse_json
+
+# The library takes 7 MiB, so it is loaded with the first schema.
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError, Validator
 
 MAX_PROBLEMS = 10
 MAX_PROBLEM_LENGTH = 300
@@ -31,19 +32,21 @@ _LEFT_OUT = object()
 Fix = tuple[tuple[str | int, ...], Any]
 
 
-def _path(error: jsonschema_rs.ValidationError) -> str:
+def _path(error: "ValidationError") -> str:
     return "$" + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.instance_path)
 
 
-def _message(error: jsonschema_rs.ValidationError) -> str:
+def _message(error: "ValidationError") -> str:
     """A message starts with the offending value, which may be huge, and ends with the rule."""
     message, half = error.message, MAX_PROBLEM_LENGTH // 2
     return message if len(message) <= MAX_PROBLEM_LENGTH else f"{message[:half]} ... {message[-half:]}"
 
 
 @lru_cache(maxsize=2048)
-def compile_schema(schema_json: str) -> jsonschema_rs.Validator:
+def compile_schema(schema_json: str) -> "Validator":
     """Raises ValueError, with the cause, if this is not a schema that can be used offline."""
+    import jsonschema_rs
+
     schema = parse_json(schema_json)
     if not isinstance(schema, dict):
         raise ValueError("a schema must be a JSON object")
@@ -55,6 +58,8 @@ def compile_schema(schema_json: str) -> jsonschema_rs.Validator:
 
 def schema_problems(schema_json: str, value: Any) -> dict[str, str]:
     """The first few ways in which a value fails a schema, by JSON path."""
+    import jsonschema_rs
+
     validator = compile_schema(schema_json)
     try:
         validator.validate(value)
@@ -108,8 +113,10 @@ def _parts(value: Any) -> Iterator[bool]:
         yield from _parts(child)
 
 
-def _fixes(error: jsonschema_rs.ValidationError, schema: Any, whole: Any) -> list[Fix]:
+def _fixes(error: "ValidationError", schema: Any, whole: Any) -> list[Fix]:
     """What would cure this error, or nothing if no change would, or more than one."""
+    from jsonschema_rs import ValidationErrorKind as Kind
+
     path, kind = tuple(error.instance_path), error.kind
     try:
         value = reduce(getitem, path, whole)

@@ -25,5 +25,10 @@ def return_freed_memory() -> None:
 
 def make_room_for(size: int) -> None:
     """Before work on a large message. Its copies cannot use the holes that small blocks left, so those go back."""
-    if _glibc and size >= 2 * LARGE_BYTES:
+    if size >= 2 * LARGE_BYTES:
+        trim_heap()
+
+
+def trim_heap() -> None:
+    if _glibc:
         _glibc.malloc_trim(0)

@@ -62,7 +62,8 @@ class Entry:
         self._check = check
         try:
             schema = dump_json({"type": "object", **tool.input_schema})
-            compile_schema(schema)
+            if origin != "builtin":  # Runyard's own are known to be good, and compile at their first call.
+                compile_schema(schema)
         except (TypeError, ValueError) as error:
             raise ValueError(f"input_schema: {error}") from None
         if tool.input_schema.get("type", "object") != "object":

@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Any
 
-from w3lib.encoding import html_to_unicode
-
 from runyard.ext import OutcomeUnknown, ToolError
 
 if TYPE_CHECKING:
@@ -90,5 +88,7 @@ async def read_start(reply: "ClientResponse", limit: int) -> bytes:
 
 def decoded(body: bytes, charset: str | None, *, html: bool = False) -> str:
     """As a browser would. Only HTML may declare its own encoding."""
+    from w3lib.encoding import html_to_unicode
+
     charset = charset or (None if html else "utf-8")
     return html_to_unicode(charset and f"charset={charset}", body)[1]

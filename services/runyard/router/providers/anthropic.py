@@ -10,10 +10,11 @@ import httpx2
 import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
+from runyard.router.providers.content import Json
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.messages_request import messages_body
 from runyard.router.providers.messages_stream import MessagesParser
-from runyard.router.providers.wire import Json, http_options, read_stream
+from runyard.router.providers.wire import http_options, read_stream
 from runyard.v1.router_pb2 import Completion
 
 Sdk = TypeVar("Sdk", anthropic.AsyncAnthropic, anthropic.AsyncAnthropicBedrock)

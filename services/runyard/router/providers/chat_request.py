@@ -8,6 +8,7 @@ import orjson
 from runyard.router.providers.content import (
     OPENAI_REASONING_MODEL,
     PDF,
+    Json,
     data_url,
     function_of,
     given,
@@ -17,7 +18,6 @@ from runyard.router.providers.content import (
     pdf_file,
     result_text,
 )
-from runyard.router.providers.wire import Json
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part
 from runyard.v1.router_pb2 import GenerateRequest
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from runyard.ext import Fault, ModelCall, ProviderError
 from runyard.ext.text import dump_json
 from runyard.router.portable import json_object, plain_arguments
-from runyard.router.providers.content import given
+from runyard.router.providers.content import Json, given
 from runyard.router.providers.faults import classify
 from runyard.router.providers.think_tags import ThinkTags
 from runyard.router.providers.wire import (
-    Json,
     StreamParser,
     call_part,
     completion,

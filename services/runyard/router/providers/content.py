@@ -2,13 +2,15 @@
 
 import json
 import re
+from typing import Any, TypeAlias
 
 import orjson
 import pybase64
 
-from runyard.router.providers.wire import Json
 from runyard.v1.message_pb2 import Attachment, ModelSettings, ToolDefinition, ToolResult
 from runyard.v1.router_pb2 import GenerateRequest
+
+Json: TypeAlias = dict[str, Any]
 
 PDF = "application/pdf"
 OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")

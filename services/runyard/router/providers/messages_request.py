@@ -8,8 +8,7 @@ from typing import Any
 import orjson
 from anthropic import transform_schema
 
-from runyard.router.providers.content import PDF, base64_of, function_of, given, instructions_for
-from runyard.router.providers.wire import Json
+from runyard.router.providers.content import PDF, Json, base64_of, function_of, given, instructions_for
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Part
 from runyard.v1.router_pb2 import GenerateRequest
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from runyard.ext import Fault, ModelCall, ProviderError
 from runyard.ext.text import dump_json
+from runyard.router.providers.content import Json
 from runyard.router.providers.wire import (
-    Json,
     StreamParser,
     call_part,
     completion,

@@ -7,6 +7,7 @@ import orjson
 from runyard.kit.tokens import MIN_OUTPUT_TOKENS
 from runyard.router.providers.content import (
     PDF,
+    Json,
     data_url,
     function_of,
     given,
@@ -16,7 +17,6 @@ from runyard.router.providers.content import (
     pdf_file,
     result_text,
 )
-from runyard.router.providers.wire import Json
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part
 from runyard.v1.router_pb2 import GenerateRequest
 

@@ -1,10 +1,9 @@
 """Parses a stream of OpenAI's Responses API."""
 
 from runyard.ext import ModelCall
-from runyard.router.providers.content import given
+from runyard.router.providers.content import Json, given
 from runyard.router.providers.faults import classify
 from runyard.router.providers.wire import (
-    Json,
     StreamParser,
     call_part,
     completion,

@@ -12,11 +12,11 @@ import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.ext.text import clean, dump_json
+from runyard.router.providers.content import Json
 from runyard.router.providers.faults import classify
 from runyard.v1.message_pb2 import Message, Part, Thinking, ToolCall
 from runyard.v1.router_pb2 import Completion, StopReason
 
-Json: TypeAlias = dict[str, Any]
 # Is given a body piece by piece, and gives the data of the events that each piece completes.
 Framing: TypeAlias = Callable[[bytes], list[bytes]]
 

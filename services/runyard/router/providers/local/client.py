@@ -7,9 +7,10 @@ from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.router.endpoints import LOCAL_MODEL
 from runyard.router.providers.chat_request import chat_body
 from runyard.router.providers.chat_stream import ChatParser
+from runyard.router.providers.content import Json
 from runyard.router.providers.faults import classify
 from runyard.router.providers.local.process import ModelProcess, Server
-from runyard.router.providers.wire import Json, read_stream
+from runyard.router.providers.wire import read_stream
 from runyard.v1.router_pb2 import Completion
 
 # A small model that starts to repeat itself would otherwise go on until its window is full.
