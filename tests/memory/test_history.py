@@ -25,7 +25,7 @@ any_message = st.one_of(
 
 @given(st.lists(any_message, max_size=12))
 def test_any_turn_is_made_valid(messages):
-    assert_valid(turns.well_formed([user("question"), *messages]))
+    assert_valid(list(turns.well_formed([user("question"), *messages])))
 
 
 async def test_open_calls_are_closed_and_empty_messages_dropped(ann):

@@ -72,16 +72,19 @@ class Packed:
 
     data: bytes
     payloads: Mapping[bytes, memoryview]
+    whole_bytes: int
 
 
-def pack(message: Message) -> Packed:
-    whole = message.SerializeToString()
-    if len(whole) < WORTH_KEEPING_BYTES:
-        return Packed(whole, {})
+def pack(message: M, more: Iterable[M] = ()) -> Packed:
+    """`more` is merged into the message. Serialising takes three times the size, so give a large one in parts."""
+    whole = bytearray(message.SerializeToString())
+    for part in more:
+        whole += part.SerializeToString()
     wire = memoryview(whole)
-    spans = list(_long_values(wire, 0, len(wire), cast(Descriptor, message.DESCRIPTOR)))
+    long_enough = len(wire) >= WORTH_KEEPING_BYTES
+    spans = list(_long_values(wire, 0, len(wire), cast(Descriptor, message.DESCRIPTOR))) if long_enough else []
     if sum(end - start for start, end in spans) < WORTH_KEEPING_BYTES:
-        return Packed(whole, {})
+        return Packed(bytes(whole), {}, len(wire))
     pieces, cuts, kept, position = {}, [], [], 0
     for start, end in spans:
         digest = hashlib.sha256(wire[start:end]).digest()[:DIGEST_BYTES]
@@ -89,7 +92,7 @@ def pack(message: Message) -> Packed:
         cuts.append(_CUT.pack(start - position, digest))
         kept.append(wire[position:start])
         position = end
-    return Packed(b"".join([_HEADER.pack(_MARK, len(cuts)), *cuts, *kept, wire[position:]]), pieces)
+    return Packed(b"".join([_HEADER.pack(_MARK, len(cuts)), *cuts, *kept, wire[position:]]), pieces, len(wire))
 
 
 def keep(connection: Connection, owner: Owner, holder: str, packed: Packed) -> None:

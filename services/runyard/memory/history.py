@@ -115,9 +115,9 @@ class History:
         attached = sum(len(part.attachment.data) for message in body.messages for part in message.parts) * answered
         whole = pack(body) if attached else None
         shape.drop_attached_data(body.messages)
-        # Measuring serialises, so it comes before the packed copy is there too.
-        text_bytes = body.ByteSize() + written_bytes
-        lean, attached = pack(body), min(attached, ATTACHED_BYTES)
+        rest = pb.Turn(sources=body.sources, unfinished_work=body.unfinished_work)
+        lean = pack(rest, (pb.Turn(messages=[message]) for message in body.messages))
+        attached = min(attached, ATTACHED_BYTES)
         key, owner = conversation_key(caller, request.conversation_id), (caller.tenant, caller.user)
         conversation = {
             "key": key,
@@ -129,7 +129,7 @@ class History:
             "updated_at": now,
             "oldest_at": now,
             "message_count": len(body.messages),
-            "text_bytes": text_bytes,
+            "text_bytes": lean.whole_bytes + written_bytes,
             "attached_bytes": attached,
         }
         exchange = exchange_row(caller, request, shape.for_later_runs(body)) if request.remember else None

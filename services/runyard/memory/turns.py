@@ -1,6 +1,6 @@
 """The shape of a history: what is kept of a run's messages, and how later runs are shown them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from runyard.ext.citations import with_sources_named
 from runyard.ext.turns import references_only
@@ -16,7 +16,7 @@ def _says_something(part: Part) -> bool:
     return bool(part.text.strip()) or part.WhichOneof("kind") in ("attachment", "tool_call", "reference")
 
 
-def well_formed(messages: Iterable[Message]) -> list[Message]:
+def well_formed(messages: Iterable[Message]) -> Iterator[Message]:
     """Follows each message that makes calls with exactly their results, and drops what providers refuse as empty."""
     steps: list[tuple[Message, dict[str, ToolResult]]] = []
     for message in messages:
@@ -26,17 +26,15 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
             steps[-1][1].update(
                 (part.tool_result.call_id, part.tool_result) for part in message.parts if part.HasField("tool_result")
             )
-    kept = []
     for message, results in steps:
         if any(map(_says_something, message.parts)):
-            kept.append(message)
+            yield message
         answers = [
             results.get(call.id) or ToolResult(call_id=call.id, tool=call.tool, result=NO_RESULT, is_error=True)
             for call in (part.tool_call for part in message.parts if part.HasField("tool_call"))
         ]
         if answers:
-            kept.append(Message(speaker=SPEAKER_TOOL, parts=[Part(tool_result=answer) for answer in answers]))
-    return kept
+            yield Message(speaker=SPEAKER_TOOL, parts=[Part(tool_result=answer) for answer in answers])
 
 
 def drop_attached_data(messages: Iterable[Message]) -> None:

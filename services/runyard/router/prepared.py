@@ -69,8 +69,12 @@ class Prepared(Portable):
 
     def checksum(self) -> int:
         """Tells whether a request that is made again is the one that was sent."""
-        options = zlib.crc32(ascii(self.model.endpoint.options).encode())
-        return zlib.crc32(self.request.SerializeToString(deterministic=True), options)
+        checksum = zlib.crc32(ascii(self.model.endpoint.options).encode())
+        head = {field.name: value for field, value in self.request.ListFields() if field.name != "messages"}
+        # One by one, since serialising takes three times a message's size.
+        for message in (GenerateRequest(**head), *self.request.messages):
+            checksum = zlib.crc32(message.SerializeToString(deterministic=True), checksum)
+        return checksum
 
     def worst_case(self) -> Usage:
         model, request = self.model, self.request
