@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context, trace
@@ -90,7 +91,7 @@ class Tracer:
         if self._tracer is None and parent is None:
             yield trace.INVALID_SPAN
             return
-        above = None if parent is None else _PROPAGATOR.extract({"traceparent": parent})
+        above = None if parent is None else _context_of(parent)
         span = self._tracer.start_span(name, above, kind, attributes) if self._tracer else _unrecorded(above)
         token = context.attach(trace.set_span_in_context(span))
         try:
@@ -102,6 +103,12 @@ class Tracer:
         finally:
             span.end()
             context.detach(token)
+
+
+@lru_cache(maxsize=1024)
+def _context_of(traceparent: str) -> context.Context:
+    """With tracing off, every hop of a run brings the same header."""
+    return _PROPAGATOR.extract({"traceparent": traceparent})
 
 
 def _unrecorded(above: context.Context | None) -> trace.Span:

@@ -239,8 +239,7 @@ class Execution:
         if ending and not run.fold.ending:
             # Stored before any step is closed, so that no later owner carries the run on.
             run.record(LogEntry(event=pb.RunEvent(run_ending=ending)))
-        await self._log.flush()
-        signals = await patiently(lambda: self._engine.leases.conclude(self.row))
+        signals = await self._log.flush_and(lambda connection: leases.conclude(connection, self.row))
         if signals != self._signals.seen or run.fold.open_waits:
             await self._heed(run, last_time=True)
         if unfinished := run.fold.unfinished_steps():

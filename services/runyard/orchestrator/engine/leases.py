@@ -107,11 +107,6 @@ class Leases:
         """Nothing, if the run is no longer ours."""
         return await self._database.fetch_one(_SIGNALS, claim_on(run))
 
-    async def conclude(self, run: Record) -> int | None:
-        """Stops the run from taking messages, and gives its count of signals."""
-        rows = await self._database.execute(_CONCLUDE, claim_on(run))
-        return rows[0].signals if rows else None
-
     async def hand_over(self, run: Record) -> None:
         await self._database.execute(_HAND_OVER, claim_on(run))
 
@@ -141,6 +136,12 @@ def park(connection: Connection, run: Record, signals_seen: int, expiry: float |
     seconds = None if expiry is None else expiry - time.time()
     parameters = {**claim_on(run), "seen": signals_seen, "seconds": seconds, **columns}
     return bool(connection.scalar(_PARK, parameters) == RUN_STATE_QUEUED)
+
+
+def conclude(connection: Connection, run: Record) -> int | None:
+    """Stops the run from taking messages, and gives its count of signals."""
+    signals: int | None = connection.scalar(_CONCLUDE, claim_on(run))
+    return signals
 
 
 def retire(connection: Connection, run: Record, **columns: Any) -> bool:

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, Integer, LargeBinary, bindparam, select
 
@@ -23,6 +23,7 @@ from runyard.orchestrator.engine.waits import owner_of
 from runyard.v1.log_pb2 import LogBatch, LogEntry, RunSpec
 from runyard.v1.run_pb2 import RunEvent
 
+T = TypeVar("T")
 # Work that commits with an entry, under the owner's epoch. It must be safe to repeat.
 Rider: TypeAlias = Callable[[Connection], object]
 
@@ -136,6 +137,16 @@ class RunLog:
         while self.stored < target:
             self._start_writing()
             await (asyncio.shield(self._writer) if self._writer else until_cancelled())
+
+    async def flush_and(self, work: Callable[[Connection], T]) -> T:
+        """Does the work once all appends so far are in: in the same commit, if some are still to be written."""
+        if self._writer or self.stored == len(self.entries):
+            await self.flush()
+            return await patiently(lambda: self._database.transact(work))
+        results: list[T] = []
+        self._riders.append(lambda connection: results.append(work(connection)))
+        await self.flush()
+        return results[-1]
 
     def _start_writing(self) -> None:
         if self._timer:

@@ -44,7 +44,8 @@ class Performer:
         feed = self.hub.open_feed(row.id, resumed=spec is None)
         execution = Execution(self.engine, row, spec, feed, lambda run: _Performance(self, run, feed))
         execution.task.add_done_callback(lambda _: self.hub.close_feed(row.id, feed))
-        self.metrics.takeovers.add(int(row.orphaned))
+        if row.orphaned:
+            self.metrics.takeovers.add(1)
         return execution
 
 
