@@ -14,7 +14,7 @@ from bench.scale.common import TOOLS_RUN
 LISTED_FROM = 0.05
 STATEMENTS = """
     SELECT query, calls FROM pg_stat_statements JOIN pg_database ON dbid = oid
-    WHERE datname = current_database() AND query NOT LIKE '%pg\\_%'
+    WHERE datname = current_database() AND query NOT LIKE '%pg\\_stat%'
 """
 BYTES = """
     SELECT pg_current_wal_insert_lsn() - '0/0', sum(pg_table_size(relid) + pg_indexes_size(relid))
