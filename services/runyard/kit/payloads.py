@@ -100,7 +100,7 @@ def keep(connection: Connection, owner: Owner, holder: str, packed: Packed) -> N
     pieces = {_key(owner, digest): piece for digest, piece in packed.payloads.items()}
     for keys in _batches(sorted(pieces)):
         present = set(connection.scalars(_PIN, {"keys": keys}))
-        if missing := [{"key": key, "data": bytes(pieces[key])} for key in keys if key not in present]:
+        if missing := [{"key": key, "data": pieces[key]} for key in keys if key not in present]:
             connection.execute(_ADD, missing)
         connection.execute(_HOLD, [{"holder": holder, "key": key} for key in keys])
 

@@ -50,7 +50,7 @@ class RequestWriter:
         for message in map(self._without_attachments, request.messages):
             if (number := self._messages.get(_digest(message))) is None:
                 number = self._message_count + len(entry.messages)
-                entry.messages.append(message)
+                entry.messages.add().CopyFrom(message)
             numbers.append(number)
         pairs = zip(numbers, self._last.get(scope, ()), strict=False)
         logged.shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

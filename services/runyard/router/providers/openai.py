@@ -8,6 +8,7 @@ import orjson
 from openai._models import FinalRequestOptions
 
 from runyard.ext import Endpoint, ModelCall
+from runyard.kit.allocator import make_room_for
 from runyard.router.providers.chat_request import chat_body
 from runyard.router.providers.chat_stream import ChatParser
 from runyard.router.providers.content import Json
@@ -67,6 +68,7 @@ class OpenAiClient:
     async def stream(self, path: str, body: Json, parser: StreamParser) -> Completion:
         content = orjson.dumps(body)
         body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
+        make_room_for(len(content))
         options = _POST.model_copy(update={"url": path, "content": content})
         try:
             response = await self._sdk.request(httpx2.Response, options, stream=True)
