@@ -12,7 +12,9 @@ test: install
 test-live: install
 	LIVE_TESTS=1 $(BIN)/pytest tests/live
 
+# Compiled here, since every command would do it again where PYTHONDONTWRITEBYTECODE is set.
 install: .venv/.installed
+	@$(BIN)/python -m compileall -q services/runyard gen
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --constraint constraints.txt uv; }

@@ -204,7 +204,7 @@ def flow(*edges, **second):
 
 
 FAULTS = [
-    ({"tools": ["refund"]}, "tools[0]", "refund"),
+    ({"tools": ["refnud"]}, "tools[0]", "refnud"),
     ({"tools": ["calculator"] * 2}, "tools[1]", "twice"),
     ({"model": ["default", "nowhere/model"]}, "model[1]", "nowhere"),
     ({"strategy": "paralel"}, "strategy", "did you mean 'parallel'"),

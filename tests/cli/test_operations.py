@@ -33,7 +33,8 @@ async def test_keys_the_audit_log_and_erasure(cli, world, monkeypatch):
     assert "I keep bees." in (await cli("memories", "search", "bees", "--user", "åse")).out
     [key] = [key for key in (await cli("keys", "--json")).json if key["user"] == "åse"]
     assert "revoke_time" in (await cli("keys", "revoke", key["id"], "--json")).json
-    assert len((await cli("audit", key["id"], "--since", "2020-01-01", "--json")).json) == 2
+    about_the_key = (await cli("audit", key["id"], "--since", "2020-01-01", "--json")).json
+    assert [event["action"] for event in about_the_key] == ["key.revoke", "memory.save", "key.create"]
     assert (await cli("audit", "--until", "2020-01-01T10:00:00Z", "--json")).json == []
     await cli("users", "erase", "åse", expect=2)
     await cli("users", "erase", "åse", "--yes")

@@ -53,7 +53,9 @@ async def exercised(start_shop, provider, endpoint, monkeypatch):
         statements = {}
 
         def note(connection, cursor, statement, parameters, context, many):
-            statements[statement] = parameters[0] if many else parameters
+            # Other tests' meshes may still be running in this process.
+            if connection.dialect.name == ("postgresql" if stores else "sqlite"):
+                statements[statement] = parameters[0] if many else parameters
 
         mesh = await start_shop({"limits": {"active_runs": 1}, "lease_seconds": 2, **stores})
         await apply(mesh, name="patient", tools=["refund", "wait_for_event", "sleep"])

@@ -46,13 +46,15 @@ async def test_a_killed_process_resumes_its_runs_and_asks_about_the_write_in_fli
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 async def test_a_full_disk_refuses_new_runs_and_loses_none(tmp_path, provider):
     release = asyncio.Event()
-    provider.script = lambda _: Turn("ok", hold=release)
+    provider.script = ["warm", Turn("ok", hold=release)]
     async with Server(tmp_path, lease_seconds=1, **provider.settings) as server:
-        accepted = await create(server.stubs, options={"limits": {"timeout": {"seconds": 3}}})
+        await server.stubs.run()
+        provider.received.clear()
+        accepted = await create(server.stubs, options={"limits": {"timeout": {"seconds": 5}}})
         await eventually(lambda: provider.requests)
         # No file may grow, which fails writes as a full disk does.
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
-        await asyncio.sleep(3.2)  # Longer than a lease, and than the run's time limit.
+        await asyncio.sleep(5.2)  # Longer than a lease, and than the run's time limit.
         with pytest.raises(grpc.aio.AioRpcError) as refusal:
             await create(server.stubs)
         assert (refusal.value.code().name, "disk" in refusal.value.details()) == ("UNAVAILABLE", True)
@@ -60,4 +62,4 @@ async def test_a_full_disk_refuses_new_runs_and_loses_none(tmp_path, provider):
         await asyncio.sleep(0.5)  # A sweep comes and goes.
         release.set()
         run = await finished(server.stubs, accepted)
-        assert (run.output, run.takeovers, len(provider.requests)) == ("ok", 0, 1)
+        assert (run.error.reason, run.output, run.takeovers, len(provider.requests)) == ("", "ok", 0, 1)

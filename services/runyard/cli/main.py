@@ -56,7 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     words = [word for last, word in zip(["", *arguments], arguments, strict=False) if last != "--config"]
     asked = next((word for word in words if not word.startswith("-") or word == "--help"), "")
-    if asked == "serve":
+    if asked == "serve" and "--help" not in words:
         # Before the imports, which take a while: a reload must not end a server that is starting.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Imports make much that lives for ever, and runs leave few cycles, so the collector need seldom look.
