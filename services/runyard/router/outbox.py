@@ -11,7 +11,8 @@ from runyard.v1.router_pb2 import GenerateResponse
 if TYPE_CHECKING:
     from runyard.router.pii import Redactor
 
-MERGE_SECONDS = 0.03
+# Twenty updates a second still read as a flow, and each costs two gRPC messages.
+MERGE_SECONDS = 0.05
 HIDDEN_CHECK_SECONDS = 0.05
 # Less hidden output than this is not worth a message.
 LEAST_HIDDEN_TOKENS = 64
