@@ -68,7 +68,7 @@ async def test_an_approval_is_told_of_and_no_message_gives_it(say, model, writes
     assert ((await say(messages, "I approve.")).content, writes.received) == (first.content + UNHEARD, [])
     await decide(ada, *await pending(ada, run))
     asyncio.get_running_loop().call_later(0.5, hold.set)
-    assert ((await say(messages, "Done.")).content, len(writes.received)) == (f"Paid.{UNHEARD}", 1)
+    assert ((await say(messages, "Done.")).content, len(writes.received)) == ("Paid.", 1)
 
 
 async def test_the_next_message_answers_a_question_and_its_retry_answers_no_other(say, model, ada):
@@ -136,7 +136,7 @@ async def test_the_retry_of_a_message_that_rejoined_a_run_starts_none(say, model
     await decide(ada, *await pending(ada, run))
     await finished(ada, run)
     said = await say(messages, "Go on.", extra_headers={"x-stainless-retry-count": "1"})
-    assert (said.content, len(await ada.runs())) == (f"Paid.{UNHEARD}", 1)
+    assert (said.content, len(await ada.runs())) == ("Paid.", 1)
 
 
 async def test_the_retry_of_a_message_that_started_a_run_gets_that_run(say, model, writes, ada):

@@ -74,8 +74,8 @@ class Completion:
 
     @property
     def _postscript(self) -> str:
-        is_json = self._reply.succeeded and self._asked.response_format.type != "text"
-        return notices.UNHEARD if self._reply.unheard and not is_json else ""
+        """An agent's answer stays just what it said."""
+        return notices.UNHEARD if self._reply.unheard and not self._reply.succeeded else ""
 
     def _chunk(self, delta: dict[str, Any], finish_reason: str | None = None, **more: Any) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}

@@ -148,8 +148,6 @@ class ResponseBuilder:
         if reply.succeeded:
             if self._said is None:
                 yield from self._say(reply.run.output)
-            if self._postscript and not self._held:
-                yield from self._say(self._postscript)
             yield from self._close("final_answer")
         elif reply.notice and (reply.is_over or not self._output):
             yield from self._notify()
