@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import itertools
 import logging
 import os
 import random
@@ -74,7 +75,8 @@ async def play(options, folder):
 
 
 def report(followers, cluster):
-    takeovers = sorted(seconds for follower in followers for seconds in follower.takeover_seconds(cluster.silences))
+    timed = (follower.takeover_seconds(cluster.silences, cluster.recoveries) for follower in followers)
+    takeovers = sorted(itertools.chain(*timed))
     broken = {
         "lost runs": sum(follower.lost for follower in followers),
         "writes repeated unasked, missing or altered": sum(follower.bad_writes for follower in followers),

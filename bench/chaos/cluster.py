@@ -20,7 +20,7 @@ class Cluster:
         self._hurt = set()
         self.faults = Counter()
         # When an orchestrator was killed or frozen.
-        self.silences = []
+        self.silences, self.recoveries = [], []
 
     async def start(self, stack, folder, settings, env, pgbouncer=False):
         self._postgres = stack.enter_context(servers.Postgres(durable=True))
@@ -80,6 +80,7 @@ class Cluster:
             case "PostgreSQL restart":
                 await asyncio.to_thread(self._postgres.stop, "immediate")
                 await asyncio.to_thread(self._postgres.start)
+                self.recoveries.append(time.time())
             case "Redis restart":
                 self._redis.stop()
                 await asyncio.sleep(1)

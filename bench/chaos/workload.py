@@ -165,9 +165,10 @@ class Follower:
             for tool, writes in received.items()
         )
 
-    def takeover_seconds(self, silences):
-        """From the fault that silenced each owner. With no such fault, from the owner's last event."""
+    def takeover_seconds(self, silences, recoveries):
+        """From the fault that silenced each owner, or else its last event. Or from the database's return, if later."""
         for before, event in itertools.pairwise(self.events):
             if event.run_resumed.takeover and not event.run_resumed.handed_over:
                 last_heard, resumed = (each.time.ToNanoseconds() / 1e9 for each in (before, event))
-                yield resumed - next((moment for moment in silences if last_heard <= moment <= resumed), last_heard)
+                silenced = next((moment for moment in silences if last_heard <= moment <= resumed), last_heard)
+                yield resumed - max([silenced, *(moment for moment in recoveries if moment <= resumed)])
