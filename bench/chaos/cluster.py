@@ -19,7 +19,7 @@ class Cluster:
         self._random = random
         self._hurt = set()
         self.faults = Counter()
-        # When an orchestrator was killed or frozen.
+        # When an orchestrator was killed or frozen, and when PostgreSQL came back.
         self.silences, self.recoveries = [], []
 
     async def start(self, stack, folder, settings, env, pgbouncer=False):

@@ -11,7 +11,6 @@ from runyard.kit.migrations.format_0002 import (
     payloads,
     retrieval,
     router,
-    tools,
 )
 
 revision = "0002"
@@ -27,7 +26,6 @@ def upgrade() -> None:
         payloads,
         engine,
         finding,
-        tools,
         credentials,
         router,
         retrieval,

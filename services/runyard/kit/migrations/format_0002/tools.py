@@ -1,5 +1,0 @@
-"""The tool service's tables."""
-
-
-def upgrade() -> None:
-    pass
