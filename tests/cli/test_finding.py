@@ -5,8 +5,14 @@ async def test_a_run_is_labelled_rated_found_and_shown(cli, world):
     world.provider.script = lambda _: "ok"
     run = (await cli("run", "Where is it?", "--label", "case=cli", "--json")).json["id"]
     await cli("runs", "rate", run, "bad", "--comment", "Too short.")
-    for filters in (["--label", "case=cli", "--since", "1h"], ["--rating", "bad", "--since", "2020-01-01"]):
-        assert [each["id"] for each in (await cli("runs", "list", *filters, "--json")).json] == [run]
+    # Other tests rate runs on this mesh too, so each list also names the label.
+    for filters, found in [
+        (["--since", "1h"], [run]),
+        (["--rating", "bad", "--since", "2020-01-01"], [run]),
+        (["--rating", "good"], []),
+    ]:
+        listed = await cli("runs", "list", "--label", "case=cli", *filters, "--json")
+        assert [each["id"] for each in listed.json] == found
     shown = (await cli("runs", "show", run)).out
     assert ("case=cli" in shown, "Too short." in shown) == (True, True)
     assert json.loads((await cli("runs", "request", run)).out) == world.provider.requests[-1]

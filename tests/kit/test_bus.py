@@ -53,12 +53,13 @@ async def test_each_item_reaches_one_consumer(bus):
     assert sorted(await asyncio.gather(*(bus.dequeue() for _ in "abc"))) == list("abc")
 
 
-async def test_messages_arrive_in_order(bus):
-    heard = []
-    await bus.listen("topic", heard.append)
-    await eventually(lambda: bus.publish("topic", b"ping") or heard)
+async def test_messages_arrive_in_order(bus, request):
+    # Its own, since a cluster may still be passing on what the last test sent to another node.
+    heard, topic = [], request.node.name
+    await bus.listen(topic, heard.append)
+    await eventually(lambda: bus.publish(topic, b"ping") or heard)
     for number in range(50):
-        bus.publish("topic", b"%d" % number)
+        bus.publish(topic, b"%d" % number)
     await eventually(lambda: heard[-1] == b"49")
     assert heard[-50:] == [b"%d" % number for number in range(50)]
 
