@@ -16,14 +16,13 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from bench.chaos.cluster import Cluster
-from bench.chaos.workload import AGENTS, Follower, World
+from bench.chaos.workload import AGENTS, TAKEOVER_SECONDS, Follower, World
 from tests.support.endpoint import ToolEndpoint
 from tests.support.provider import ScriptedProvider
 from tests.support.runs import apply
 
 SECONDS_BETWEEN_FAULTS = 2.2
 PATIENCE_SECONDS = 90
-TAKEOVER_SECONDS = 10
 
 
 async def after(seconds, action):

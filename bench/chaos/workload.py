@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import json
 import re
+import time
 from collections import defaultdict
 
 import grpc
@@ -19,6 +20,7 @@ from tests.support.runs import has_no_gaps, kind, of_kind
 PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 # A watcher of a frozen replica hears nothing, so it tries another after this long.
 QUIET_SECONDS = 3
+TAKEOVER_SECONDS = 10
 PLAIN, THROUGH_A_MEMBER, WAITING, STEERED = KINDS = range(4)
 WAITS = [
     ("ask_user", {"question": "Which colour?"}),
@@ -75,7 +77,7 @@ class Follower:
         self.events, self.final_log = [], []
         self.reruns = defaultdict(int)
         self.needed_person = False
-        self._given = []
+        self._given, self._answered_at = [], []
 
     async def _insist(self, method, request):
         while True:
@@ -98,6 +100,7 @@ class Follower:
                         self.events.append(event)
                     if event.HasField("wait") and not event.wait.end:
                         await self._attend(event.wait)
+                        self._answered_at.append(time.time())
             except grpc.aio.AioRpcError as error:
                 if error.code() not in PASSING:
                     raise
@@ -170,5 +173,11 @@ class Follower:
         for before, event in itertools.pairwise(self.events):
             if event.run_resumed.takeover and not event.run_resumed.handed_over:
                 last_heard, resumed = (each.time.ToNanoseconds() / 1e9 for each in (before, event))
+                if kind(before) == "run_waiting":
+                    # A parked run had no owner to lose until it was answered.
+                    last_heard = next((at for at in self._answered_at if last_heard <= at <= resumed), last_heard)
                 silenced = next((moment for moment in silences if last_heard <= moment <= resumed), last_heard)
-                yield resumed - max([silenced, *(moment for moment in recoveries if moment <= resumed)])
+                seconds = resumed - max([silenced, *(moment for moment in recoveries if moment <= resumed)])
+                if seconds > TAKEOVER_SECONDS:
+                    print(f"{event.run_id} was taken over in {seconds:.1f} s, after {kind(before)} {before.step}")
+                yield seconds
