@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag runyard:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag runyard:0.2.0 .
 FROM python:3.11-slim-bookworm AS build
 # The root is read-only when it runs, so Python cannot cache bytecode then.
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1

@@ -18,7 +18,7 @@ x-storing: &storing
   RUNYARD_REDIS_URL: redis://redis
 
 x-process: &process
-  image: runyard:0.1.0
+  image: runyard:0.2.0
   pull_policy: never
   restart: unless-stopped
   read_only: true
