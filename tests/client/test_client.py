@@ -139,6 +139,16 @@ def test_mistakes_are_refused_before_any_call():
         for nobody in ("", None):
             with pytest.raises(ValueError, match="empty"):
                 client.acting_for(nobody)
+        for arguments, message in [
+            ({"labels": {"order": 7}}, "labels['order'] must be a string, not int"),
+            ({"vars": {"price": 1.5}}, "vars['price'] must be a string, not float"),
+            ({"vars": {7: "order"}}, "the key 7 of vars must be a string, not int"),
+            ({"credentials": {"shop": None}}, "credentials['shop'] must be a string, not NoneType"),
+            ({"conversation_id": 7}, "conversation_id must be a string, not int"),
+        ]:
+            with pytest.raises(TypeError) as caught:
+                client.run("hi", **arguments)
+            assert str(caught.value) == message
 
 
 async def test_a_run_behind_one_that_waits_comes_back_queued(start_mesh, provider, connect):

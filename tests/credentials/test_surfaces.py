@@ -43,6 +43,32 @@ async def test_the_client_and_rest(start_shop, shop):
     assert (reply.status_code, tokens_sent(shop)) == (200, ["stale", "good-1", "good-2"])
 
 
+async def test_every_protocol_takes_tokens_in_a_header(start_shop, shop):
+    mesh = await start_shop({"kind": "caller"})
+    said = {"role": "user", "content": "hi", "id": "one"}
+    message = {"messageId": "one", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
+    tool_call = {"method": "tools/call", "params": {"name": "clerk", "arguments": {"input": "by MCP"}}}
+    bodies = {
+        "/v1/chat/completions": {"model": "clerk", "messages": [said]},
+        "/v1/responses": {"model": "clerk", "input": "hello"},
+        "/agui/clerk": {"threadId": "one", "runId": "one", "messages": [said]},
+        "/a2a/clerk/message:send": {"message": message},
+        "/mcp": {"jsonrpc": "2.0", "id": 1, **tool_call},
+    }
+    headers = dict(mesh.metadata) | {"a2a-version": "1.0", "accept": "application/json, text/event-stream"}
+    async with httpx2.AsyncClient(base_url=mesh.http, headers=headers, timeout=30) as http:
+
+        def post(path, tokens):
+            return http.post(path, json=bodies[path], headers={"runyard-credentials": tokens})
+
+        for path in bodies:
+            assert "done" in (await post(path, f"shop=good{path}==")).text
+        for tokens in ("good-secret", "good-secret==", "shop=good-secret other=x", "shop=good-secret, other=x"):
+            reply = await post("/v1/responses", tokens)
+            assert (reply.status_code, "secret" in reply.text) == (400, False)
+    assert tokens_sent(shop) == [f"good{path}==" for path in bodies]
+
+
 async def test_the_consoles_token_is_fetched_and_renewed(start_mesh, issuer):
     jwt = issuer.client(jwks_url=f"{issuer.url}/jwks", audience="https://runyard.example.com")
     admin = Stubs((mesh := await start_mesh("orchestrator", auth={"jwt": [jwt]})).channel, None).admin

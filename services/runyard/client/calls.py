@@ -35,6 +35,8 @@ UPLOAD_PIECE_BYTES = 2**20
 # Sending one of these twice does no more than sending it once. So does any request with a `request_id`.
 REPEATABLE: tuple[str, ...] = ("Get", "List", "Search", "Export", "Diff", "Validate", "WhoAmI", "Wait")
 REPEATABLE += ("Cancel", "Ingest", "Upload", "Share", "StartSignIn", "FinishSignIn", "RevokeConnection")
+TEXT_ARGUMENTS = ("input", "agent", "conversation_id", "request_id", "instructions")
+TEXT_MAP_ARGUMENTS = ("vars", "labels", "credentials")
 
 
 class RunArguments(TypedDict, total=False):
@@ -286,9 +288,22 @@ class Calls:
 def _creation(input: str, arguments: RunArguments) -> tuple[run_pb2.CreateRunRequest, Functions]:
     functions = Functions(arguments.get("caller_tools") or ())
     fields: dict[str, Any] = {**arguments, "caller_tools": functions.definitions}
+    _check_texts(fields | {"input": input})
     request = run_pb2.CreateRunRequest(input=input, **fields)
     request.request_id = request.request_id or uuid.uuid4().hex
     return request, functions
+
+
+def _check_texts(fields: Mapping[str, Any]) -> None:
+    """Protobuf's own error names no field. This one quotes no value, which may be a token."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    texts = {name: given[name] for name in TEXT_ARGUMENTS if name in given}
+    for name in TEXT_MAP_ARGUMENTS:
+        for key, value in dict(given.get(name, {})).items():
+            texts |= {f"the key {key!r} of {name}": key, f"{name}[{key!r}]": value}
+    for place, value in texts.items():
+        if not isinstance(value, str | bytes):
+            raise TypeError(f"{place} must be a string, not {type(value).__name__}")
 
 
 def _json(value: object) -> str:

@@ -10,12 +10,22 @@ from google.protobuf.message import Message
 from runyard.client.following import Link
 from runyard.client.patience import Patience
 from runyard.gateway.upstream import METHODS, Upstream
-from runyard.kit.errors import Outage
+from runyard.kit.errors import InvalidArgument, Outage
 from runyard.v1.orchestrator_pb2 import ExportRunRequest, ExportRunResponse
-from runyard.v1.run_pb2 import Run, RunEvent
+from runyard.v1.run_pb2 import CreateRunRequest, Run, RunEvent
 
 # How long a request waits for an orchestrator to come back.
 OUTAGE_SECONDS = 10
+CREDENTIALS_HEADER = "runyard-credentials"
+
+
+def _tokens_in(headers: Mapping[str, str]) -> dict[str, str]:
+    """Other people's protocols have no field for a user's tokens, but their clients can all send a header."""
+    lines = [value for name, value in headers.items() if name == CREDENTIALS_HEADER]
+    pairs = [entry.strip().partition("=") for line in lines for entry in line.split(",") if entry.strip()]
+    if not all(name and token for name, _, token in pairs):
+        raise InvalidArgument("BAD_HEADER", f"{CREDENTIALS_HEADER} takes NAME=TOKEN, with commas between several")
+    return {name: token for name, _, token in pairs}
 
 
 class HttpLink(Link):
@@ -29,6 +39,10 @@ class HttpLink(Link):
     async def call(self, method: str, request: Message) -> Any:
         """One attempt at any unary RPC of the orchestrator."""
         return await self._upstream.call(f"OrchestratorService/{method}", request, self._headers)
+
+    async def create(self, request: CreateRunRequest) -> Run:
+        request.credentials.update(_tokens_in(self._headers) | dict(request.credentials))
+        return await super().create(request)
 
     async def log(self, run_id: str) -> ExportRunResponse:
         """The run and its events so far."""
