@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.embeddings import ScriptedEmbeddings
-from tests.support.pages import blocks
+from tests.support.pages import blocks, saved_files
 from tests.support.servers import ROOT, free_port
 
 PORTS = ["50051", "8080", "9000", "9001", "9003"]
@@ -54,14 +54,20 @@ def with_ports(text, ports):
 
 @pytest.fixture
 async def reader(request, tmp_path, provider):
-    """Opens the example that the test's module names in `EXAMPLE`, with its `model` as the script.
+    """Opens the example, or the manual's page, that the test's module names in `EXAMPLE`.
 
-    Where that is None, the default local model answers.
+    Its `model` is the script. Where that is None, the default local model answers.
     """
     name, provider.script = request.module.EXAMPLE, request.module.model
     ports = {port: free_port() for port in PORTS}
-    copy_example(name, tmp_path, ports)
-    steps = [with_ports(block, ports) for block in blocks(ROOT / "examples" / name / "README.md", "sh")]
+    if name.endswith(".md"):
+        page = ROOT / "docs" / name
+        for file, text in saved_files(page).items():
+            (tmp_path / file).write_text(with_ports(text, ports))
+    else:
+        page = ROOT / "examples" / name / "README.md"
+        copy_example(name, tmp_path, ports)
+    steps = [with_ports(block, ports) for block in blocks(page, "sh")]
     async with ScriptedEmbeddings() as embeddings:
         # Tests share the cores, and a second thread would mostly wait for the first.
         local = {"providers": {"local": {"options": {"threads": 1}}}}
