@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runyard.kit.children import Child, ChildDied
 from runyard.retrieval import formats
-from runyard.retrieval.child import Child, ChildDied
 from runyard.retrieval.chunks import MAX_CHARACTERS, Section, chunks_of
 from tests.retrieval.calls import ingest, listed, search
 from tests.support.mesh import refused

@@ -1,5 +1,7 @@
 import json
 import re
+from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from runyard.kit.identity import ROOT, Caller
 from runyard.router.pii import Redactor
+from runyard.router.redaction import MOST_ON_A_THREAD, Redaction
 from runyard.v1.message_pb2 import Message, Part, ToolCall
 from runyard.v1.router_pb2 import Completion
 
@@ -104,3 +107,15 @@ def test_calls_get_real_values_with_or_without_the_brackets():
     written = Completion(message=Message(parts=[Part(tool_call=ToolCall(arguments_json=arguments))]))
     call = redactor.finish(written).message.parts[0].tool_call
     assert json.loads(call.arguments_json) == ["ann@example.com", "to ann@example.com", "[EMAIL_aaaaaaaaaa]"]
+
+
+@pytest.mark.parametrize("length", [1, MOST_ON_A_THREAD])
+async def test_a_text_of_any_length_is_searched_once_for_each_user(length, monkeypatch):
+    text, bob = "." * length + " Ann@example.com or ann@example.com", Caller("default", "bob", ROOT.role, "bob")
+    expected, placeholder = new().redact(text), new().redact("ann@example.com")
+    async with aclosing(Redaction(SimpleNamespace(placeholder_keys=[b"key"]))) as redaction:
+        assert (await redaction.of_texts([text], bob))[0] != [expected]
+        assert (await redaction.of_texts([text, text], ROOT))[0] == [expected, expected]
+        monkeypatch.delattr(Redactor, "each")
+        again, redactor = await redaction.of_texts([text], ROOT)
+    assert (again, redactor.restore(placeholder)) == ([expected], "Ann@example.com")

@@ -1,6 +1,5 @@
 """Reads request bodies, within limits."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from runyard.gateway.shapes import Shape
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
 from runyard.kit.settings.core import KIB
+from runyard.kit.sharing import offload
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ async def from_json(data: bytes, max_depth: int, convert: Callable[[dict[str, An
             raise InvalidArgument("BAD_JSON", "the body must be a JSON object")
         return convert(value)
 
-    return work() if len(data) <= SMALL_BYTES else await asyncio.to_thread(work)
+    return work() if len(data) <= SMALL_BYTES else await offload(work)
 
 
 async def read_json(

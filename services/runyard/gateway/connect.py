@@ -11,7 +11,7 @@ from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.request import RequestContext
 from connectrpc.server import ConnectASGIApplication, Endpoint
 from google.protobuf import any_pb2, json_format
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
+from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from protobuf import wkt
 from starlette.requests import Request
@@ -23,6 +23,7 @@ from runyard.gateway.errors import retry_headers
 from runyard.gateway.racing import while_connected
 from runyard.gateway.upstream import METHODS, WAIT_RUN, Upstream, path_of
 from runyard.kit.errors import RunyardError, to_status
+from runyard.kit.rpc.arrivals import carries_files
 from runyard.kit.rpc.handlers import access_of
 from runyard.v1.access_pb2 import ACCESS_PROOF
 
@@ -81,12 +82,6 @@ def _as_connect_error(context: Context) -> Iterator[None]:
         raise ConnectError(Code[error.code.name], status.message, map(_Detail, status.details)) from None
 
 
-def _carries_files(message: Any, above: tuple[Descriptor, ...] = ()) -> bool:
-    inner = {field.message_type for field in message.fields} - {None, message, *above}
-    has_bytes = any(field.type == FieldDescriptor.TYPE_BYTES for field in message.fields)
-    return has_bytes or any(_carries_files(each, (*above, message)) for each in inner)
-
-
 def _speaks_json(context: Context) -> bool:
     return "json" in context.request_headers["content-type"].partition(";")[0].lower()
 
@@ -95,7 +90,7 @@ class _Rpc(ConnectASGIApplication[None]):
     def __init__(self, method: MethodDescriptor, upstream: Upstream) -> None:
         self._method, self._upstream = method, upstream
         self._takes_credential = access_of(method) != ACCESS_PROOF
-        uploads = self._takes_credential and _carries_files(method.input_type)
+        uploads = self._takes_credential and carries_files(method.input_type)
         self._setting = "max_upload_bytes" if uploads else "max_body_bytes"
         self._limit: int = getattr(upstream.settings.http, self._setting)
         endpoint = self._endpoint()

@@ -1,19 +1,16 @@
 """Parses documents in child processes, so that a bad file can harm only its own upload."""
 
-import asyncio
 import signal
-import time
-from collections.abc import Callable
 from typing import IO
 
+from runyard.kit.children import ChildDied, Children
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.secret_patterns import is_secret_file
 from runyard.kit.settings.retrieval import Parsing
+from runyard.kit.sharing import offload
 from runyard.retrieval import formats
-from runyard.retrieval.child import Child, ChildDied
 from runyard.v1.message_pb2 import Hit
 
-IDLE_SECONDS = 30
 # Plain text this short is safe to read here, so a memory never waits behind a PDF.
 SHORT_TEXT_BYTES = 16 * 1024
 
@@ -36,12 +33,8 @@ def check_name(name: str, secrets: formats.Secrets) -> None:
 class Parser:
     def __init__(self, settings: Parsing, max_unpacked_bytes: int) -> None:
         self._settings, self._max_unpacked = settings, max_unpacked_bytes
-        self._children = [Child() for _ in range(settings.workers)]
-        # Last in, first out, so a second process starts only while the first is busy.
-        self._free: asyncio.LifoQueue[Child] = asyncio.LifoQueue()
-        for child in self._children:
-            self._free.put_nowait(child)
-        self._last_use = time.monotonic()
+        self._children = Children(settings.workers)
+        self.rest, self.close = self._children.rest, self._children.close
 
     async def parse(
         self, name: str, content: IO[bytes], size: int, secrets: formats.Secrets
@@ -55,8 +48,10 @@ class Parser:
 
         try:
             if extension in ("", ".txt") and size <= SHORT_TEXT_BYTES:
-                return await asyncio.to_thread(formats.read, load())
-            return await self._parse_apart(load)
+                return await offload(formats.read, load())
+            async with self._children.turn() as child:
+                file = await offload(load)
+                return await child.call(formats.read_confined, file, settings.seconds, settings.memory_bytes)
         except formats.Unreadable as error:
             raise refusal(name, *error.args) from None
         except (MemoryError, ChildDied) as error:
@@ -65,24 +60,3 @@ class Parser:
             else:
                 cause = f"crashed, or needed more than {settings.memory_bytes} bytes (parsing.memory_bytes)"
             raise refusal(name, "PARSER_FAILED", f"its parser {cause}") from None
-
-    async def _parse_apart(self, load: Callable[[], formats.File]) -> tuple[list[Hit], list[str]]:
-        child, settings = await self._free.get(), self._settings
-        try:
-            file = await asyncio.to_thread(load)
-            return await child.call(formats.read_confined, file, settings.seconds, settings.memory_bytes)
-        except (asyncio.CancelledError, MemoryError):
-            child.kill()
-            await child.stop()
-            raise
-        finally:
-            self._last_use = time.monotonic()
-            self._free.put_nowait(child)
-
-    async def rest(self) -> None:
-        """Gives back the memory of idle processes."""
-        if self._free.qsize() == len(self._children) and time.monotonic() - self._last_use > IDLE_SECONDS:
-            await self.close()
-
-    async def close(self) -> None:
-        await asyncio.gather(*(child.stop() for child in self._children))

@@ -4,7 +4,6 @@ A revision is loose while its chunks and vectors are written, and one transactio
 makes the old one loose. Searches ignore loose revisions, and any replica can purge them, so a crash leaves no trace.
 """
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +15,7 @@ from runyard.kit.errors import Aborted, NotFound, Outage
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.node import Lifecycle
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.retrieval import keywords
 from runyard.retrieval.chunks import indexed_text
@@ -146,7 +146,7 @@ class Revisions:
             connection.execute(chunks.insert(), rows)
 
         await self._database.transact(store)
-        terms, tags = await asyncio.to_thread(list, map(keywords.passage_terms, texts)), tags_of(header.metadata)
+        terms, tags = await offload(list, map(keywords.passage_terms, texts)), tags_of(header.metadata)
         points = [
             Point(id, place.id, revision, tags, vector, weights)
             for id, vector, weights in zip(batch, vectors, terms, strict=True)

@@ -1,6 +1,5 @@
 """Hybrid search: meaning and keywords, fused, and checked against SQL."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from runyard.kit.errors import FailedPrecondition, InvalidArgument, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.settings import Settings
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record
 from runyard.retrieval import keywords
 from runyard.retrieval.chunks import indexed_text
@@ -143,7 +143,7 @@ class Search:
         terms = keywords.query_terms(request.query)
         query = Query(list(names), vector, terms, max(request.limit, CANDIDATES), tags_of(request.filter))
         dense, keyword, rows = await self._candidates(index, query)
-        return await asyncio.to_thread(_rank, request, names, dense, keyword, rows)
+        return await offload(_rank, request, names, dense, keyword, rows)
 
     async def _candidates(self, index: str, query: Query) -> tuple[Scores, Scores, Sequence[Record]]:
         """Asks again if a document changed meanwhile, or if chunks that are still being written crowd out the rest."""

@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, SpanKind
 from runyard.ext import Fault, ModelCall, ModelClient, ProviderError
 from runyard.kit.identity import Caller
 from runyard.kit.messages import BYTES_PER_TOKEN
-from runyard.kit.sealing import Keyring
+from runyard.kit.sharing import offload
 from runyard.kit.sql import column_text
 from runyard.kit.telemetry import Tracer
 from runyard.kit.tokens import estimate_input
@@ -24,9 +24,10 @@ from runyard.router.holds import Hold, Holds
 from runyard.router.metrics import Metrics
 from runyard.router.models import Model, Models
 from runyard.router.outbox import HiddenOutput, LiveText, MaskedText, Outbox
-from runyard.router.prepared import Prepared, redacted, reworded
+from runyard.router.prepared import Prepared, reworded
 from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Quotas, exceeded
+from runyard.router.redaction import Redaction
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,
@@ -65,7 +66,7 @@ class Shared:
     quotas: Quotas
     metrics: Metrics
     tracer: Tracer
-    keyring: Keyring
+    redaction: Redaction
     retries: int
     # Each is a model, an output schema that its API has refused, and whether tools were offered with it.
     refused_schemas: TTLCache[tuple[str, int, bool], bool] = field(default_factory=lambda: TTLCache(1024, 86400))
@@ -83,7 +84,7 @@ class Attempt:
     async def run(self, fitting: Fitting, counted: bool) -> Completion:
         """However it ends, an attempt that has started tells the caller what it spent."""
         shared, model, quotas = self._shared, self._model, self._shared.quotas
-        request, self._redactor = await redacted(shared.keyring, reworded(self._request, fitting), self._caller)
+        request, self._redactor = await shared.redaction.of_request(reworded(self._request, fitting), self._caller)
         prepared = Prepared(model, request, limited=is_limited(request.allowance, quotas), room=fitting.room)
         client = await shared.models.client(model)
         text = MaskedText(self._outbox, self._redactor) if self._redactor else LiveText(self._outbox)
@@ -141,7 +142,7 @@ class Attempt:
             completion = self._whole(answer, prepared)
             await text.finish()
             if self._redactor:
-                completion = await asyncio.to_thread(self._redactor.finish, completion)
+                completion = await offload(self._redactor.finish, completion)
             outcome = "OK"
             span.set_attribute("gen_ai.response.finish_reasons", [_word(completion.stop_reason)])
         except Exception as cause:

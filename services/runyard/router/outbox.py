@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from runyard.ext.text import clean
+from runyard.kit.sharing import offload
 from runyard.v1.router_pb2 import GenerateResponse
 
 if TYPE_CHECKING:
@@ -106,8 +107,8 @@ class MaskedText(LiveText):
 
     async def _mask(self) -> None:
         while (text := await self._unmasked.get()) is not None:
-            super()._send(await asyncio.to_thread(self._redactor.mask, text))
-        super()._send(await asyncio.to_thread(self._redactor.flush))
+            super()._send(await offload(self._redactor.mask, text))
+        super()._send(await offload(self._redactor.flush))
 
     async def finish(self) -> None:
         super().close()

@@ -1,18 +1,24 @@
 """Keeps personal data from a model, and out of what it writes, while tools still get the real values."""
 
+import hashlib
 import hmac
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from runyard.ext.text import parse_json
-from runyard.kit.errors import InvalidArgument
-from runyard.kit.identity import Caller
 from runyard.kit.messages import PLACEHOLDER_PATTERN
-from runyard.kit.sealing import Keyring
 from runyard.router.pii_search import REACH, find, last_break
-from runyard.v1.message_pb2 import Part
-from runyard.v1.router_pb2 import Completion, GenerateRequest
+from runyard.v1.router_pb2 import Completion
+
+# A child process loads this module, and has no need of gRPC.
+if TYPE_CHECKING:
+    from runyard.kit.identity import Caller
+
+# A schema's numbers are limits, and never personal.
+Form: TypeAlias = Literal["text", "json", "schema"]
 
 # Letters alone, so that no placeholder can pass for a number.
 _AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
@@ -20,14 +26,22 @@ _PLACEHOLDER = re.compile(rf"(\[)?({PLACEHOLDER_PATTERN})(?(1)\])")
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[-\d][-+.\deE]*')
 
 
+class Redacted(NamedTuple):
+    text: str
+    # By placeholder. It stays packed, which takes a fifth of the memory, until a call needs one.
+    values_json: str
+
+
 class Redactor:
     """Serves one model call. A placeholder is a keyed hash of the caller and the value, so nothing is stored."""
 
-    def __init__(self, key: bytes, caller: Caller, other_keys: Sequence[bytes] = ()) -> None:
+    def __init__(self, key: bytes, caller: "Caller", other_keys: Sequence[bytes] = ()) -> None:
         """Placeholders that were made with `other_keys` turn back too."""
         user = json.dumps([caller.tenant, caller.user]).encode()
         self._keys = [hmac.digest(each, user, "sha256") for each in (key, *other_keys)]
+        self.identity = hashlib.sha256(b"".join(self._keys)).digest()
         self._values: dict[str, str] = {}
+        self._learnt: list[str] = []
         self._held: list[str] = []
         self._recent = ""
 
@@ -57,41 +71,18 @@ class Redactor:
             return self.redact(text)
         return _JSON_VALUE.sub(replace, text)
 
-    def redact_request(self, original: GenerateRequest) -> GenerateRequest:
-        request = GenerateRequest()
-        request.CopyFrom(original)
-        for index, message in enumerate(request.messages):
-            earlier = index < request.history_length
-            for position, part in reversed(list(enumerate(message.parts))):
-                # Signed thinking cannot be edited, and an earlier run may have had no redaction.
-                if earlier and part.HasField("thinking"):
-                    del message.parts[position]
-                else:
-                    self._redact_part(part, earlier)
-        request.instructions = self.redact(request.instructions)
-        request.output_schema_json = self._redact_json(request.output_schema_json, numbers=False)
-        for tool in request.tools:
-            tool.description = self.redact(tool.description)
-            tool.input_schema_json = self._redact_json(tool.input_schema_json, numbers=False)
-        return request
+    def each(self, texts: Sequence[tuple[Form, str]]) -> list[Redacted]:
+        """Redacts each by itself, and learns nothing."""
+        results = []
+        for form, text in texts:
+            alone = copy(self)
+            alone._values = {}
+            redacted = alone.redact(text) if form == "text" else alone._redact_json(text, numbers=form == "json")
+            results.append(Redacted(redacted, json.dumps(alone._values)))
+        return results
 
-    def _redact_part(self, part: Part, earlier: bool) -> None:
-        match part.WhichOneof("kind"):
-            case "text":
-                part.text = self.redact(part.text)
-            case "reference":
-                part.reference.source = self.redact(part.reference.source)
-                part.reference.text = self.redact(part.reference.text)
-            case "tool_call":
-                part.tool_call.arguments_json = self._redact_json(part.tool_call.arguments_json, numbers=True)
-            case "tool_result":
-                part.tool_result.result = self.redact(part.tool_result.result)
-            case "attachment" if earlier:
-                part.text = "[An attachment is not shown.]"
-            case "attachment":
-                raise InvalidArgument(
-                    "ATTACHMENT_NOT_REDACTABLE", "redact_pii cannot see into attachments; send their text instead"
-                )
+    def learn(self, results: Iterable[Redacted]) -> None:
+        self._learnt += [result.values_json for result in results]
 
     def mask(self, piece: str) -> str:
         """What can be shown of streamed text. The end is held back for as long as it might grow into personal data."""
@@ -129,10 +120,7 @@ class Redactor:
         return _PLACEHOLDER.sub(self._value_of, arguments_json)
 
     def _value_of(self, placeholder: re.Match[str]) -> str:
+        while self._learnt:  # The first way in which a value was written counts.
+            self._values |= json.loads(self._learnt.pop())
         value = self._values.get(placeholder[2])
         return json.dumps(value, ensure_ascii=False)[1:-1] if value else placeholder[0]
-
-
-def redactor_for(keyring: Keyring, caller: Caller) -> Redactor:
-    key, *others = keyring.placeholder_keys
-    return Redactor(key, caller, others)

@@ -1,13 +1,9 @@
 """A request made ready for one model."""
 
-import asyncio
 import zlib
-from typing import TYPE_CHECKING
 
 from runyard.ext import Fault, ProviderError
-from runyard.kit.identity import Caller
 from runyard.kit.messages import MEDIA_TYPES
-from runyard.kit.sealing import Keyring
 from runyard.kit.tokens import MIN_OUTPUT_TOKENS, estimate_input, most_input
 from runyard.router.models import Model
 from runyard.router.portable import Portable
@@ -16,9 +12,6 @@ from runyard.router.providers.content import instructions_for
 from runyard.router.window import fit
 from runyard.v1.message_pb2 import SPEAKER_USER, Part, Usage
 from runyard.v1.router_pb2 import Fitting, GenerateRequest, Shortening
-
-if TYPE_CHECKING:
-    from runyard.router.pii import Redactor
 
 # Under a limit every attempt needs a cap.
 LIMITED_OUTPUT_TOKENS = 8192
@@ -35,18 +28,6 @@ def reworded(request: GenerateRequest, fitting: Fitting) -> GenerateRequest:
     if fitting.mistake:
         changed.messages.add(speaker=SPEAKER_USER, parts=[Part(text=CORRECTION.format(fitting.mistake))])
     return changed
-
-
-async def redacted(
-    keyring: Keyring, request: GenerateRequest, caller: Caller
-) -> tuple[GenerateRequest, "Redactor | None"]:
-    def redact() -> tuple[GenerateRequest, "Redactor"]:
-        from runyard.router.pii import redactor_for
-
-        redactor = redactor_for(keyring, caller)
-        return redactor.redact_request(request), redactor
-
-    return await asyncio.to_thread(redact) if request.redact_pii else (request, None)
 
 
 class Prepared(Portable):

@@ -6,12 +6,14 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from runyard.ext import ProviderError
+from runyard.kit.children import IDLE_SECONDS
 from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Node, Servicers
 from runyard.kit.reloading import Generation, reloadable
 from runyard.kit.settings import Settings
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database
 from runyard.router.attempt import STOPPED, Shared
 from runyard.router.breakers import Breakers
@@ -22,8 +24,9 @@ from runyard.router.metrics import Metrics
 from runyard.router.models import Models
 from runyard.router.outbox import Outbox
 from runyard.router.portable import check_schemas
-from runyard.router.prepared import Prepared, redacted
+from runyard.router.prepared import Prepared
 from runyard.router.quotas import Quotas
+from runyard.router.redaction import Redaction
 from runyard.router.showing import show
 from runyard.router.usage import erase_usage, list_usage
 from runyard.v1 import router_pb2 as api
@@ -79,7 +82,7 @@ class Router:
     async def EstimateCall(self, request: api.GenerateRequest, caller: Caller) -> Usage:
         models = await self._shared.models.resolve(request.models or ["default"], caller)
         check_schemas(request)
-        request, _ = await redacted(self._shared.keyring, request, caller)
+        request, _ = await self._shared.redaction.of_request(request, caller)
         most = Usage(estimated=True, unpriced=any(model.tariff is None for model in models))
         for model in models:
             with suppress(ProviderError):  # A model that cannot take the request spends nothing on it.
@@ -95,15 +98,8 @@ class Router:
     async def RestoreArguments(
         self, request: api.RestoreArgumentsRequest, caller: Caller
     ) -> api.RestoreArgumentsResponse:
-        def restore() -> str:
-            from runyard.router.pii import redactor_for
-
-            redactor = redactor_for(self._shared.keyring, caller)
-            for text in request.texts:
-                redactor.redact(text)
-            return redactor.restore(request.arguments_json)
-
-        return api.RestoreArgumentsResponse(arguments_json=await asyncio.to_thread(restore))
+        _, redactor = await self._shared.redaction.of_texts(request.texts, caller)
+        return api.RestoreArgumentsResponse(arguments_json=await offload(redactor.restore, request.arguments_json))
 
     async def ListModels(self, request: api.ListModelsRequest, caller: Caller) -> api.ListModelsResponse:
         aliases = self._shared.models.aliases
@@ -142,7 +138,8 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     holds = Holds(database, lifecycle, node.settings.lease_seconds)
     await holds.start(alone=node.alone)
     breakers, metrics, calls = Breakers(node.bus, node.meter), Metrics(node.meter), Calls()
-    embedder = Embedder(node.settings, node.tracer)
+    embedder, redaction = Embedder(node.settings, node.tracer), Redaction(node.keyring)
+    lifecycle.every(IDLE_SECONDS, redaction.rest)
     lifecycle.on_drain.append(partial(calls.stop_within, node.settings.drain_seconds))
 
     async def build(settings: Settings, generation: Generation) -> Router:
@@ -153,11 +150,11 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             quotas=Quotas(database, holds, settings.quotas),
             metrics=metrics,
             tracer=node.tracer,
-            keyring=node.keyring,
+            redaction=redaction,
             retries=settings.model_retries,
         )
-        hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, node.keyring))
+        hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, redaction))
         return Router(shared, calls, embedder, hosted, database)
 
-    async with aclosing(embedder), reloadable(build, node.settings, lifecycle) as router:
+    async with aclosing(redaction), reloadable(build, node.settings, lifecycle) as router:
         yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: router}

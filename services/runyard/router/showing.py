@@ -10,7 +10,7 @@ from runyard.ext import Endpoint, ModelCall, ProviderError
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.router.attempt import Shared
-from runyard.router.prepared import Prepared, redacted, reworded
+from runyard.router.prepared import Prepared, reworded
 from runyard.v1.router_pb2 import ShowRequestRequest, ShowRequestResponse
 
 NO_ATTEMPT = "No attempt of this step has ended, so this is what its first model would be sent now."
@@ -21,7 +21,7 @@ _NAMES_A_SECRET = re.compile(r"key|token|secret|password|auth|credential", re.IG
 
 async def show(shared: Shared, asked: ShowRequestRequest, caller: Caller) -> ShowRequestResponse:
     fitting, models = asked.fitting, shared.models
-    request, _ = await redacted(shared.keyring, reworded(asked.request, fitting), caller)
+    request, _ = await shared.redaction.of_request(reworded(asked.request, fitting), caller)
     try:
         model, *_ = await models.resolve([fitting.model] if fitting.model else request.models or ["default"], caller)
         if fitting.model:

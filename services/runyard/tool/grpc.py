@@ -18,6 +18,7 @@ from grpc import ChannelConnectivity, StatusCode
 from runyard.ext import OutcomeUnknown, Tool, ToolError
 from runyard.kit.rpc.transport import LOCAL_OPTIONS, MAX_MESSAGE_BYTES
 from runyard.kit.settings.tool import GrpcTool
+from runyard.kit.sharing import offload
 from runyard.tool.calls import Call, ServerFailure, Unauthorized
 from runyard.tool.descriptors import Files, find_method, message_schema, reflect
 from runyard.tool.entries import Entry, policy_of, revealed
@@ -116,7 +117,7 @@ class GrpcRemote(Remote):
         pool: Any = method.containing_service.file.pool
         request = GetMessageClass(method.input_type)()
         try:
-            await asyncio.to_thread(json_format.ParseDict, arguments, request, descriptor_pool=pool)
+            await offload(json_format.ParseDict, arguments, request, descriptor_pool=pool)
         except CANNOT_CONVERT as error:
             raise ToolError(f"Bad arguments for {self.name}: {error}") from None
         metadata = tuple((self._metadata | call.headers()).items())
@@ -133,7 +134,7 @@ class GrpcRemote(Remote):
                     raise Unauthorized(f"{code.name}: {details}") from None
                 kind = ToolError if code in REFUSALS else OutcomeUnknown if code in BREAKS else ServerFailure
                 raise kind(f"{code.name}: {details}") from None
-        return await asyncio.to_thread(_result, GetMessageClass(method.output_type).FromString(reply), pool)
+        return await offload(_result, GetMessageClass(method.output_type).FromString(reply), pool)
 
     def _new_channel(self) -> grpc.aio.Channel:
         if self._tls:

@@ -1,6 +1,5 @@
 """ToolService's RPCs."""
 
-import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.settings.core import Limits
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database
 from runyard.kit.telemetry import traceparent
 from runyard.tool import attempts
@@ -75,7 +75,7 @@ class ToolServicer(CredentialRpcs):
     async def SearchTools(self, request: pb.SearchToolsRequest, caller: Caller) -> pb.SearchToolsResponse:
         tools = [entry.definition for entry in await self._registry.among(set(request.among), caller)]
         if request.query:
-            tools = await asyncio.to_thread(best_matches, tools, request.query)
+            tools = await offload(best_matches, tools, request.query)
         return pb.SearchToolsResponse(tools=tools[: request.limit or None])
 
     async def PrepareCall(self, request: pb.PrepareCallRequest, caller: Caller) -> pb.PrepareCallResponse:
@@ -156,7 +156,7 @@ class ToolServicer(CredentialRpcs):
         if len(text.encode()) > limit:
             raise ToolError(f"The arguments are longer than {limit} bytes (limits.input_bytes).")
         prepare = partial(entry.prepare, text, caller, request.vars, self._limits.json_depth)
-        return prepare() if len(text) <= SMALL_ARGUMENTS else await asyncio.to_thread(prepare)
+        return prepare() if len(text) <= SMALL_ARGUMENTS else await offload(prepare)
 
 
 def _attempt(request: pb.CallToolRequest, caller: Caller) -> Attempt:

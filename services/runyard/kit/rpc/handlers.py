@@ -1,13 +1,14 @@
 """Serves an RPC from its descriptor: credential, access, validation, trace and errors, in that order.
 
-A servicer has one method for each RPC, taking `(request, caller)`. It is an async generator if the RPC streams
-its replies, and gets an async iterator if it streams its requests.
+A servicer has one method for each RPC, taking `(request, caller)`. If the RPC streams its replies, it is
+an async generator or returns one. It gets an async iterator if it streams its requests.
 """
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from typing import Any
 
 import grpc
@@ -20,8 +21,10 @@ from opentelemetry.trace import SpanKind
 from runyard.kit.allocator import make_room_for
 from runyard.kit.auth import Authenticator, authorize
 from runyard.kit.errors import STATUS_DETAILS, InvalidArgument, Outage, RunyardError, Unauthenticated, to_status
-from runyard.kit.identity import NOBODY
+from runyard.kit.identity import NOBODY, Caller
 from runyard.kit.reloading import Reloadable
+from runyard.kit.rpc.arrivals import Arrivals, carries_files, read_request
+from runyard.kit.sharing import working_for
 from runyard.kit.telemetry import Tracer
 from runyard.v1 import access_pb2
 
@@ -31,6 +34,7 @@ _HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
     (False, False): grpc.unary_unary_rpc_method_handler,
     (False, True): grpc.unary_stream_rpc_method_handler,
     (True, False): grpc.stream_unary_rpc_method_handler,
+    (True, True): grpc.stream_stream_rpc_method_handler,
 }
 
 
@@ -104,25 +108,39 @@ class Handlers:
         service = method.containing_service.full_name
         name = f"{service}/{method.name}"
         attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method.name}
+        # Served as if it streamed its requests, which is the same on the wire and leaves the reading to us.
+        arrivals = Arrivals() if carries_files(method.input_type) and not method.client_streaming else None
 
         async def parse_each(stream: AsyncIterator[bytes]) -> AsyncIterator[Message]:
             async for data in stream:
                 yield _parse(kind, data)
+
+        async def begin(implementation: Any, received: Any, context: Any, caller: Caller) -> Any:
+            """Gives the reply, or the stream of them. That outlasts the request, which may be large."""
+            share: AbstractContextManager[object] = nullcontext()
+            if arrivals and caller.mesh:
+                received = await read_request(context)
+            elif arrivals:
+                received, share = await arrivals.read(context)
+            with share:
+                received = parse_each(received) if method.client_streaming else _parse(kind, received)
+                result = implementation(received, caller)
+                return await result if inspect.isawaitable(result) else result
 
         async def respond(implementation: Any, received: Any, context: Any, metadata: dict[str, str]) -> Any:
             caller, authorization = NOBODY, metadata.get("authorization", "")
             if access != access_pb2.ACCESS_PROOF:
                 caller = await self._authenticator.authenticate(authorization, metadata.get("runyard-user", ""))
                 authorize(caller, access)
-            request = parse_each(received) if method.client_streaming else _parse(kind, received)
+            working_for.set((caller.tenant, caller.user))
             if not (method.server_streaming or method.client_streaming):
-                return await implementation(request, caller)
+                return await begin(implementation, received, context, caller)
             try:
                 async with asyncio.timeout(None) as deadline:
                     with nullcontext() if caller.mesh else self.streams.guard(deadline, authorization):
                         if not method.server_streaming:
-                            return await implementation(request, caller)
-                        async with aclosing(implementation(request, caller)) as responses:
+                            return await begin(implementation, received, context, caller)
+                        async with aclosing(await begin(implementation, received, context, caller)) as responses:
                             async for response in responses:
                                 await context.write(response)
             except TimeoutError:
@@ -150,6 +168,6 @@ class Handlers:
             status = to_status(failure)
             return await context.abort(failure.code, status.message, ((STATUS_DETAILS, status.SerializeToString()),))
 
-        return _HANDLER_KINDS[method.client_streaming, method.server_streaming](
+        return _HANDLER_KINDS[method.client_streaming or bool(arrivals), method.server_streaming](
             handle, response_serializer=GetMessageClass(method.output_type).SerializeToString
         )

@@ -30,7 +30,7 @@ class Parsing(Section):
     memory_bytes: PositiveInt = 2 * GIB
     """How much memory it may use, on Linux."""
     workers: PositiveInt = 2
-    """How many documents a replica parses at once."""
+    """How many documents a replica parses at once. Two more may be, for users who have none under way."""
 
 
 class Ragie(Section):

@@ -5,6 +5,7 @@ import queue
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ from sqlalchemy import URL, Connection, Executable, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from runyard.kit.errors import Outage, StartupError
+from runyard.kit.sharing import Threads
 from runyard.kit.sql.database import Database, Parameters, Record, Vet, rows_of
 
 T = TypeVar("T")
 
 LEAST_FREE_BYTES = 2**20
+# A read that takes longer is begun again on another thread. The clock is looked at after so many of SQLite's steps.
+QUICK_SECONDS, STEPS_PER_LOOK = 0.02, 20_000
 
 
 @dataclass(slots=True)
@@ -34,6 +38,12 @@ class _Write:
 
 def _outage(error: Exception) -> Outage:
     return Outage("STORE_UNAVAILABLE", f"the database cannot be used: {getattr(error, 'orig', error)}")
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
 
 
 class Sqlite(Database):
@@ -57,7 +67,9 @@ class Sqlite(Database):
                 self._writing.exec_driver_sql(f"PRAGMA {pragma}")
         except (OSError, DBAPIError) as error:
             raise StartupError(f"cannot open {path}: {getattr(error, 'orig', error)}") from None
-        self._reader = ThreadPoolExecutor(1, "sqlite-reader")
+        self._reader, self._slow_readers = ThreadPoolExecutor(1, "sqlite-reader"), Threads(2, "sqlite-slow-reader")
+        self._quick_until = 0.0
+        _driver(self._reading).set_progress_handler(lambda: time.monotonic() > self._quick_until, STEPS_PER_LOOK)
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._closed = False
         self._writer = threading.Thread(target=self._write_until_closed, name="sqlite-writer", daemon=True)
@@ -75,9 +87,22 @@ class Sqlite(Database):
     async def _read(self, work: Callable[..., T], *arguments: object) -> T:
         self._check_open()
         try:
-            return await self._loop.run_in_executor(self._reader, work, self._reading, *arguments)
+            try:
+                return await self._loop.run_in_executor(self._reader, self._read_quickly, work, *arguments)
+            except OperationalError as error:
+                if getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_INTERRUPT:
+                    raise
+            return await self._slow_readers.run(self._read_apart, work, *arguments)
         except OperationalError as error:
             raise _outage(error) from error
+
+    def _read_quickly(self, work: Callable[..., T], *arguments: object) -> T:
+        self._quick_until = time.monotonic() + QUICK_SECONDS
+        return work(self._reading, *arguments)
+
+    def _read_apart(self, work: Callable[..., T], *arguments: object) -> T:
+        with self._engine.connect() as connection:
+            return work(connection, *arguments)
 
     async def execute(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
         return await self._submit(lambda connection: rows_of(connection, statement, parameters), compound=False)
@@ -107,8 +132,7 @@ class Sqlite(Database):
                 return
 
     def _commit(self, batch: list[_Write]) -> None:
-        driver = self._writing.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
+        driver = _driver(self._writing)
         try:
             driver.execute("BEGIN IMMEDIATE")
             for write in batch:

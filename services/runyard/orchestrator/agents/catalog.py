@@ -1,6 +1,5 @@
 """The agents that a caller may run: built in, from extensions, and their tenant's own."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from sqlalchemy import Connection, select
@@ -11,6 +10,7 @@ from runyard.ext.problems import under
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument, NotFound, PermissionDenied
 from runyard.kit.identity import Caller, serves
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database
 from runyard.orchestrator.agents.checks import own_problems, refuse
 from runyard.orchestrator.agents.collections import hand_down_context
@@ -143,7 +143,7 @@ class Catalog:
     async def definition_problems(self, caller: Caller, agent: Agent) -> Problems:
         return [
             *self.name_problems(agent.name),
-            *await asyncio.to_thread(list, own_problems(agent, self.strategies)),
+            *await offload(list, own_problems(agent, self.strategies)),
             *await self.peer_problems(caller, agent),
         ]
 

@@ -1,6 +1,5 @@
 """Checks a request for a test, pins its agents and cases, and stores it."""
 
-import asyncio
 import hashlib
 import time
 from collections import Counter
@@ -16,6 +15,7 @@ from runyard.kit.errors import AlreadyExists, InvalidArgument, PermissionDenied
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.agents.catalog import Catalog
 from runyard.orchestrator.agents.checks import example_problems, refuse
@@ -65,14 +65,14 @@ class TestIntake:
         """None if another request has just taken its request id."""
         if (request.cases or request.judge_model) and not caller.writes_agents:
             raise PermissionDenied("WRONG_ROLE", "only an author or an admin may give cases or choose the judge")
-        refuse(await asyncio.to_thread(list, _problems(request.cases, caller)))
+        refuse(await offload(list, _problems(request.cases, caller)))
         test = pb.Test(id=new_id("test"), state=pb.TEST_STATE_RUNNING, user=caller.user, repeats=request.repeats or 1)
         test.create_time.CopyFrom(timestamp(time.time()))  # type: ignore[arg-type]
         spec = TestSpec(parallel=request.parallel or DEFAULT_PARALLEL, role=caller.role, actor=caller.actor)
         own = await self._pin(caller, request.agent, test.agent, spec.agent)
         if request.baseline:
             await self._pin(caller, request.baseline, test.baseline, spec.baseline)
-        copies = await asyncio.to_thread(_copies, request.cases or own, caller.user)
+        copies = await offload(_copies, request.cases or own, caller.user)
         copies += [] if request.cases else await self._kept(caller, test.agent.name)
         if not copies:
             raise InvalidArgument("NO_CASES", f"{request.agent} has no examples, and no cases are kept for it")

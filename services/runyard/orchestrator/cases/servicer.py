@@ -1,6 +1,5 @@
 """CaseService."""
 
-import asyncio
 import time
 
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -11,6 +10,7 @@ from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record, upsert
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.checks import check_problems, refuse
@@ -43,7 +43,7 @@ class CaseServicer:
         run = await self._queries.find(caller, request.run_id)
         if run.ended_at is None:
             raise FailedPrecondition("RUN_UNFINISHED", "a run becomes a case once it has ended")
-        refuse(under("example", await asyncio.to_thread(list, check_problems(request.example))))
+        refuse(under("example", await offload(list, check_problems(request.example))))
         source = await precedent_of(self._database, run, RUN_PURPOSE_TEST)
         source.ClearField("agents")
         user = source.apart.user
@@ -109,7 +109,7 @@ class CaseServicer:
                 raise FailedPrecondition("NO_CASES", "these two tests have run no case in common")
             test.baseline.CopyFrom(pb.Test.FromString(against.brief).agent)
             test.cases = len(results)
-            await asyncio.to_thread(add_up, test, results)
+            await offload(add_up, test, results)
             decide(test, results)
         return test
 

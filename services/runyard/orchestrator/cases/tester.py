@@ -11,6 +11,7 @@ from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.node import Lifecycle
 from runyard.kit.retry import patiently
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record, now
 from runyard.orchestrator.cases.comparison import add_up, decide
 from runyard.orchestrator.cases.store import BRIEFS, cases_of, results_of
@@ -112,7 +113,7 @@ class Tester:
     async def _end(self, row: Record, cancelled: bool = False) -> None:
         test, database = pb.Test.FromString(row.brief), self._database
         results = await results_of(database, row, await database.fetch(BRIEFS.where(cases_of(row))), None)
-        await asyncio.to_thread(add_up, test, results)
+        await offload(add_up, test, results)
         test.trials_done = test.agent.trials + test.baseline.trials
         test.end_time.FromNanoseconds(time.time_ns())
         if cancelled:

@@ -13,6 +13,7 @@ from runyard.kit.errors import NotFound, Outage, ResourceExhausted, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.retry import patiently
 from runyard.kit.rpc.peers import Peers
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, upsert
 from runyard.orchestrator.cases import judge
 from runyard.orchestrator.cases.checks import misses_of
@@ -122,7 +123,7 @@ class Trials:
             trial.misses.append(f"the run failed: {run.error.message}" if failed else other)
             return trial
         entries = [entry async for entry in read_log(self.database, row)]
-        trial.misses.extend(await asyncio.to_thread(list, misses_of(case.example, run, entries)))
+        trial.misses.extend(await offload(list, misses_of(case.example, run, entries)))
         if case.example.judge:
             request = judge.request_for(testing.test.judge_model, to_example(case), run, entries)
             await judge.judge(self.peers, caller, request, trial)

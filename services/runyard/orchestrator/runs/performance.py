@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from runyard.ext import Strategy
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.settings.core import Limits
+from runyard.kit.sharing import working_for
 from runyard.kit.sql import Record
 from runyard.orchestrator.engine.execution import Engine, Execution
 from runyard.orchestrator.engine.fold import Place, Step
@@ -62,6 +63,7 @@ class _Performance:
 
     async def perform(self) -> str:
         performer, self._performed = self._performer, True
+        working_for.set((self._run.row.tenant, self._run.row.user_id))
         tracer, input = performer.engine.tracer, self._spec.request.input
         return await Scope(self._means, performer.strategies, tracer, self._agent, input).perform()
 

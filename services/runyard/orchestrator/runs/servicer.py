@@ -45,10 +45,7 @@ class OrchestratorServicer:
         return await self._intake.accept(caller, request)
 
     async def StreamRun(self, request: pb.CreateRunRequest, caller: Caller) -> AsyncIterator[pb.RunEvent]:
-        run = await self._intake.accept(caller, request)
-        async with aclosing(self._hub.watch(run.id, 0)) as events:
-            async for event in events:
-                yield event
+        return self._hub.watch((await self._intake.accept(caller, request)).id, 0)
 
     async def WatchRun(self, request: api.WatchRunRequest, caller: Caller) -> AsyncIterator[pb.RunEvent]:
         is_owner = (await self._queries.find(caller, request.id)).user_id == caller.user

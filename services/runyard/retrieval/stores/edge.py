@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import qdrant_edge as edge
 from filelock import FileLock
 
-from runyard.retrieval.child import Child, ChildDied
+from runyard.kit.children import Child, ChildDied
+from runyard.kit.sharing import Gate
 from runyard.retrieval.stores import Point, Query, Scores, VectorStore
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class EdgeStore(VectorStore):
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
         self._child = Child()
+        # The child takes calls in order, so this keeps one caller's many from getting ahead of another's one.
+        self._turns = Gate(1)
 
     async def exists(self, index: str) -> bool:
         # While its copy takes its place, it is under one name or the other.
@@ -58,7 +61,8 @@ class EdgeStore(VectorStore):
         from runyard.kit.errors import FailedPrecondition, Outage
 
         try:
-            return await self._child.call(function, self._folder / index, *arguments)
+            with await self._turns.enter():
+                return await self._child.call(function, self._folder / index, *arguments)
         except ChildDied:
             raise Outage("STORE_UNAVAILABLE", "the vector index's process ended; try again") from None
         # Edge raises plain Exception.

@@ -3,15 +3,15 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
-from runyard.kit.sealing import Keyring
 from runyard.kit.settings import Settings
+from runyard.kit.sharing import Threads
 from runyard.kit.sql import Database
 from runyard.kit.telemetry import Tracer
+from runyard.router.redaction import Redaction
 from runyard.v1.router_pb2 import Embedding, EmbedRequest, EmbedResponse, RerankRequest, RerankResponse
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ class _Lazy(Generic[T]):
 class Hosted(_Lazy["HostedModel"]):
     """The embedding model at its provider, if it is not a local one."""
 
-    def __init__(self, settings: Settings, database: Database, keyring: Keyring) -> None:
+    def __init__(self, settings: Settings, database: Database, redaction: Redaction) -> None:
         def load() -> "HostedModel":
             from runyard.router.embedding.hosted import open_hosted
 
-            return open_hosted(settings, database, keyring)
+            return open_hosted(settings, database, redaction)
 
         super().__init__(load)
 
@@ -69,9 +69,9 @@ class Embedder:
         self._settings, self._tracer = settings, tracer
         self._encoder = _Lazy(self._load_encoder)
         self._cross_encoder = _Lazy(self._load_cross_encoder)
-        # Queries have a thread of their own, so that a search never waits behind an ingest.
-        self._query_thread = ThreadPoolExecutor(1, "embed-query")
-        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "embed")
+        # Queries have threads of their own, so that a user's search never waits behind that user's ingest.
+        count = min(os.cpu_count() or 1, MAX_THREADS)
+        self._query_threads, self._threads = Threads(count, "embed-query"), Threads(count, "embed")
 
     async def embed(self, hosted: Hosted, request: EmbedRequest, caller: Caller) -> EmbedResponse:
         settings = self._settings.embedding
@@ -82,7 +82,7 @@ class Embedder:
         attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": settings.model}
         with self._tracer.span(f"embeddings {settings.model}", attributes) as span:
             if settings.model.startswith("local/"):
-                response = await self._embed_here(texts, self._query_thread if request.query else self._threads)
+                response = await self._embed_here(texts, self._query_threads if request.query else self._threads)
             else:
                 response = await (await hosted.get()).embed(texts, caller, request.redact_pii)
             span.set_attribute("gen_ai.usage.input_tokens", response.usage.input_tokens)
@@ -90,9 +90,9 @@ class Embedder:
             response.model += f" after {settings.passage_prefix!r}"
         return response
 
-    async def _embed_here(self, texts: list[str], threads: ThreadPoolExecutor) -> EmbedResponse:
-        encoder, loop = await self._encoder.get(), asyncio.get_running_loop()
-        results = await asyncio.gather(*(loop.run_in_executor(threads, encoder.embed, text) for text in texts))
+    async def _embed_here(self, texts: list[str], threads: Threads) -> EmbedResponse:
+        encoder = await self._encoder.get()
+        results = await asyncio.gather(*(threads.run(encoder.embed, text) for text in texts))
         response = EmbedResponse(
             model=f"{self._settings.embedding.model}@{encoder.fingerprint}",
             embeddings=[Embedding(values=vector) for vector, _ in results],
@@ -101,17 +101,9 @@ class Embedder:
         return response
 
     async def Rerank(self, request: RerankRequest, caller: Caller) -> RerankResponse:
-        model, loop = await self._cross_encoder.get(), asyncio.get_running_loop()
-        query = request.query[:MAX_CHARACTERS]
-        scores = [
-            await loop.run_in_executor(self._threads, model.score, query, text[:MAX_CHARACTERS])
-            for text in request.texts
-        ]
+        model, query = await self._cross_encoder.get(), request.query[:MAX_CHARACTERS]
+        scores = [await self._query_threads.run(model.score, query, text[:MAX_CHARACTERS]) for text in request.texts]
         return RerankResponse(scores=scores)
-
-    async def aclose(self) -> None:
-        for threads in (self._query_thread, self._threads):
-            threads.shutdown(wait=False, cancel_futures=True)
 
     def _load_encoder(self) -> "Encoder":
         from runyard.router.embedding.encoder import Encoder

@@ -15,13 +15,14 @@ from runyard.ext import Endpoint, Fault
 from runyard.ext.text import suggest
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, RunyardError, Unavailable
 from runyard.kit.identity import Caller
-from runyard.kit.sealing import Keyring
 from runyard.kit.settings import Settings
 from runyard.kit.settings.core import MIB
+from runyard.kit.sharing import Gate
 from runyard.kit.sql import Database
 from runyard.router.endpoints import endpoints
 from runyard.router.prices import Tariff, look_up
 from runyard.router.providers.faults import classify
+from runyard.router.redaction import Redaction
 from runyard.router.usage import ADD_USAGE, usage_row
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import Embedding, EmbedResponse
@@ -38,7 +39,7 @@ ERRORS: dict[Fault, type[RunyardError]] = {
 }
 
 
-def open_hosted(settings: Settings, database: Database, keyring: Keyring) -> "HostedModel":
+def open_hosted(settings: Settings, database: Database, redaction: Redaction) -> "HostedModel":
     provider, known = settings.embedding.model.partition("/")[0], endpoints(settings)
     if provider not in known:
         problem = f"embedding.model names the provider {provider!r}, which is not set up{suggest(provider, known)}"
@@ -46,20 +47,20 @@ def open_hosted(settings: Settings, database: Database, keyring: Keyring) -> "Ho
     kinds = {"openai-chat": OpenAiModel, "openai-responses": OpenAiModel, "bedrock": TitanModel}
     if (api := known[provider].api) not in kinds:
         raise FailedPrecondition("NO_EMBEDDINGS", f"embedding.model names {provider!r}, but {api} has no embeddings")
-    return kinds[api](known[provider], settings, database, keyring)
+    return kinds[api](known[provider], settings, database, redaction)
 
 
 class HostedModel(ABC):
     texts_per_request: int
 
-    def __init__(self, endpoint: Endpoint, settings: Settings, database: Database, keyring: Keyring) -> None:
-        self._database, self._keyring, self._name = database, keyring, settings.embedding.model
+    def __init__(self, endpoint: Endpoint, settings: Settings, database: Database, redaction: Redaction) -> None:
+        self._database, self._redaction, self._name = database, redaction, settings.embedding.model
         self._model, self._dimensions = self._name.partition("/")[2], settings.embedding.dimensions
         self._client = self._connect(endpoint).with_options(max_retries=RETRIES)
         self._cache: TTLCache[bytes, np.ndarray] = TTLCache(CACHE_BYTES, CACHE_SECONDS, getsizeof=lambda v: v.nbytes)
         price = settings.prices.get(self._name)
         self._tariff = Tariff({0: price}) if price else look_up(self._model, endpoint.name, endpoint.base_url)[0]
-        self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._slots = Gate(REQUESTS_AT_ONCE)
 
     @abstractmethod
     def _connect(self, endpoint: Endpoint) -> Any: ...
@@ -70,7 +71,7 @@ class HostedModel(ABC):
 
     async def embed(self, texts: Sequence[str], caller: Caller, redact_pii: bool) -> EmbedResponse:
         if redact_pii:
-            texts = await asyncio.to_thread(self._redacted, texts, caller)
+            texts, _ = await self._redaction.of_texts(texts, caller)
         # By user, or a quick answer would tell what somebody else has stored.
         keys = {text: hashlib.sha256(repr((caller.tenant, caller.user, text)).encode()).digest() for text in texts}
         vectors = {text: vector for text, key in keys.items() if (vector := self._cache.get(key)) is not None}
@@ -94,11 +95,6 @@ class HostedModel(ABC):
         response.embeddings.extend(Embedding(values=vectors[text].tolist()) for text in texts)
         return response
 
-    def _redacted(self, texts: Sequence[str], caller: Caller) -> list[str]:
-        from runyard.router.pii import redactor_for
-
-        return list(map(redactor_for(self._keyring, caller).redact, texts))
-
     async def _charge(self, usage: Usage, caller: Caller) -> None:
         """It adds to the user's totals, but is no model call."""
         if usage.input_tokens:
@@ -108,7 +104,7 @@ class HostedModel(ABC):
     async def _checked(self, texts: list[str]) -> tuple[np.ndarray, int]:
         """Unit vectors, whatever the server's habits."""
         try:
-            async with self._slots:
+            with await self._slots.enter():
                 found, tokens = await self._request(texts)
             vectors = np.array(found, np.float64)
             lengths = np.linalg.norm(vectors, axis=1, keepdims=True)

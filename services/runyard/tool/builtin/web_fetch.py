@@ -16,6 +16,7 @@ from runyard.ext.text import clean
 from runyard.kit.identity import serves
 from runyard.kit.settings.core import MIB
 from runyard.kit.settings.tool import WebFetch
+from runyard.kit.sharing import offload
 from runyard.tool.http_client import HttpClient, NotConnected, decoded, read_start
 from runyard.v1.message_pb2 import Hit
 
@@ -140,7 +141,7 @@ def fetch_tool(settings: WebFetch, client: HttpClient) -> Tool:
                 raise ToolError(f"The page has moved to another host. Fetch it there: {current}")
         else:
             raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
-        title, text = map(clean, await asyncio.to_thread(_readable, page, str(current)))
+        title, text = map(clean, await offload(_readable, page, str(current)))
         notice = f"[The page was cut after {MAX_PAGE_BYTES} bytes.]" if len(page.body) > MAX_PAGE_BYTES else ""
         source = Hit(document=url, heading=title, text=text[:QUOTED_CHARACTERS])
         return ToolOutput("\n\n".join(filter(None, [title, text or "The page has no text.", notice])), [source])

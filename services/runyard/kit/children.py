@@ -1,17 +1,21 @@
-"""A child process that runs functions which may hang, crash or hold the interpreter's lock."""
+"""Child processes that run functions which may hang, crash or hold the interpreter's lock."""
 
 import asyncio
 import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
+
+from runyard.kit.sharing import Gate
 
 P = ParamSpec("P")
 T = TypeVar("T")
+IDLE_SECONDS = 30
 
 
 class ChildDied(Exception):
@@ -69,6 +73,37 @@ class Child:
     def kill(self) -> None:
         if process := self._process:
             process.kill()
+
+
+class Children:
+    """`count` processes that callers share, and two more for newcomers."""
+
+    def __init__(self, count: int) -> None:
+        self._gate = Gate(count)
+        self._all = [Child() for _ in range(count + 2)]
+        # Last in, first out, so a second process starts only while the first is busy.
+        self._free = dict.fromkeys(self._all, 0.0)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[Child]:
+        with await self._gate.enter():
+            child, _ = self._free.popitem()
+            try:
+                yield child
+            except (asyncio.CancelledError, MemoryError):
+                child.kill()
+                await child.stop()
+                raise
+            finally:
+                self._free[child] = time.monotonic()
+
+    async def rest(self) -> None:
+        """Gives back the memory of idle processes."""
+        idle = [child for child, since in self._free.items() if 0 < since < time.monotonic() - IDLE_SECONDS]
+        await asyncio.gather(*(child.stop() for child in idle))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(child.stop() for child in self._all))
 
 
 def _serve() -> None:
