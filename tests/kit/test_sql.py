@@ -96,7 +96,7 @@ async def test_many_statements_at_once_each_get_their_own_answer(database):
             lists = text("SELECT cardinality(CAST(:some AS real[]))"), {"some": [0.5] * number}
             assert (await database.fetch_one(*lists))[0] == number
             limit = text("SHOW idle_in_transaction_session_timeout")
-            assert await database.transact(lambda connection: connection.scalar(limit)) == "4s"
+            assert await database.transact(lambda connection: connection.scalar(limit)) == "2s"
 
     await asyncio.gather(*map(work, range(60)))
 

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import text, update
 
 from runyard.ext import Extension, strategy
 from runyard.kit.sql import open_database
@@ -40,7 +40,7 @@ async def take_lease(mesh, run):
     """Does to the run what a rival's claim would, and lets that rival die too."""
     async with open_database(mesh.settings) as database:
         await database.execute(
-            update(runs).where(runs.c.id == run.id).values(epoch=runs.c.epoch + 1, owner="rival", due_at=0)
+            update(runs).where(runs.c.id == run.id).values(epoch=runs.c.epoch + 1, owner=None, due_at=0)
         )
 
 
@@ -110,6 +110,31 @@ async def test_five_takeovers_with_no_progress_fail_the_run(start_shop, provider
         await take_lease(mesh, run)
     run = await finished(mesh, run)
     assert (run.error.reason, run.takeovers, len(provider.requests)) == ("NO_PROGRESS", 5, 5)
+
+
+@pytest.mark.parametrize("owner", ["a dead replica", runs.c.owner], ids=["abandoned", "its claim's reply was lost"])
+async def test_a_run_on_which_nobody_works_is_taken_over(start_shop, provider, stores, owner):
+    mesh = await start_shop({"lease_seconds": 0.6, **stores})
+    provider.script = [Turn(hold=asyncio.Event()), "again"]
+    run = await create(mesh)
+    await eventually(lambda: provider.requests)
+    async with open_database(mesh.settings) as database:
+        await database.execute(update(runs).values(epoch=runs.c.epoch + 1, owner=owner))
+    run = await finished(mesh, run)
+    assert (run.output, run.takeovers) == ("again", 1)
+
+
+async def test_a_living_replica_keeps_its_runs_without_writing_to_them(start_shop, provider, cluster):
+    owner, _ = [await start_shop({"lease_seconds": 2, **cluster}) for _ in range(2)]
+    provider.script = [Turn("kept", hold=(release := asyncio.Event()))]
+    run = await create(owner)
+    await eventually(lambda: provider.requests)
+    async with open_database(owner.settings) as database:
+        written_by = await database.fetch(text("SELECT xmin::text FROM runs"))
+        await asyncio.sleep(3)
+        assert await database.fetch(text("SELECT xmin::text FROM runs")) == written_by
+    release.set()
+    assert (await finished(owner, run)).takeovers == 0
 
 
 async def test_a_takeover_does_not_wait_behind_the_queue(start_shop, provider, stores, monkeypatch):

@@ -248,7 +248,7 @@ async def test_replicas_race_for_attempts(start_mesh, cluster, settings, endpoin
 async def test_a_long_write_outlives_its_lease_and_a_database_restart(
     start_mesh, cluster, postgres, settings, endpoint
 ):
-    first, second = [(await start_mesh("tool", **settings, **cluster, lease_seconds=2)).peer() for _ in range(2)]
+    first, second = [(await start_mesh("tool", **settings, **cluster, lease_seconds=1)).peer() for _ in range(2)]
     release = asyncio.Event()
     endpoint.script = [Reply("refunded", hold=release)]
     running = call(first, "refund", call_id="a")
@@ -269,7 +269,7 @@ async def test_a_long_write_outlives_its_lease_and_a_database_restart(
 
 async def test_after_a_kill(start_mesh, stores, settings, endpoint, other_process):
     # Alone, the successor must not wait for this lease.
-    lease = {"lease_seconds": 1 if stores else 600}
+    lease = {"lease_seconds": 0.5 if stores else 600}
     process, doomed = await other_process(**settings, **stores, **lease)
     endpoint.script = lambda _: Reply(hold=asyncio.Event())
     tools = {"write": "refund", "again": "upsert", "refused": "upsert", "settled": "upsert"}
@@ -289,8 +289,8 @@ async def test_after_a_kill(start_mesh, stores, settings, endpoint, other_proces
 
 
 async def test_a_frozen_replicas_late_success_spares_the_rerun(start_mesh, cluster, settings, endpoint, other_process):
-    process, frozen = await other_process(**settings, **cluster, lease_seconds=1)
-    peer = (await start_mesh("tool", **settings, **cluster, lease_seconds=1)).peer()
+    process, frozen = await other_process(**settings, **cluster, lease_seconds=0.5)
+    peer = (await start_mesh("tool", **settings, **cluster, lease_seconds=0.5)).peer()
     release = asyncio.Event()
     endpoint.script = [Reply("refunded", hold=release)]
     stale = call(frozen, "refund", call_id="a")
@@ -318,7 +318,7 @@ async def test_a_replica_that_froze_after_its_claim_does_not_send(start_mesh, cl
         pass
 
     monkeypatch.setattr("runyard.tool.ledger.Ledger._renew", never_renew)
-    first, second = [(await start_mesh("tool", **settings, **cluster, lease_seconds=0.3)).peer() for _ in range(2)]
+    first, second = [(await start_mesh("tool", **settings, **cluster, lease_seconds=0.15)).peer() for _ in range(2)]
     around_transactions(monkeypatch, freezing)
     stale = call(first, "refund", call_id="a")
     await claimed.wait()

@@ -30,9 +30,9 @@ def crashes(planned: Mapping[str, Crash]) -> Iterator[dict[str, Crash]]:
     async def die(log: RunLog) -> None:
         await flush(log)
         log._on_lost()
-        # Its lease ends at once, to keep the test short.
+        # It is freed at once, to keep the test short.
         held = (runs.c.id == log._run.id) & (runs.c.epoch == log._run.epoch) & runs.c.owner.is_not(None)
-        await log._database.execute(update(runs).where(held).values(due_at=0, owner="dead"))
+        await log._database.execute(update(runs).where(held).values(due_at=0, owner=None))
 
     def append_or_die(log: RunLog, entry: LogEntry, rider: Rider | None = None) -> None:
         if log in dead:

@@ -63,7 +63,8 @@ class Ledger:
         self, database: Database, lifecycle: Lifecycle, settings: CoreSettings, instance: str, *, alone: bool
     ) -> None:
         self._database, self._lifecycle = database, lifecycle
-        self._lease, self._drain_seconds = settings.lease_seconds, settings.drain_seconds
+        # Twice that of a run, since giving a write up too soon troubles a person.
+        self._lease, self._drain_seconds = 2 * settings.lease_seconds, settings.drain_seconds
         self._instance, self._alone = instance, alone
         self._running: dict[tuple[str, str, int], asyncio.Task[CallToolResponse | None]] = {}
         self._held: set[_Claim] = set()

@@ -150,8 +150,8 @@ class CoreSettings(Section):
     webhooks: list[Webhook] = []
     extensions: list[Annotated[str, Field(min_length=1), AfterValidator(_extension_source)]] = []
     """Python files or modules that each hold an `extension`."""
-    lease_seconds: PositiveFloat = 6
-    """How long a silent replica keeps its runs and tool calls."""
+    lease_seconds: PositiveFloat = 2.5
+    """How long a silent replica keeps its runs. It keeps its tool calls twice as long."""
     drain_seconds: PositiveFloat = 20
     """How long a stopping process waits for calls in flight. Writes always get their full time."""
     retention_days: PositiveFloat | None = None

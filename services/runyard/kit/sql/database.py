@@ -63,6 +63,10 @@ class Database(ABC):
     async def execute(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
         """Runs one write, and gives the rows of its RETURNING clause."""
 
+    async def execute_first(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
+        """Like `execute`, for a heartbeat: it does not wait for a connection behind other work."""
+        return await self.execute(statement, parameters)
+
     @abstractmethod
     async def transact(self, work: Callable[[Connection], T]) -> T:
         """Runs a quick function as one transaction, perhaps on another thread. If it raises, nothing is kept.

@@ -23,7 +23,7 @@ UNWRITABLE_STATES = ("53100", "58030", "25006")
 MISSING_STATES = ("42P01", "42703")
 STATEMENT_SECONDS = 60
 # A frozen replica's open transaction must not keep its successor waiting longer than a lease.
-IDLE_LIMIT = "idle_in_transaction_session_timeout = '4s'"
+IDLE_LIMIT = "idle_in_transaction_session_timeout = '2s'"
 _WRITABLE = text("SELECT current_setting('transaction_read_only') = 'off'")
 
 
@@ -37,7 +37,12 @@ class Postgres(Database):
         self._statement_seconds = None if patient else STATEMENT_SECONDS
         self._behind_pooler = False
         self._outages = 0
-        self._single = create_async_engine(
+        self._single, self._reserved = self._pool(connections), self._pool(1)
+        self._compound = self._single.execution_options(isolation_level="READ COMMITTED")
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def _pool(self, connections: int) -> AsyncEngine:
+        return create_async_engine(
             "postgresql+asyncpg://",
             creator=self._connect,
             isolation_level="AUTOCOMMIT",
@@ -45,8 +50,6 @@ class Postgres(Database):
             max_overflow=0,
             hide_parameters=True,
         )
-        self._compound = self._single.execution_options(isolation_level="READ COMMITTED")
-        self._running: set[asyncio.Task[Any]] = set()
 
     def _connect(self) -> Any:
         connection = await_(self._open())
@@ -94,6 +97,9 @@ class Postgres(Database):
 
     async def execute(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
         return await self._uncancelled(self._single, lambda connection: rows_of(connection, statement, parameters))
+
+    async def execute_first(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
+        return await self._uncancelled(self._reserved, lambda connection: rows_of(connection, statement, parameters))
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
         return await self._uncancelled(self._compound, lambda connection: self._in_transaction(connection, work))
@@ -158,6 +164,7 @@ class Postgres(Database):
         if self._running:
             await asyncio.wait(self._running, timeout=5)
         await self._single.dispose()
+        await self._reserved.dispose()
 
 
 def _committed(connection: Connection, work: Callable[[Connection], T]) -> T:

@@ -87,11 +87,9 @@ class Execution:
     def notify(self, signals: int | None = None) -> None:
         self._signals.notify(signals)
 
-    def renewed(self, signals: int | None) -> None:
-        """A run that is no longer ours has no count. It then reads its row, and finds that out."""
+    def renewed(self) -> None:
         if not self._log.failing:
             self._stalls.written()
-        self.notify(signals)
 
     def _stored(self, events: Sequence[pb.RunEvent], signals: int) -> None:
         self._audience.stored(events)
@@ -211,7 +209,8 @@ class Execution:
     async def _run_out_of_time(self, run: HeldRun) -> None:
         """A write comes first: if the database is down or full, the time that has passed was not the run's."""
         await self._log.flush()
-        self.renewed((await patiently(lambda: self._engine.leases.renew([self.row.id]))).get(self.row.id))
+        await patiently(self._engine.leases.renew)
+        self.renewed()
         if self._seconds_left(run) <= 0:
             limit = run.spec.limits.timeout.ToMicroseconds() / 1e6
             run.end(pb.RUN_STATE_FAILED, "TIME_LIMIT", f"the run used up its {limit:g} seconds (timeout)")

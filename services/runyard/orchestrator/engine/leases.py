@@ -1,16 +1,32 @@
-"""Who owns a run. Ownership is a lease with an epoch in the run's row, on the database's clock."""
+"""Who owns a run. Its row names a replica and an epoch, and each replica has one lease, on the database's clock."""
 
+import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, Update, bindparam, case, exists, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    Update,
+    bindparam,
+    case,
+    exists,
+    func,
+    or_,
+    select,
+    tuple_,
+    update,
+)
 
-from runyard.kit.sql import Database, Record, no_unnoticed_restore, now
-from runyard.orchestrator.engine.tables import RUN_FORMAT, runs
+from runyard.kit.sql import Database, Record, no_unnoticed_restore, now, upsert
+from runyard.orchestrator.engine.tables import RUN_FORMAT, replicas, runs
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
 
 EPOCH_LEAP = 10_000
+FREED_AT_ONCE = 500
 
 EARLIER = runs.alias("earlier")
 UNFINISHED_BEFORE = select(EARLIER.c.id).where(
@@ -23,7 +39,6 @@ UNFINISHED_BEFORE = select(EARLIER.c.id).where(
 # A cancelled run need not wait for its turn in the conversation.
 _HAS_ITS_TURN = or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
 CLAIMABLE = (runs.c.due_at <= now()) & (runs.c.format <= RUN_FORMAT) & _HAS_ITS_TURN
-LEASE_END = now() + bindparam("lease", type_=Double())
 # As an expression, or SQLite would prefer an index of the tenant's whole history to that of due runs.
 _TENANT = (runs.c.tenant + "").label("tenant")
 _THIS_RUN = runs.c.id == bindparam("run")
@@ -38,7 +53,7 @@ def _unlocked(chosen: Select[Any]) -> ColumnElement[bool]:
 
 def _claim(which: ColumnElement[bool]) -> Update:
     chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
-    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": LEASE_END}
+    lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": None}
     taken = update(runs).values(**lease, state=RUN_STATE_RUNNING, orphaned=runs.c.state == RUN_STATE_RUNNING)
     return taken.where(_unlocked(chosen), no_unnoticed_restore()).returning(runs)
 
@@ -47,8 +62,20 @@ _CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(bindparam("of_tenant")
 _CLAIM_RESUMED = _claim((bindparam("of_tenant") == _TENANT) & (runs.c.epoch > 0))
 _DUE = select(_TENANT).where(runs.c.due_at <= now()).distinct().subquery()
 _TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(_DUE.c.tenant == _TENANT, CLAIMABLE)))
-_HELD = select(runs.c.id).where(runs.c.id.in_(bindparam("held", expanding=True)), runs.c.owner == bindparam("me"))
-_RENEW = update(runs).where(_unlocked(_HELD)).values(due_at=LEASE_END).returning(runs.c.id, runs.c.signals)
+_LEASE = upsert(replicas).values(id=bindparam("me"), lease_end=now() + bindparam("lease", type_=Double()))
+_PEER = replicas.alias("peer")
+_FIRST_LAPSE = select(func.min(_PEER.c.lease_end) - now()).where(_PEER.c.id != bindparam("me")).scalar_subquery()
+_RENEW = _LEASE.on_conflict_do_update(index_elements=["id"], set_={"lease_end": _LEASE.excluded.lease_end}).returning(
+    _FIRST_LAPSE
+)
+_OWNED = select(*runs.c["id", "owner", "epoch", "signals"]).where(runs.c.owner.is_not(None))
+_LIVING_PEERS = select(replicas.c.id).where(replicas.c.lease_end > now(), replicas.c.id != bindparam("me"))
+_NOT_A_LIVING_PEERS = _OWNED.where(runs.c.owner.not_in(_LIVING_PEERS))
+_AMONG_CLAIMS = tuple_(runs.c.id, runs.c.epoch).in_(bindparam("claims", expanding=True))
+_STILL_OWNED = select(runs.c.id).where(_AMONG_CLAIMS, runs.c.owner.is_not(None))
+# Its state stays RUNNING, which tells the next claim that it is a takeover.
+_FREE = update(runs).where(_unlocked(_STILL_OWNED)).values(owner=None, due_at=now())
+_FORGET_THE_DEAD = replicas.delete().where(replicas.c.lease_end <= now())
 _STILL_OURS = _THIS_RUN & (runs.c.epoch == bindparam("held_epoch"))
 _SIGNALS = select(runs.c.signals, runs.c.messages, runs.c.cancelled_by).where(_STILL_OURS, no_unnoticed_restore())
 _RELEASE = update(runs).where(_STILL_OURS)
@@ -86,7 +113,7 @@ _SIGNAL = (
 class Leases:
     def __init__(self, database: Database, instance: str, seconds: float) -> None:
         self._database, self.instance, self.seconds = database, instance, seconds
-        self.terms = {"me": instance, "lease": seconds}
+        self.terms = {"me": instance}
 
     async def claim(self, run_id: str) -> Sequence[Record]:
         return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
@@ -98,10 +125,22 @@ class Leases:
     async def tenants_with_work(self) -> list[str]:
         return [row.tenant for row in await self._database.fetch(_TENANTS_WITH_WORK)]
 
-    async def renew(self, run_ids: Collection[str]) -> dict[str, int]:
-        """Gives the signal count of each run that is still ours."""
-        rows = await self._database.execute(_RENEW, {**self.terms, "held": list(run_ids)})
-        return {row.id: row.signals for row in rows}
+    async def renew(self) -> float:
+        """Gives the seconds until the first of the other replicas' leases ends."""
+        [(seconds,)] = await self._database.execute_first(_RENEW, {**self.terms, "lease": self.seconds})
+        return math.inf if seconds is None else float(seconds)
+
+    async def ours_and_abandoned(self, *, alone: bool) -> Sequence[Record]:
+        """The runs that name this replica or a dead one. Beside a lone process, every other is dead."""
+        return await self._database.fetch(_OWNED if alone else _NOT_A_LIVING_PEERS, self.terms)
+
+    async def free(self, claims: Sequence[tuple[str, int]]) -> None:
+        """Makes runs ready for a takeover, unless their epoch has moved on."""
+        for start in range(0, len(claims), FREED_AT_ONCE):
+            await self._database.execute(_FREE, {"claims": claims[start : start + FREED_AT_ONCE]})
+
+    async def forget_the_dead(self) -> None:
+        await self._database.execute(_FORGET_THE_DEAD)
 
     async def signals_of(self, run: Record) -> Record | None:
         """Nothing, if the run is no longer ours."""
@@ -109,12 +148,6 @@ class Leases:
 
     async def hand_over(self, run: Record) -> None:
         await self._database.execute(_HAND_OVER, claim_on(run))
-
-    async def expire_all(self) -> None:
-        """For a lone process as it starts: no owner can be alive."""
-        await self._database.execute(
-            update(runs).where(runs.c.due_at > now(), runs.c.state == RUN_STATE_RUNNING).values(due_at=now())
-        )
 
 
 def claim_on(run: Record) -> dict[str, Any]:

@@ -177,7 +177,7 @@ class RunLog:
         try:
             accepted = await patiently(attempt)
         except Exception:
-            logger.exception("an append failed; the run resumes when its lease ends")
+            logger.exception("an append failed; the run resumes from its log")
             accepted = ()
         self._writer, self._tries = None, 0
         if accepted:

@@ -1,4 +1,4 @@
-"""Decides which runs this replica works on, keeps their leases, and hands them over when it stops."""
+"""Decides which runs this replica works on, and hands them over when it stops."""
 
 import asyncio
 import time
@@ -10,6 +10,7 @@ from typing import Protocol
 from runyard.kit.errors import Outage
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
+from runyard.orchestrator.engine.heartbeat import Heartbeat
 from runyard.orchestrator.engine.leases import Leases
 from runyard.orchestrator.engine.pace import Pace
 from runyard.v1.log_pb2 import RunSpec
@@ -31,7 +32,7 @@ class Work(Protocol):
 
     def notify(self, signals: int | None = None) -> None: ...
 
-    def renewed(self, signals: int | None) -> None: ...
+    def renewed(self) -> None: ...
 
     def leave(self) -> None: ...
 
@@ -49,16 +50,14 @@ class Scheduler:
         # The tenants that may have ready runs with no owner.
         self._backlog: set[str] = set()
         self._newly_queued: set[str] = set()
-        self._swept_at = self._rescued_at = time.monotonic()
+        self._rescued_at = time.monotonic()
         self._sweep_now = asyncio.Event()
         node.lifecycle.on_ready.append(self._start)
 
     async def _start(self) -> None:
         node = self._node
-        if node.alone:
-            await self.leases.expire_all()
+        await Heartbeat(node, self.leases, self.held, self._sweep_now.set).start()
         await node.bus.listen(SIGNALS_TOPIC, lambda run_id: self._notify(run_id.decode()))
-        node.lifecycle.every(node.settings.lease_seconds / 4, self._renew)
         self._sweep_now.set()
         node.lifecycle.every(BACKLOG_PAUSE_SECONDS, self._sweep)
         if not node.one_off:
@@ -156,30 +155,18 @@ class Scheduler:
             work.notify()
         return work is not None
 
-    async def _renew(self) -> None:
-        if held := dict(self.held):
-            signals = await self.leases.renew(held)
-            for run_id, work in held.items():
-                work.renewed(signals.get(run_id))
-
     async def _take_from_queue(self) -> None:
         """An entry says only that there is work. The sweep picks the run, so tenants' caps and fairness hold."""
         await self._node.bus.dequeue()
         self._sweep_now.set()
 
     async def _sweep(self) -> None:
-        """Claims what is due: ready runs, ended leases and expired waits."""
+        """Claims what is due: ready runs, freed ones and expired waits."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(self._node.settings.lease_seconds / 6, SWEEP_SECONDS)):
+            async with asyncio.timeout(min(self._node.settings.lease_seconds / 3, SWEEP_SECONDS)):
                 await self._sweep_now.wait()
         self._sweep_now.clear()
         lease = self._node.settings.lease_seconds
-        if time.monotonic() - self._swept_at > lease / 2:
-            # After an outage every lease looks ended, ours too. Living owners get the time to renew.
-            await self._renew()
-            if not self._node.alone:
-                await self.leases.tenants_with_work()
-                await asyncio.sleep(lease / 4)
         for run_id in self._asked_about - self.held.keys():
             await self._claim(run_id)
         if not self._node.one_off:
@@ -189,7 +176,6 @@ class Scheduler:
                 self._rescued_at = time.monotonic()
             self._newly_queued.clear()
             self._backlog = await self._claim_fairly(resumed=False) | self._newly_queued
-        self._swept_at = time.monotonic()
 
     async def _claim_fairly(self, *, resumed: bool) -> set[str]:
         """Shares the room out, least served tenant first. Gives the tenants that may have ready runs left over."""

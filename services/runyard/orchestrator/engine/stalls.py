@@ -5,7 +5,7 @@ import time
 
 class Stalls:
     def __init__(self, lease_seconds: float) -> None:
-        # A lease is renewed four times within its length, so this much silence means that a write was held up.
+        # A lease is renewed six times within its length, so this much silence means that a write was held up.
         self._silence = lease_seconds / 2
         self._written_at = time.monotonic()
         # Not yet in the log.

@@ -1,4 +1,4 @@
-"""The engine's tables: runs, their log, their waits and what is sent to them."""
+"""The engine's tables: runs, their log, their waits, what is sent to them, and the replicas that own them."""
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, false, text
 
@@ -30,7 +30,7 @@ runs = Table(
     Column("abridged", Boolean, nullable=False),
     Column("owner", Text),
     Column("epoch", Integer, nullable=False),
-    # When the run may next be claimed: since when it is ready, when its lease ends, or when a wait expires.
+    # When a run with no owner may next be claimed: since when it is ready, or when a wait expires.
     Column("due_at", Double),
     # The last claim took the run from an owner that had gone silent.
     Column("orphaned", Boolean, nullable=False),
@@ -54,6 +54,8 @@ runs = Table(
 )
 _due, _unfinished = runs.c.due_at.is_not(None), runs.c.ended_at.is_(None)
 Index("runs_due", runs.c.due_at, runs.c.tenant, sqlite_where=_due, postgresql_where=_due)
+_owned = runs.c.owner.is_not(None)
+Index("runs_owned", runs.c.owner, sqlite_where=_owned, postgresql_where=_owned)
 _joinable = runs.c.exchange.is_not(None)
 Index("runs_by_exchange", *runs.c["exchange", "id"], sqlite_where=_joinable, postgresql_where=_joinable)
 UNINDEXED = text("indexed < CASE WHEN ended_at IS NULL THEN 1 ELSE 2 END")
@@ -65,6 +67,10 @@ Index(
     *runs.c["tenant", "user_id", "conversation_id", "turn", "ended_at"],
     sqlite_where=_unfinished,
     postgresql_where=_unfinished,
+)
+
+replicas = Table(
+    "replicas", metadata, Column("id", Text, primary_key=True), Column("lease_end", Double, nullable=False)
 )
 
 # Row 0 is the RunSpec. Each other row is a LogBatch, under the sequence of its last event. All refer to payloads.
@@ -120,7 +126,7 @@ run_messages = Table(
 
 
 def brief_columns(run: Run) -> dict[str, bytes | bool]:
-    """A run small enough to keep in its row, which every lease renewal rewrites."""
+    """A run small enough to keep in its row, which every claim and signal rewrites."""
     brief = Run()
     brief.CopyFrom(run)
     brief.input, brief.output = run.input[:BRIEF_LENGTH], run.output[:BRIEF_LENGTH]

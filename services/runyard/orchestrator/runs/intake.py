@@ -4,7 +4,7 @@ import hashlib
 import time
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Double, bindparam, func, select
 
 from runyard.kit import payloads
 from runyard.kit.audit import audit
@@ -15,8 +15,7 @@ from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
-from runyard.kit.sql import Database, Record, upsert
-from runyard.orchestrator.engine.leases import LEASE_END
+from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import RUN_FORMAT, brief_columns, run_log, runs
@@ -39,7 +38,7 @@ from runyard.v1.run_pb2 import (
 
 _INSERT = (
     upsert(runs)
-    .values(due_at=LEASE_END, orphaned=False, signals=0, format=RUN_FORMAT)
+    .values(due_at=now() + bindparam("due_in", type_=Double()), orphaned=False, signals=0, format=RUN_FORMAT)
     .on_conflict_do_nothing()
     .returning(runs)
 )
@@ -168,13 +167,8 @@ class Intake:
         values |= {"conversation_id": run.conversation_id}
         values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
         values["copied_from"] = spec.apart.user or None
-        queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "lease": 0}
-        claimed = {
-            "state": RUN_STATE_RUNNING,
-            "owner": scheduler.leases.instance,
-            "epoch": 1,
-            "lease": scheduler.leases.seconds,
-        }
+        queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "due_in": 0}
+        claimed = {"state": RUN_STATE_RUNNING, "owner": scheduler.leases.instance, "epoch": 1, "due_in": None}
 
         def insert(connection: Connection) -> tuple[Record, str | None]:
             while True:

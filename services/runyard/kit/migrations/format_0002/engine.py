@@ -27,6 +27,11 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("exchange", sa.Text()))
     joinable = sa.text("exchange IS NOT NULL")
     op.create_index("runs_by_exchange", "runs", ["exchange", "id"], sqlite_where=joinable, postgresql_where=joinable)
+    owned = sa.text("owner IS NOT NULL")
+    op.create_index("runs_owned", "runs", ["owner"], sqlite_where=owned, postgresql_where=owned)
+    op.create_table(
+        "replicas", sa.Column("id", sa.Text(), primary_key=True), sa.Column("lease_end", sa.Double(), nullable=False)
+    )
     op.create_table(
         "run_messages",
         sa.Column("id", sa.Text(), primary_key=True),
