@@ -7,7 +7,7 @@ import pytest
 
 from runyard.cli.main import COMMANDS
 from tests.support.provider import HttpServer, call
-from tests.support.servers import free_port
+from tests.support.servers import free_port, psql, tool
 
 
 def test_the_help_imports_nothing_heavy():
@@ -59,6 +59,27 @@ async def test_an_unreachable_server_and_a_bad_key(cli, monkeypatch):
     assert address in (await cli("runs", expect=4)).err
     monkeypatch.setenv("RUNYARD_SERVER", f"http://{address}")
     assert "HOST:PORT" in (await cli("runs", expect=2)).err
+
+
+async def test_a_database_that_cannot_be_used_is_named_in_one_line(offline_cli, postgres, monkeypatch):
+    async def said(url, code):
+        monkeypatch.setenv("RUNYARD_DATABASE_URL", url)
+        return (await offline_cli("migrate", expect=code)).err.splitlines()[-1]
+
+    assert "the database cannot be used" in await said(f"postgresql://me@127.0.0.1:{free_port()}/db", 2)
+    psql(url := postgres.new_database(), "CREATE ROLE visitor LOGIN")
+    assert "permission denied for schema" in await said(url.replace("runyard@", "visitor@"), 2)
+
+
+async def test_a_database_that_is_lost_during_the_start_is_named_in_one_line(spawn, postgres, tmp_path, monkeypatch):
+    url = postgres.new_database()
+    drop = [tool("psql"), "-q", postgres.url("postgres"), "-c", f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)"]
+    # Extensions load after the database has opened, and before the services have read it.
+    extension = f"import subprocess, runyard.ext\nsubprocess.run({drop})\nextension = runyard.ext.Extension('late')"
+    (tmp_path / "late.py").write_text(extension)
+    monkeypatch.setenv("RUNYARD_DATABASE_URL", url)
+    monkeypatch.setenv("RUNYARD_EXTENSIONS", '["late.py"]')
+    assert "error: the database cannot be used" in await spawn("serve", "orchestrator").ended(4)
 
 
 class KeyChecker(HttpServer):

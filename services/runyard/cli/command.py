@@ -131,7 +131,7 @@ def explain(error: Exception) -> tuple[Exit, list[str]] | None:
     import grpc
 
     from runyard.client import RunyardError
-    from runyard.kit.errors import StartupError
+    from runyard.kit.errors import Outage, StartupError
 
     match error:
         case grpc.RpcError():
@@ -142,6 +142,8 @@ def explain(error: Exception) -> tuple[Exit, list[str]] | None:
             mistaken = error.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND)
             code = Exit.UNREACHABLE if error.is_outage else Exit.MISTAKE if mistaken else Exit.FAILED
             return code, [f"{error.message} ({error.reason}){retry}", *faults]
+        case Outage():
+            return Exit.UNREACHABLE, [error.message]
         case Mistake() | StartupError():
             return Exit.MISTAKE, list(error.args)
         case UnicodeError():

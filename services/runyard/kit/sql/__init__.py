@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exc
 
 from runyard.kit.errors import Outage, StartupError
 from runyard.kit.settings import Settings
@@ -27,6 +27,7 @@ __all__ = [
 
 log = logging.getLogger(__name__)
 SQLITE_FILE = "runyard.db"
+INSUFFICIENT_PRIVILEGE = "42501"
 
 
 @asynccontextmanager
@@ -63,4 +64,8 @@ async def open_database(
             await database.vet()
         except Outage as error:
             raise StartupError(error.message) from error
+        except exc.DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) != INSUFFICIENT_PRIVILEGE:
+                raise
+            raise StartupError(f"the user in database_url must own Runyard's tables: {error.orig}") from error
         yield database
