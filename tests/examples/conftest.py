@@ -16,7 +16,7 @@ from tests.support.embeddings import ScriptedEmbeddings
 from tests.support.pages import blocks, saved_files
 from tests.support.servers import ROOT, free_port
 
-PORTS = ["50051", "8080", "9000", "9001", "9003"]
+PORTS = ["50051", "8080", "9000", "6443", "2379", "2380"]
 
 
 class Reader:
@@ -44,7 +44,7 @@ class Reader:
 def copy_example(name, folder, ports):
     shutil.copytree(ROOT / "examples" / name, folder, dirs_exist_ok=True)
     for file in folder.glob("*.*"):
-        if file.suffix in (".py", ".yaml"):
+        if file.suffix in (".py", ".sh", ".yaml"):
             file.write_text(with_ports(file.read_text(), ports))
 
 
@@ -75,7 +75,7 @@ async def reader(request, tmp_path, provider):
         environment = {f"RUNYARD_{key.upper()}": json.dumps(value) for key, value in settings.items()} | {
             "RUNYARD_GRPC__LISTEN": f"127.0.0.1:{ports['50051']}",
             "RUNYARD_HTTP__LISTEN": f"127.0.0.1:{ports['8080']}",
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(ROOT / ".tools/bin"), os.environ["PATH"]]),
         }
         shell = await asyncio.create_subprocess_exec(
             "bash",
