@@ -6,23 +6,23 @@ zero byte, which no protobuf message does, so a message that was stored whole ne
 
 import hashlib
 import json
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeVar, cast
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from sqlalchemy import Column, Connection, LargeBinary, Table, Text, bindparam, delete, exists, select
 
 from runyard.kit.errors import NotFound
+from runyard.kit.sharing import Owner as Owner
 from runyard.kit.sql import Database, metadata, upsert
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
-# A tenant and a user.
-Owner: TypeAlias = tuple[str, str]
 
 # A shorter piece takes less room than a reference to it.
 PIECE_BYTES = 256
@@ -34,6 +34,9 @@ KEYS_PER_STATEMENT = 500
 _MARK = b"\0"
 _HEADER = struct.Struct("<cI")  # The mark, and the number of cuts.
 _CUT = struct.Struct(f"<I{DIGEST_BYTES}s")  # How many bytes stay between the cut before and this one, and its digest.
+# No text can hold it, since it is not UTF-8.
+_REFERENCE_MARK = b"\xffpayload"
+_REFERENCE = re.compile(_REFERENCE_MARK + b".{%d}" % DIGEST_BYTES, re.DOTALL)
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 payloads = Table(
@@ -71,28 +74,41 @@ class Packed:
     """Store `data` in a row, and call `keep` in the same transaction if there are `payloads`."""
 
     data: bytes
-    payloads: Mapping[bytes, memoryview]
+    # By digest. None is one that it only refers to, which is stored already.
+    payloads: Mapping[bytes, memoryview | bytes | None]
     whole_bytes: int
 
 
-def pack(message: M, more: Iterable[M] = ()) -> Packed:
-    """`more` is merged into the message. Serialising takes three times the size, so give a large one in parts."""
+def reference_to(data: bytes) -> bytes:
+    """It may stand in a field of bytes. Whoever keeps a message with it keeps the data too."""
+    return _REFERENCE_MARK + _digest(data)
+
+
+def pack(message: M, more: Iterable[M] = (), referred: Mapping[bytes, bytes] | None = None) -> Packed:
+    """`more` is merged into the message. Serialising takes three times the size, so give a large one in parts.
+
+    `referred` has, by reference, any data that is not stored yet.
+    """
     whole = bytearray(message.SerializeToString())
     for part in more:
         whole += part.SerializeToString()
     wire = memoryview(whole)
     long_enough = len(wire) >= WORTH_KEEPING_BYTES
     spans = list(_long_values(wire, 0, len(wire), cast(Descriptor, message.DESCRIPTOR))) if long_enough else []
+    pieces: dict[bytes, memoryview | bytes | None] = {}
     if sum(end - start for start, end in spans) < WORTH_KEEPING_BYTES:
-        return Packed(bytes(whole), {}, len(wire))
-    pieces, cuts, kept, position = {}, [], [], 0
-    for start, end in spans:
-        digest = hashlib.sha256(wire[start:end]).digest()[:DIGEST_BYTES]
-        pieces[digest] = wire[start:end]
-        cuts.append(_CUT.pack(start - position, digest))
-        kept.append(wire[position:start])
-        position = end
-    return Packed(b"".join([_HEADER.pack(_MARK, len(cuts)), *cuts, *kept, wire[position:]]), pieces, len(wire))
+        data = bytes(whole)
+    else:
+        cuts, kept, position = [], [], 0
+        for start, end in spans:
+            pieces[digest := _digest(wire[start:end])] = wire[start:end]
+            cuts.append(_CUT.pack(start - position, digest))
+            kept.append(wire[position:start])
+            position = end
+        data = b"".join([_HEADER.pack(_MARK, len(cuts)), *cuts, *kept, wire[position:]])
+    for reference in _REFERENCE.findall(data):
+        pieces.setdefault(reference[-DIGEST_BYTES:], (referred or {}).get(reference))
+    return Packed(data, pieces, len(wire))
 
 
 def keep(connection: Connection, owner: Owner, holder: str, packed: Packed) -> None:
@@ -100,7 +116,7 @@ def keep(connection: Connection, owner: Owner, holder: str, packed: Packed) -> N
     pieces = {_key(owner, digest): piece for digest, piece in packed.payloads.items()}
     for keys in _batches(sorted(pieces)):
         present = set(connection.scalars(_PIN, {"keys": keys}))
-        if missing := [{"key": key, "data": pieces[key]} for key in keys if key not in present]:
+        if missing := [{"key": key, "data": pieces[key]} for key in keys if key not in present and pieces[key]]:
             connection.execute(_ADD, missing)
         connection.execute(_HOLD, [{"holder": holder, "key": key} for key in keys])
 
@@ -116,13 +132,28 @@ def release(connection: Connection, holders: Iterable[str]) -> None:
 
 async def unpack(database: Database, owner: Owner, kind: type[M], stored: Sequence[bytes]) -> list[M]:
     """Raises NotFound if a holder was released after its row was read."""
-    digests = {_key(owner, digest): digest for data in stored for _, digest in _cuts(data)}
+    pieces = await _read(database, owner, (digest for data in stored for _, digest in _cuts(data)))
+    return [kind.FromString(_spliced(data, pieces)) for data in stored]
+
+
+async def read(database: Database, owner: Owner, references: Sequence[bytes]) -> list[bytes]:
+    digests = [reference[-DIGEST_BYTES:] for reference in references]
+    pieces = await _read(database, owner, digests)
+    return [pieces[digest] for digest in digests]
+
+
+async def _read(database: Database, owner: Owner, wanted: Iterable[bytes]) -> dict[bytes, bytes]:
+    digests = {_key(owner, digest): digest for digest in wanted}
     pieces: dict[bytes, bytes] = {}
     for keys in _batches(digests):
         pieces.update((digests[row.key], row.data) for row in await database.fetch(_READ, {"keys": keys}))
     if len(pieces) < len(digests):
         raise NotFound("DELETED", "this was deleted while it was being read")
-    return [kind.FromString(_spliced(data, pieces)) for data in stored]
+    return pieces
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 def _key(owner: Owner, digest: bytes) -> bytes:

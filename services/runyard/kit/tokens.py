@@ -33,7 +33,7 @@ def most_input(request: GenerateRequest) -> int:
     tokens = _head_bytes(request) + FRAMING_TOKENS * (2 + len(request.tools))
     for part in (part for message in request.messages for part in message.parts):
         is_picture = part.HasField("attachment")
-        tokens += FRAMING_TOKENS + (MOST_PICTURE_TOKENS * _pages(part.attachment) if is_picture else part.ByteSize())
+        tokens += FRAMING_TOKENS + (MOST_PICTURE_TOKENS * pages_of(part.attachment) if is_picture else part.ByteSize())
     return tokens
 
 
@@ -42,8 +42,8 @@ def _head_bytes(request: GenerateRequest) -> int:
     return len(texts.encode()) + sum(tool.ByteSize() for tool in request.tools)
 
 
-def _pages(attachment: Attachment) -> int:
-    if attachment.media_type.startswith("image/"):
-        return 1
+def pages_of(attachment: Attachment) -> int:
+    if attachment.HasField("stored") or attachment.media_type.startswith("image/"):
+        return attachment.stored.pages or 1
     # A PDF may compress its list of pages.
     return len(PDF_PAGE.findall(attachment.data)) or 1 + len(attachment.data) // LEAST_PDF_PAGE_BYTES

@@ -7,6 +7,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, bindparam, case, func, select, union_all
 
 from runyard.ext.citations import with_sources_named
+from runyard.kit.attachments import attached_to, size_of
 from runyard.kit.errors import NotFound
 from runyard.kit.identity import Caller
 from runyard.kit.messages import copy_into, seconds_of
@@ -112,7 +113,7 @@ class History:
             record.create_time.GetCurrentTime()
         # An attachment that no model took may be why the run failed, and would fail every later run too.
         answered = any(message.speaker == SPEAKER_ASSISTANT for message in body.messages)
-        attached = sum(len(part.attachment.data) for message in body.messages for part in message.parts) * answered
+        attached = sum(map(size_of, attached_to(body.messages))) * answered
         whole = pack(body) if attached else None
         shape.drop_attached_data(body.messages)
         rest = pb.Turn(sources=body.sources, unfinished_work=body.unfinished_work)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from runyard.ext.citations import with_sources_named
 from runyard.ext.turns import references_only
+from runyard.kit.attachments import attached_to, size_of
 from runyard.kit.sql import column_text
 from runyard.v1.memory_pb2 import Turn
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, Message, Part, ToolResult
@@ -38,10 +39,9 @@ def well_formed(messages: Iterable[Message]) -> Iterator[Message]:
 
 
 def drop_attached_data(messages: Iterable[Message]) -> None:
-    for message in messages:
-        for part in message.parts:
-            if part.HasField("attachment"):
-                part.attachment.ClearField("data")
+    for attachment in attached_to(messages):
+        attachment.ClearField("data")
+        attachment.ClearField("stored")
 
 
 def limit_attachments(messages: Sequence[Message], most_bytes: int) -> None:
@@ -49,7 +49,7 @@ def limit_attachments(messages: Sequence[Message], most_bytes: int) -> None:
     for message in reversed(messages):
         for part in message.parts:
             if part.HasField("attachment"):
-                most_bytes -= (size := len(part.attachment.data))
+                most_bytes -= (size := size_of(part.attachment))
                 if most_bytes < 0 or not size:
                     part.text = f"[The attachment {part.attachment.name!r} is no longer shown.]"
 

@@ -19,6 +19,7 @@ from runyard.kit.sql import column_text
 from runyard.kit.telemetry import Tracer
 from runyard.kit.tokens import estimate_input
 from runyard.router.allowance import ALLOWANCE, is_limited, reserve
+from runyard.router.attached import Attached
 from runyard.router.breakers import Breakers
 from runyard.router.holds import Hold, Holds
 from runyard.router.metrics import Metrics
@@ -67,6 +68,7 @@ class Shared:
     metrics: Metrics
     tracer: Tracer
     redaction: Redaction
+    attached: Attached
     retries: int
     # Each is a model, an output schema that its API has refused, and whether tools were offered with it.
     refused_schemas: TTLCache[tuple[str, int, bool], bool] = field(default_factory=lambda: TTLCache(1024, 86400))
@@ -94,10 +96,12 @@ class Attempt:
         try:
             self._limited_by = await reserve(prepared, request.allowance, quotas, hold)
             shared.holds.keep(hold)
-            self._announce(prepared, fitting)
-            started = True
-            with shared.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
-                return await self._send(client, call, text, prepared, span)
+            fitting.checksum = prepared.checksum()
+            async with shared.attached.loaded(prepared.request, self._caller):
+                self._announce(prepared, fitting)
+                started = True
+                with shared.tracer.span(f"chat {model.id}", kind=SpanKind.CLIENT) as span:
+                    return await self._send(client, call, text, prepared, span)
         except ProviderError as error:
             self._report(Error(reason=error.reason, message=str(error)))
             if error.fault is Fault.CUT_OFF and self._limited_by in quotas.limits:
@@ -113,7 +117,7 @@ class Attempt:
 
     def _announce(self, prepared: Prepared, fitting: Fitting) -> None:
         fitting.model, fitting.context_window = self._model.name, self._model.known_window or 0
-        fitting.max_output_tokens, fitting.checksum = prepared.request.settings.max_output_tokens, prepared.checksum()
+        fitting.max_output_tokens = prepared.request.settings.max_output_tokens
         price = (self._model.tariff or FREE).at(0)
         started = AttemptStarted(
             model=self._model.name,

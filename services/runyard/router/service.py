@@ -15,6 +15,7 @@ from runyard.kit.reloading import Generation, reloadable
 from runyard.kit.settings import Settings
 from runyard.kit.sharing import offload
 from runyard.kit.sql import Database
+from runyard.router.attached import Attached
 from runyard.router.attempt import STOPPED, Shared
 from runyard.router.breakers import Breakers
 from runyard.router.embedding import Embedder, Hosted
@@ -139,6 +140,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     await holds.start(alone=node.alone)
     breakers, metrics, calls = Breakers(node.bus, node.meter), Metrics(node.meter), Calls()
     embedder, redaction = Embedder(node.settings, node.tracer), Redaction(node.keyring)
+    attached = Attached(database, node.settings.limits.attachment_bytes_in_flight)
     lifecycle.every(IDLE_SECONDS, redaction.rest)
     lifecycle.on_drain.append(partial(calls.stop_within, node.settings.drain_seconds))
 
@@ -151,6 +153,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             metrics=metrics,
             tracer=node.tracer,
             redaction=redaction,
+            attached=attached,
             retries=settings.model_retries,
         )
         hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, redaction))

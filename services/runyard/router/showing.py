@@ -11,7 +11,7 @@ from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.router.attempt import Shared
 from runyard.router.prepared import Prepared, reworded
-from runyard.v1.router_pb2 import ShowRequestRequest, ShowRequestResponse
+from runyard.v1.router_pb2 import GenerateRequest, ShowRequestRequest, ShowRequestResponse
 
 NO_ATTEMPT = "No attempt of this step has ended, so this is what its first model would be sent now."
 CHANGED = "The configuration or the release has changed since, so this may differ from what was sent."
@@ -30,15 +30,19 @@ async def show(shared: Shared, asked: ShowRequestRequest, caller: Caller) -> Sho
         if fitting.model:
             prepared.request.settings.max_output_tokens = fitting.max_output_tokens
             note = "" if prepared.checksum() == fitting.checksum else CHANGED
-        if body_of := getattr(await models.client(model), "body", None):
-            body = await body_of(ModelCall(model.id, prepared.request, lambda _: None, context_window=model.window))
-            text = orjson.dumps(body | _without_secrets(model.endpoint)).decode()
-        else:  # This is what the extension's client was given.
-            text = MessageToJson(prepared.request, preserving_proto_field_name=True, indent=None, ensure_ascii=False)
+        async with shared.attached.loaded(prepared.request, caller):
+            if body_of := getattr(await models.client(model), "body", None):
+                call = ModelCall(model.id, prepared.request, lambda _: None, context_window=model.window)
+                text = orjson.dumps(await body_of(call) | _without_secrets(model.endpoint)).decode()
+            else:  # This is what the extension's client was given.
+                text = _as_json(prepared.request)
     except (InvalidArgument, ProviderError) as error:
-        text = MessageToJson(request, preserving_proto_field_name=True, indent=None, ensure_ascii=False)
-        return ShowRequestResponse(request_json=text, model=fitting.model, note=UNFITTED.format(error))
+        return ShowRequestResponse(request_json=_as_json(request), model=fitting.model, note=UNFITTED.format(error))
     return ShowRequestResponse(request_json=text, model=model.name, note=note)
+
+
+def _as_json(request: GenerateRequest) -> str:
+    return MessageToJson(request, preserving_proto_field_name=True, indent=None, ensure_ascii=False)
 
 
 def _without_secrets(endpoint: Endpoint) -> dict[str, object]:

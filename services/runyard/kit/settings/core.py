@@ -83,6 +83,9 @@ class Limits(Section):
     """A run's input, a message, event or answer to it, or a search query."""
     attachment_bytes: PositiveInt = 20 * MIB
     """All of a run's attachments."""
+    attachment_bytes_in_flight: PositiveInt = 48 * MIB
+    """The attachments of one router's open model calls, which take three times as much memory. Further calls with
+    attachments wait their turn. As much again is kept for users and tenants who have no such call open."""
     json_depth: PositiveInt = Field(default=64, le=200)
     """Nesting of JSON in HTTP requests, run inputs and tool arguments. Schemas and answers may nest 64 levels."""
     tool_result_bytes: PositiveInt = 256 * KIB

@@ -2,11 +2,13 @@
 
 import time
 
+from runyard.kit import attachments
 from runyard.kit.identity import Caller
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine.log import read_log, read_spec
 from runyard.orchestrator.steps.replay import recording_of, writes_of
 from runyard.v1.log_pb2 import Apart, RunSpec
+from runyard.v1.message_pb2 import Attachment
 from runyard.v1.run_pb2 import Run, RunPurpose
 
 _OF_ONE_RUN = ("conversation_id", "request_id", "joining", "labels", "credentials")
@@ -23,13 +25,20 @@ async def precedent_of(
     apart = Apart(purpose=purpose, run_id=row.id, writes=[*first.apart.writes, *writes_of(entries)])
     apart.user, apart.role = first.apart.user or row.user_id, first.apart.role or first.role
     began = entries[0].event.time if entries else Run.FromString(row.brief).create_time
-    return RunSpec(
+    precedent = RunSpec(
         request=first.request,
         agents=first.agents,
         recording=recording_of(entries, with_tools),
         replayed_time=first.replayed_time if first.HasField("replayed_time") else began,
         apart=apart,
     )
+    await attachments.load(database, (row.tenant, row.user_id), attachments_of(precedent))
+    return precedent
+
+
+def attachments_of(spec: RunSpec) -> list[Attachment]:
+    recorded = (message for entry in spec.recording for message in entry.messages)
+    return [*spec.request.attachments, *attachments.attached_to([*spec.request.history, *recorded])]
 
 
 def follow(spec: RunSpec, precedent: RunSpec, caller: Caller) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runyard.kit import attachments
 from runyard.kit.errors import FailedPrecondition, NotFound, RunyardError
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.peers import Peers
@@ -74,6 +75,7 @@ class Exporter:
         if with_requests or not request.without_attachments:
             spec = await read_spec(self._database, row)
             export.attachments.extend(() if request.without_attachments else spec.request.attachments)
+            await attachments.load(self._database, (row.tenant, row.user_id), export.attachments)
             if with_requests:
                 steps = _ModelSteps(self._peers, row, spec, entries)
                 export.model_requests.extend(await steps.within(EXPORT_BYTES - export.ByteSize()))

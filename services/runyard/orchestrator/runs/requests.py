@@ -40,7 +40,7 @@ def check_request(request: CreateRunRequest, caller: Caller, limits: core.Limits
         message = f"attachments are over {limits.attachment_bytes} bytes in all (limits.attachment_bytes)"
         raise invalid("INPUT_TOO_LARGE", "attachments", message)
     for field, attachment in attachments.items():
-        if attachment.media_type not in MEDIA_TYPES or not attachment.data:
+        if attachment.media_type not in MEDIA_TYPES or not attachment.data or attachment.HasField("stored"):
             message = f"attachment {attachment.name!r} must have data, and be one of {', '.join(MEDIA_TYPES)}"
             raise invalid("BAD_ATTACHMENT", field, message)
     if attachments and request.options.redact_pii:
