@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import itertools
 import logging
 import os
 import random
@@ -15,14 +14,18 @@ from pathlib import Path
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
+from bench.chaos import takeovers
 from bench.chaos.cluster import Cluster
-from bench.chaos.workload import AGENTS, TAKEOVER_SECONDS, Follower, World
+from bench.chaos.workload import AGENTS, WINDOW_TOKENS, Follower, World
 from tests.support.endpoint import ToolEndpoint
 from tests.support.provider import ScriptedProvider
-from tests.support.runs import apply
+from tests.support.runs import apply, kind, of_kind
 
-SECONDS_BETWEEN_FAULTS = 2.2
-PATIENCE_SECONDS = 90
+SECONDS_BETWEEN_FAULTS = 1.3
+PATIENCE_SECONDS = 120
+MOST_FAULTS_WAITING = 4
+# A check with fewer faults has no time for an upgrade and a rollback.
+ROLLOUT_FAULTS = 60
 
 
 async def after(seconds, action):
@@ -31,7 +34,8 @@ async def after(seconds, action):
 
 
 async def play(options, folder):
-    world, cluster = World(), Cluster(random.Random(options.seed))
+    world = World()
+    cluster = Cluster(random.Random(options.seed), world)
     env = (
         {"PYTHONPATH": str(Path(__file__).parent / "sabotage"), "SABOTAGE": options.sabotage}
         if options.sabotage
@@ -40,8 +44,9 @@ async def play(options, folder):
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(ScriptedProvider(world.model))
         endpoint = await stack.enter_async_context(ToolEndpoint(world.endpoint))
-        tools = {"http": [endpoint.tool("pay", approval="none"), endpoint.tool("refund")]}
-        await cluster.start(stack, folder, provider.settings | {"tools": tools}, env, options.pgbouncer)
+        tools = [endpoint.tool("pay", approval="none"), endpoint.tool("refund"), endpoint.tool("read", effect="read")]
+        settings = {"tools": {"http": tools}, "model_limits": {"mock/model": {"context_window": WINDOW_TOKENS}}}
+        await cluster.start(stack, folder, provider.settings | settings, env, options.pgbouncer)
         orchestrators = cluster.replicas["orchestrator"]
         for agent in AGENTS:
             await apply(orchestrators[0].stubs, **agent)
@@ -49,16 +54,21 @@ async def play(options, folder):
         # Runs keep arriving until the last fault has struck, however long recoveries take.
         followers = [Follower(number, orchestrators, world) for number in range(options.runs)]
         following, strikes = [], []
+        rollouts = (
+            {options.faults // 3: True, options.faults * 2 // 3: False} if options.faults >= ROLLOUT_FAULTS else {}
+        )
         for fault in range(options.faults):
             batch = followers[fault * options.runs // options.faults : (fault + 1) * options.runs // options.faults]
             for position, follower in enumerate(batch):
                 following.append(
                     asyncio.create_task(after(position / len(batch) * SECONDS_BETWEEN_FAULTS, follower.follow))
                 )
+            if fault in rollouts:
+                strikes.append(asyncio.create_task(cluster.roll(forward=rollouts[fault])))
             await asyncio.sleep(SECONDS_BETWEEN_FAULTS * 0.6)
             strikes.append(asyncio.create_task(cluster.strike()))
             await asyncio.sleep(SECONDS_BETWEEN_FAULTS * 0.4)
-            while cluster.faults.total() < fault - 1:
+            while cluster.faults.total() < fault - MOST_FAULTS_WAITING:
                 for strike in filter(asyncio.Task.done, strikes):
                     strike.result()  # A replica that fails to stop or start must end the check, not hang it.
                 await asyncio.sleep(0.1)
@@ -74,31 +84,30 @@ async def play(options, folder):
 
 
 def report(followers, cluster):
-    timed = (follower.takeover_seconds(cluster.silences, cluster.recoveries) for follower in followers)
-    takeovers = sorted(itertools.chain(*timed))
+    print(f"{len(followers)} runs, {cluster.faults.total()} faults: {dict(cluster.faults)}")
+    print(f"rolling upgrades and rollbacks: {cluster.rollouts}")
     broken = {
         "lost runs": sum(follower.lost for follower in followers),
         "writes repeated unasked, missing or altered": sum(follower.bad_writes for follower in followers),
         "streams with a gap, a repeat or a rewrite": sum(follower.broken_stream for follower in followers),
-        f"takeovers slower than {TAKEOVER_SECONDS} s": sum(seconds > TAKEOVER_SECONDS for seconds in takeovers),
+        f"takeovers slower than {takeovers.PROMISED_SECONDS} s": takeovers.report(followers, cluster),
     }
-    print(f"{len(followers)} runs, {cluster.faults.total()} faults: {dict(cluster.faults)}")
     for name, count in broken.items():
         print(f"{name}: {count}")
-    if takeovers:
-        p50, p99 = (takeovers[int(len(takeovers) * share)] for share in (0.5, 0.99))
-        print(f"takeovers: {len(takeovers)}, p50 {p50:.1f} s, p99 {p99:.1f} s, slowest {takeovers[-1]:.1f} s")
+    for event in ("context_compacted", "run_steered", "run_waiting"):
+        print(f"runs with {event}: {sum(bool(of_kind(follower.events, event)) for follower in followers)}")
     print(f"runs that needed a person for an unknown outcome: {sum(follower.needed_person for follower in followers)}")
     for follower in followers:
         if follower.lost and follower.events:
-            print(f"run {follower.number} last said: {follower.events[-1]}")
+            last = follower.events[-1]
+            print(f"{last.run_id} (order {follower.number}) stopped at {kind(last)}: {last.run_finished.run.error}")
     return not any(broken.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=2500)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pgbouncer", action="store_true", help="reach PostgreSQL through a pooler")
     parser.add_argument("--sabotage", choices=["fence", "ledger"], help="break a safeguard, to see this check fail")

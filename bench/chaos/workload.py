@@ -1,27 +1,28 @@
 """Runs that each make two writes, followed by a caller who reconnects and a person who decides.
 
-A quarter each are plain, pay through a member that then fails, wait in every other way, or are steered.
+A fifth each are plain, pay through a member that then fails, wait in every other way, are steered, or read so much
+between their writes that the first leaves the window.
 """
 
 import asyncio
 import itertools
 import json
 import re
-import time
 from collections import defaultdict
 
 import grpc
 
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2
+from tests.support.long_tasks import facts_in, page, summarising
 from tests.support.provider import Turn, call
 from tests.support.runs import has_no_gaps, kind, of_kind
 
 PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 # A watcher of a frozen replica hears nothing, so it tries another after this long.
 QUIET_SECONDS = 3
-TAKEOVER_SECONDS = 10
-PLAIN, THROUGH_A_MEMBER, WAITING, STEERED = KINDS = range(4)
+PLAIN, THROUGH_A_MEMBER, WAITING, STEERED, COMPACTED = KINDS = range(5)
+WINDOW_TOKENS, PAGES, PAGE_BYTES = 8000, 4, 7000
 WAITS = [
     ("ask_user", {"question": "Which colour?"}),
     ("locate", {}),
@@ -32,7 +33,7 @@ AGENTS = [
     {"name": "clerk", "instructions": "You are the clerk.", "tools": ["pay"]},
     {
         "name": "shop",
-        "tools": ["pay", "refund", "calculator", "ask_user", "wait_for_event", "sleep"],
+        "tools": ["pay", "refund", "read", "calculator", "ask_user", "wait_for_event", "sleep"],
         "members": ["clerk"],
         "limits": {"max_steps": 20},
     },
@@ -44,8 +45,12 @@ class World:
 
     def __init__(self):
         self.writes = defaultdict(list)
+        self.provider_status = 200
 
     def model(self, body):
+        return summarising(self._decide)(body) if self.provider_status == 200 else Turn(status=self.provider_status)
+
+    def _decide(self, body):
         """Asks for the very same write again whenever its request does not show that write's receipt."""
         seen = json.dumps(body["messages"])
         number = int(re.search(r"Order (\d+)", seen)[1])
@@ -58,12 +63,18 @@ class World:
             return Turn("No more.", finish="content_filter")
         if number % len(KINDS) == WAITING and "Which colour?" not in seen:
             return Turn(calls=WAITS)
+        if number % len(KINDS) == COMPACTED and (
+            unread := [n for n in range(PAGES) if f"FACT-{n}c" not in facts_in(body)]
+        ):
+            return call("read", page=unread[0])
         if "Receipt for refund" not in seen:
             return Turn(["Refunding", " now."], [("refund", order)], pace=0.15)
         given = sorted(re.findall(r"<\w+ \d+>", seen))
         return Turn(["Run", " ", str(number), " is", " done.", *given], pace=0.15)
 
     async def endpoint(self, request):
+        if request.path == "/read":
+            return page(request.json["page"], PAGE_BYTES)
         number, tool = request.json["run"], request.path[1:]
         self.writes[number, tool].append((request.headers["idempotency-key"], request.json))
         await asyncio.sleep(0.05 + number % 7 * 0.08)
@@ -77,7 +88,7 @@ class Follower:
         self.events, self.final_log = [], []
         self.reruns = defaultdict(int)
         self.needed_person = False
-        self._given, self._answered_at = [], []
+        self._given = []
 
     async def _insist(self, method, request):
         while True:
@@ -100,7 +111,6 @@ class Follower:
                         self.events.append(event)
                     if event.HasField("wait") and not event.wait.end:
                         await self._attend(event.wait)
-                        self._answered_at.append(time.time())
             except grpc.aio.AioRpcError as error:
                 if error.code() not in PASSING:
                     raise
@@ -167,17 +177,3 @@ class Follower:
             not 1 <= len(writes) <= 1 + self.reruns[tool] or any(write != shown.get(tool) for write in writes)
             for tool, writes in received.items()
         )
-
-    def takeover_seconds(self, silences, recoveries):
-        """From the fault that silenced each owner, or else its last event. Or from the database's return, if later."""
-        for before, event in itertools.pairwise(self.events):
-            if event.run_resumed.takeover and not event.run_resumed.handed_over:
-                last_heard, resumed = (each.time.ToNanoseconds() / 1e9 for each in (before, event))
-                if kind(before) == "run_waiting":
-                    # A parked run had no owner to lose until it was answered.
-                    last_heard = next((at for at in self._answered_at if last_heard <= at <= resumed), last_heard)
-                silenced = next((moment for moment in silences if last_heard <= moment <= resumed), last_heard)
-                seconds = resumed - max([silenced, *(moment for moment in recoveries if moment <= resumed)])
-                if seconds > TAKEOVER_SECONDS:
-                    print(f"{event.run_id} was taken over in {seconds:.1f} s, after {kind(before)} {before.step}")
-                yield seconds

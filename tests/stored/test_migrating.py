@@ -3,11 +3,8 @@
 import asyncio
 import gzip
 import json
-import os
-import shutil
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -19,11 +16,11 @@ from runyard.kit.sql.formats import FORMAT, check_format
 from tests.stored.record import HERE
 from tests.stored.world import SETUP, open_world
 from tests.support.mesh import eventually, refused
+from tests.support.next_release import NEXT, NextRelease
 from tests.support.processes import RUNYARD, Server
 from tests.support.runs import create, decide, finished, pending
-from tests.support.servers import ROOT, pg_dump, psql
+from tests.support.servers import pg_dump, psql
 
-NEXT = f"{int(FORMAT) + 1:04}"
 # Waits for a file, with its changes made and not committed.
 SLOW = """
     import pathlib, time
@@ -32,26 +29,6 @@ SLOW = """
     while not pathlib.Path("go").exists():
         time.sleep(0.05)
 """
-
-
-class NextRelease:
-    """A copy of the code with one more column, and the migration that `scripts/new_migration.py` wrote for it."""
-
-    def __init__(self, folder):
-        shutil.copytree(ROOT / "services" / "runyard", folder / "services" / "runyard")
-        shutil.copytree(ROOT / "scripts", folder / "scripts")
-        self.env = {"PYTHONPATH": str(folder / "services")}
-        with (folder / "services/runyard/orchestrator/engine/tables.py").open("a") as tables:
-            tables.write('\nruns.append_column(Column("mood", Text))\n')
-        command = [sys.executable, folder / "scripts" / "new_migration.py", "moods"]
-        subprocess.run(command, env=os.environ | self.env, cwd=folder, check=True)
-        self.migration = folder / f"services/runyard/kit/migrations/versions/{NEXT}_moods.py"
-        self.written = self.migration.read_text()
-
-    def migrate(self, folder, **settings):
-        (folder / "runyard.yaml").write_text(json.dumps({"data_dir": "data", **settings}))
-        env = os.environ | self.env
-        return subprocess.Popen([*RUNYARD, "migrate"], cwd=folder, env=env, stderr=subprocess.PIPE, text=True)
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,10 @@ Neither decides who may append: the epoch does. So a replica that is wrongly tak
 """
 
 import asyncio
+import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
@@ -14,6 +16,8 @@ from runyard.kit.errors import Outage
 from runyard.kit.node import Node
 from runyard.kit.sql import Record
 from runyard.orchestrator.engine.leases import Leases
+
+logger = logging.getLogger(__name__)
 
 BEATS_PER_LEASE = 6
 
@@ -35,6 +39,7 @@ class Heartbeat:
         self._strays: set[tuple[str, int]] = set()
 
     async def start(self) -> None:
+        logger.info("taking runs", extra={"replica": self._leases.instance})
         with suppress(Outage):
             await self._beat()
         self._call_the_roll.set()
@@ -77,8 +82,9 @@ class Heartbeat:
         # A claim's reply may have been lost, or its work may have broken down. Or the reply is still on its way.
         strays = ours.keys() - held.keys()
         freed, self._strays = sorted(strays & self._strays), strays
-        if self._can_judge:
-            freed += [(row.id, row.epoch) for row in rows if row.owner != self._leases.instance]
+        if self._can_judge and (abandoned := [row for row in rows if row.owner != self._leases.instance]):
+            logger.info("freeing the runs of silent replicas", extra={"runs": Counter(row.owner for row in abandoned)})
+            freed += [(row.id, row.epoch) for row in abandoned]
         if freed:
             await self._leases.free(freed)
             self._on_freed()
