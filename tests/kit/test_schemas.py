@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runyard.ext.schemas import compile_schema, schema_problems
+from runyard.ext.schemas import compile_schema, fitted, schema_problems
 from runyard.ext.text import dump_json, parse_json
 
 
@@ -38,6 +38,34 @@ def test_hostile_values_cannot_stall_a_check():
     assert schema_problems('{"pattern": "^(a|a)*$"}', "a" * 80 + "!")
     assert schema_problems('{"items": {"type": "string"}}', [1] * 500_000)
     assert not schema_problems('{"uniqueItems": true}', [{"a": [number]} for number in range(50_000)])
+
+
+def doubling(reference, naming=lambda _: {}):
+    steps = {f"a{n}": {"allOf": [{"$ref": reference(n + 1)}] * 2} for n in range(50)} | {"a50": {"type": "array"}}
+    return {"$ref": reference(0), "$defs": {name: step | naming(name) for name, step in steps.items()}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        doubling("#/$defs/a{}".format),
+        doubling("#a{}".format, lambda name: {"$anchor": name}),
+        doubling("urn:x:a{}".format, lambda name: {"$id": f"urn:x:{name}"}),
+        {"allOf": [{"items": {"$ref": "#"}}, {"prefixItems": [{"$ref": "#"}]}]},
+    ],
+)
+def test_a_schema_whose_branches_multiply_cannot_stall_a_check(schema):
+    value = json.loads("[" * 50 + "]" * 50)
+    assert "too many branches" in schema_problems(json.dumps(schema), fitted(json.dumps(schema), value))["$"]
+
+
+def test_a_deep_tree_is_still_checked():
+    child = {"anyOf": [{"$ref": "#"}, {"type": "null"}]}
+    schema, tree = json.dumps({"type": "object", "properties": {"left": child, "right": child}}), None
+    for _ in range(60):
+        tree = {"left": tree, "right": {"left": None}}
+    assert schema_problems(schema, tree) == {}
+    assert list(schema_problems(schema, tree | {"right": 1})) == ["$.right"]
 
 
 @pytest.mark.parametrize("text", ["NaN", "1e999", "[" * 65 + "]" * 65, "[" * 10**5, "9" * 5000, ""], ids=len)

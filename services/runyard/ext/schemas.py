@@ -2,13 +2,14 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import islice
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
+from runyard.ext.schema_cost import SchemaCost
 from runyard.ext.text import dump_json, parse_json
 
 # The library takes 7 MiB, so it is loaded with the first schema.
@@ -17,10 +18,13 @@ if TYPE_CHECKING:
 
 MAX_PROBLEMS = 10
 MAX_PROBLEM_LENGTH = 300
-# The library finds every problem before it gives any, so a larger value is told only of its first.
-MAX_EXPLAINED_LENGTH = 10_000
-# For the same reason, a value with more parts than this is not fitted.
-MAX_FITTED_PARTS = 5000
+# A check of this many takes the library a third of a second at most.
+MAX_STEPS = 10_000_000
+# The library builds every problem before it gives any, at a thousand times the cost of a step. So a costlier value
+# is told only of its first, and is not fitted.
+MAX_EXPLAINED_STEPS = 20_000
+# Even the first problem holds all those of each branch.
+_BRANCHES = re.compile(r'"(?:anyOf|oneOf)"')
 # One fix may bring the next to light, as when JSON in a string holds a quoted number.
 FITTING_ROUNDS = 5
 # Not `1.000`, which is a thousand in half the world, nor `007`.
@@ -56,20 +60,32 @@ def compile_schema(schema_json: str) -> "Validator":
         raise ValueError(f"not valid JSON Schema at {_path(error)}: {_message(error)}") from None
 
 
+@lru_cache(maxsize=256)
+def _cost(schema_json: str) -> SchemaCost:
+    return SchemaCost(parse_json(schema_json))
+
+
 def schema_problems(schema_json: str, value: Any) -> dict[str, str]:
     """The first few ways in which a value fails a schema, by JSON path."""
     import jsonschema_rs
 
-    validator = compile_schema(schema_json)
-    try:
-        validator.validate(value)
-    except jsonschema_rs.ValidationError as first:
-        problems: dict[str, str] = {}
-        small = len(dump_json(value)) <= MAX_EXPLAINED_LENGTH
-        for error in islice(validator.iter_errors(value), MAX_PROBLEMS) if small else [first]:
-            problems[_path(error)] = "; ".join(filter(None, [problems.get(_path(error)), _message(error)]))
-        return problems
-    return {}
+    validator, steps = compile_schema(schema_json), _cost(schema_json).of(value)
+    if steps > MAX_STEPS:
+        return {"$": "it cannot be checked, since the schema has too many branches for a value of this size and depth"}
+    if validator.is_valid(value):
+        return {}
+    errors: Iterable[ValidationError] = ()
+    if steps <= MAX_EXPLAINED_STEPS:
+        errors = islice(validator.iter_errors(value), MAX_PROBLEMS)
+    elif steps <= 5 * MAX_EXPLAINED_STEPS or not _BRANCHES.search(dump_json(parse_json(schema_json))):
+        try:
+            validator.validate(value)
+        except jsonschema_rs.ValidationError as first:
+            errors = [first]
+    problems: dict[str, str] = {}
+    for error in errors:
+        problems[_path(error)] = "; ".join(filter(None, [problems.get(_path(error)), _message(error)]))
+    return problems or {"$": "it does not meet the schema, and is too large for the place to be found"}
 
 
 def describe(problems: dict[str, str]) -> str:
@@ -86,8 +102,8 @@ def fitted(schema_json: str, value: Any) -> Any:
 
     A value that meets the schema comes back as it is. One that still fails it keeps the faults that would take a guess.
     """
-    validator = compile_schema(schema_json)
-    if validator.is_valid(value) or next(islice(_parts(value), MAX_FITTED_PARTS, None), None):
+    validator, cost = compile_schema(schema_json), _cost(schema_json)
+    if cost.of(value) > MAX_EXPLAINED_STEPS or validator.is_valid(value):
         return value
     schema, holder = parse_json(schema_json), [copy.deepcopy(value)]
     for _ in range(FITTING_ROUNDS):
@@ -102,15 +118,9 @@ def fitted(schema_json: str, value: Any) -> Any:
                     del parent[last]
                 else:
                     parent[last] = new
-        if not changed or next(islice(_parts(holder[0]), MAX_FITTED_PARTS, None), None):
+        if not changed or cost.of(holder[0]) > MAX_EXPLAINED_STEPS:
             break
     return holder[0]
-
-
-def _parts(value: Any) -> Iterator[bool]:
-    yield True
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _parts(child)
 
 
 def _fixes(error: "ValidationError", schema: Any, whole: Any) -> list[Fix]:

@@ -20,6 +20,7 @@ from sqlalchemy import Column, Connection, LargeBinary, Table, Text, bindparam, 
 from runyard.kit.errors import NotFound
 from runyard.kit.sharing import Owner as Owner
 from runyard.kit.sql import Database, metadata, upsert
+from runyard.kit.wire import fields
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -37,7 +38,6 @@ _CUT = struct.Struct(f"<I{DIGEST_BYTES}s")  # How many bytes stay between the cu
 # No text can hold it, since it is not UTF-8.
 _REFERENCE_MARK = b"\xffpayload"
 _REFERENCE = re.compile(_REFERENCE_MARK + b".{%d}" % DIGEST_BYTES, re.DOTALL)
-_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 payloads = Table(
     "payloads",
@@ -94,7 +94,7 @@ def pack(message: M, more: Iterable[M] = (), referred: Mapping[bytes, bytes] | N
         whole += part.SerializeToString()
     wire = memoryview(whole)
     long_enough = len(wire) >= WORTH_KEEPING_BYTES
-    spans = list(_long_values(wire, 0, len(wire), cast(Descriptor, message.DESCRIPTOR))) if long_enough else []
+    spans = list(filter(None, fields(wire, cast(Descriptor, message.DESCRIPTOR), PIECE_BYTES))) if long_enough else []
     pieces: dict[bytes, memoryview | bytes | None] = {}
     if sum(end - start for start, end in spans) < WORTH_KEEPING_BYTES:
         data = bytes(whole)
@@ -181,30 +181,3 @@ def _spliced(data: bytes, pieces: Mapping[bytes, bytes]) -> bytes:
         parts += [data[position : position + length], pieces[digest]]
         position += length
     return b"".join([*parts, data[position:]])
-
-
-def _long_values(wire: memoryview, position: int, end: int, kind: Descriptor) -> Iterator[tuple[int, int]]:
-    """The spans of a serialised message's long strings and bytes, at any depth."""
-    while position < end:
-        tag, position = _varint(wire, position)
-        if tag & 7 == _VARINT:
-            _, position = _varint(wire, position)
-        elif tag & 7 != _DELIMITED:
-            position += _FIXED_BYTES[tag & 7]
-        else:
-            length, start = _varint(wire, position)
-            position = start + length
-            if length >= PIECE_BYTES:
-                field = kind.fields_by_number.get(tag >> 3)
-                if field and field.message_type:
-                    yield from _long_values(wire, start, position, field.message_type)
-                else:
-                    yield start, position
-
-
-def _varint(wire: memoryview, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while wire[position] & 0x80:
-        value |= (wire[position] & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-    return value | wire[position] << shift, position + 1

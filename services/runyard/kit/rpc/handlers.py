@@ -9,15 +9,17 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import grpc
 import protovalidate
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import Descriptor, MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from opentelemetry.trace import SpanKind
 
+from runyard.kit import wire
 from runyard.kit.allocator import make_room_for
 from runyard.kit.auth import Authenticator, authorize
 from runyard.kit.errors import STATUS_DETAILS, InvalidArgument, Outage, RunyardError, Unauthenticated, to_status
@@ -29,6 +31,11 @@ from runyard.kit.telemetry import Tracer
 from runyard.v1 import access_pb2
 
 log = logging.getLogger(__name__)
+
+# Each value costs time and memory wherever the request goes, however short it is.
+MAX_FIELDS = 100_000
+# A larger request is told only of its first problem, since it may have thousands.
+MAX_EXPLAINED_BYTES = 16 * 1024
 
 _HANDLER_KINDS: dict[tuple[bool, bool], Callable[..., Any]] = {
     (False, False): grpc.unary_unary_rpc_method_handler,
@@ -43,23 +50,28 @@ def access_of(method: MethodDescriptor) -> access_pb2.Access.ValueType:
     return access_pb2.Access.ValueType(extensions[access_pb2.access])
 
 
-def violations_of(message: Message) -> dict[str, str]:
+def violations_of(message: Message, first_only: bool = False) -> dict[str, str]:
     """What breaks the message's protovalidate rules, by field path."""
     fields = {}
-    for violation in protovalidate.collect_violations(message):
+    for violation in protovalidate.collect_violations(message, fail_fast=first_only):
         elements = violation.proto.field.elements if violation.proto.field else []
         path = ".".join(e.field_name + (f"[{e.subscript.value}]" if e.subscript else "") for e in elements)
         fields[path] = violation.proto.message
     return fields
 
 
-def _parse(kind: type[Message], data: bytes) -> Message:
+def _parse(kind: type[Message], data: bytes, caller: Caller) -> Message:
     try:
+        # A field takes two bytes at least.
+        if len(data) > 2 * MAX_FIELDS and not caller.mesh:
+            walk = wire.fields(data, cast(Descriptor, kind.DESCRIPTOR))
+            if any(True for _ in islice(walk, MAX_FIELDS, None)):
+                raise InvalidArgument("INPUT_TOO_LARGE", f"the request holds over {MAX_FIELDS} values")
         request = kind.FromString(data)
-    except DecodeError:
+    except (DecodeError, LookupError):
         raise InvalidArgument("BAD_REQUEST", f"the request is not a valid {kind.__name__}") from None
     make_room_for(len(data))
-    if fields := violations_of(request):
+    if fields := violations_of(request, first_only=len(data) > MAX_EXPLAINED_BYTES):
         message = "; ".join(f"{field}: {problem}" for field, problem in fields.items())
         raise InvalidArgument("BAD_REQUEST", message, fields=fields)
     return request
@@ -111,9 +123,9 @@ class Handlers:
         # Served as if it streamed its requests, which is the same on the wire and leaves the reading to us.
         arrivals = Arrivals() if carries_files(method.input_type) and not method.client_streaming else None
 
-        async def parse_each(stream: AsyncIterator[bytes]) -> AsyncIterator[Message]:
+        async def parse_each(stream: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[Message]:
             async for data in stream:
-                yield _parse(kind, data)
+                yield _parse(kind, data, caller)
 
         async def begin(implementation: Any, received: Any, context: Any, caller: Caller) -> Any:
             """Gives the reply, or the stream of them. That outlasts the request, which may be large."""
@@ -123,7 +135,7 @@ class Handlers:
             elif arrivals:
                 received, share = await arrivals.read(context)
             with share:
-                received = parse_each(received) if method.client_streaming else _parse(kind, received)
+                received = parse_each(received, caller) if method.client_streaming else _parse(kind, received, caller)
                 result = implementation(received, caller)
                 return await result if inspect.isawaitable(result) else result
 

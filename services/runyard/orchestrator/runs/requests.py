@@ -28,6 +28,8 @@ def not_allowed(field: str, message: str) -> PermissionDenied:
 
 def check_request(request: CreateRunRequest, caller: Caller, limits: core.Limits) -> None:
     texts = {"input": request.input, "instructions": request.instructions}
+    schemas = [request.options.output_schema_json, *(tool.input_schema_json for tool in request.caller_tools)]
+    texts["caller_tools" if request.caller_tools else "options.output_schema_json"] = "".join(schemas)
     for field, text in (texts | {"options.context.query": request.options.context.query}).items():
         if len(text.encode()) > limits.input_bytes:
             raise invalid("INPUT_TOO_LARGE", field, f"{field} is over {limits.input_bytes} bytes (limits.input_bytes)")
