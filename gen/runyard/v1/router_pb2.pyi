@@ -62,6 +62,7 @@ class GenerateRequest(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
     HISTORY_LENGTH_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
     instructions: _builtins.str
     output_schema_json: _builtins.str
     """Asks for JSON of this shape. The caller still checks the answer."""
@@ -70,6 +71,10 @@ class GenerateRequest(_message.Message):
     redact_pii: _builtins.bool
     history_length: _builtins.int
     """How many of the first messages are earlier turns, which may be dropped to fit the model's window."""
+    call_id: _builtins.str
+    """For a caller that sits out a provider's trouble itself: any name that is the same for each try of this request.
+    The router then never waits. An error that carries a retry delay is one that waiting may cure.
+    """
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Aliases or `provider/model`, tried in order. Empty means `default`."""
@@ -95,10 +100,11 @@ class GenerateRequest(_message.Message):
         agent: _builtins.str = ...,
         redact_pii: _builtins.bool = ...,
         history_length: _builtins.int = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "history_length", b"history_length", "instructions", b"instructions", "messages", b"messages", "models", b"models", "output_schema_json", b"output_schema_json", "redact_pii", b"redact_pii", "settings", b"settings", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "call_id", b"call_id", "history_length", b"history_length", "instructions", b"instructions", "messages", b"messages", "models", b"models", "output_schema_json", b"output_schema_json", "redact_pii", b"redact_pii", "settings", b"settings", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -245,6 +245,7 @@ class Run(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     RATING_FIELD_NUMBER: _builtins.int
     RATING_COMMENT_FIELD_NUMBER: _builtins.int
@@ -266,6 +267,7 @@ class Run(_message.Message):
     waiting_behind: _builtins.str
     """The unfinished run in the same conversation that a queued run waits behind."""
     failovers: _builtins.int
+    """How often a model call went on to another model. Trying the same one again does not count."""
     takeovers: _builtins.int
     replay_of: _builtins.str
     divergences: _builtins.int
@@ -309,6 +311,10 @@ class Run(_message.Message):
         """The open ones, oldest first. `ListRuns` leaves them out."""
 
     @_builtins.property
+    def delay(self) -> Global___Delay:
+        """Set while the run sits out a provider's trouble. It is then RUNNING or QUEUED."""
+
+    @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
         self,
@@ -339,6 +345,7 @@ class Run(_message.Message):
         truncated: _builtins.bool = ...,
         unknown_outcomes: _builtins.int = ...,
         waits: _abc.Iterable[Global___Wait] | None = ...,
+        delay: Global___Delay | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         rating: Global___Rating.ValueType = ...,
         rating_comment: _builtins.str = ...,
@@ -347,9 +354,9 @@ class Run(_message.Message):
         started_by: _builtins.str = ...,
         purpose: Global___RunPurpose.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "create_time", b"create_time", "delay", b"delay", "end_time", b"end_time", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "labels", b"labels", "model", b"model", "output", b"output", "purpose", b"purpose", "rated_by", b"rated_by", "rating", b"rating", "rating_comment", b"rating_comment", "replay_of", b"replay_of", "started_by", b"started_by", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "trigger", b"trigger", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_time", b"active_time", "activity", b"activity", "agent", b"agent", "agent_version", b"agent_version", "artifacts", b"artifacts", "citations", b"citations", "conversation_id", b"conversation_id", "create_time", b"create_time", "delay", b"delay", "divergences", b"divergences", "end_time", b"end_time", "error", b"error", "failovers", b"failovers", "id", b"id", "input", b"input", "labels", b"labels", "model", b"model", "output", b"output", "purpose", b"purpose", "rated_by", b"rated_by", "rating", b"rating", "rating_comment", b"rating_comment", "replay_of", b"replay_of", "started_by", b"started_by", "state", b"state", "takeovers", b"takeovers", "trace_id", b"trace_id", "trigger", b"trigger", "truncated", b"truncated", "unknown_outcomes", b"unknown_outcomes", "usage", b"usage", "user", b"user", "waiting_behind", b"waiting_behind", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,6 +628,7 @@ class RunEvent(_message.Message):
     STEERING_HEARD_FIELD_NUMBER: _builtins.int
     MODEL_SPENDING_FIELD_NUMBER: _builtins.int
     CONTEXT_COMPACTED_FIELD_NUMBER: _builtins.int
+    RUN_DELAYED_FIELD_NUMBER: _builtins.int
     REQUEST_SHORTENED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     sequence: _builtins.int
@@ -687,6 +695,8 @@ class RunEvent(_message.Message):
     @_builtins.property
     def context_compacted(self) -> Global___ContextCompacted: ...
     @_builtins.property
+    def run_delayed(self) -> Global___Delay: ...
+    @_builtins.property
     def request_shortened(self) -> _router_pb2.Shortening:
         """The router's last resort: a request did not fit a model, and lost text that no summary stands for."""
 
@@ -725,13 +735,14 @@ class RunEvent(_message.Message):
         steering_heard: Global___SteeringHeard | None = ...,
         model_spending: Global___ModelSpending | None = ...,
         context_compacted: Global___ContextCompacted | None = ...,
+        run_delayed: Global___Delay | None = ...,
         request_shortened: _router_pb2.Shortening | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "steering_heard", b"steering_heard", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_delayed", b"run_delayed", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "steering_heard", b"steering_heard", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "sequence", b"sequence", "steering_heard", b"steering_heard", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "artifact", b"artifact", "context_assembled", b"context_assembled", "context_compacted", b"context_compacted", "kind", b"kind", "member_finished", b"member_finished", "member_started", b"member_started", "model_failed", b"model_failed", "model_finished", b"model_finished", "model_spending", b"model_spending", "model_started", b"model_started", "plan", b"plan", "progress", b"progress", "request_shortened", b"request_shortened", "run_delayed", b"run_delayed", "run_ending", b"run_ending", "run_finished", b"run_finished", "run_id", b"run_id", "run_resumed", b"run_resumed", "run_started", b"run_started", "run_steered", b"run_steered", "run_waiting", b"run_waiting", "sequence", b"sequence", "steering_heard", b"steering_heard", "step", b"step", "text_delta", b"text_delta", "text_discarded", b"text_discarded", "time", b"time", "tool_finished", b"tool_finished", "tool_started", b"tool_started", "wait", b"wait", "wait_closed", b"wait_closed", "wait_opened", b"wait_opened"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed", "wait_opened", "wait_closed", "run_steered", "steering_heard", "model_spending", "context_compacted", "request_shortened"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "text_delta", "text_discarded", "model_started", "model_finished", "tool_started", "tool_finished", "approval_requested", "approval_decided", "run_finished", "context_assembled", "run_ending", "model_failed", "member_started", "member_finished", "plan", "progress", "artifact", "run_waiting", "run_resumed", "wait_opened", "wait_closed", "run_steered", "steering_heard", "model_spending", "context_compacted", "run_delayed", "request_shortened"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1283,6 +1294,38 @@ class RunWaiting(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunWaiting: _TypeAlias = RunWaiting  # noqa: Y015
+
+@_typing.final
+class Delay(_message.Message):
+    """A provider is down or rate limited. The run tries again by itself, and the time counts towards its limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cause(self) -> _message_pb2.Error: ...
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the trouble began for this run."""
+
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        cause: _message_pb2.Error | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "retry_time", b"retry_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "retry_time", b"retry_time", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Delay: _TypeAlias = Delay  # noqa: Y015
 
 @_typing.final
 class WaitOpened(_message.Message):

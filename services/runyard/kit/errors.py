@@ -26,6 +26,11 @@ class RunyardError(Exception):
         self.fields = dict(fields or {})
         self.retry_after = retry_after
 
+    @property
+    def is_provider_trouble(self) -> bool:
+        """A model's provider is down or rate limited, and the router expects that to pass."""
+        return self.retry_after is not None and self.reason in ("PROVIDER_UNAVAILABLE", "PROVIDER_RATE_LIMITED")
+
 
 class InvalidArgument(RunyardError):
     code = grpc.StatusCode.INVALID_ARGUMENT

@@ -9,6 +9,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Double,
+    Integer,
     Select,
     Update,
     bindparam,
@@ -91,13 +92,14 @@ FIRST_UNFINISHED = (
 _UNSIGNALLED = runs.c.signals == bindparam("seen")
 _PARK = _RELEASE.values(
     owner=None,
-    state=case((_UNSIGNALLED, RUN_STATE_WAITING), else_=RUN_STATE_QUEUED),
+    state=case((_UNSIGNALLED, bindparam("parked_as", type_=Integer())), else_=RUN_STATE_QUEUED),
     due_at=case((_UNSIGNALLED, now() + bindparam("seconds", type_=Double())), else_=now()),
-).returning(runs.c.state)
+).returning(runs.c.signals)
 _HAND_OVER = _RELEASE.where(runs.c.state == RUN_STATE_RUNNING).values(
     owner=None, state=RUN_STATE_QUEUED, due_at=now(), epoch=runs.c.epoch + 1
 )
-_PARKED = runs.c.state == RUN_STATE_WAITING
+# A run that is delayed is queued, and due later.
+_PARKED = (runs.c.state == RUN_STATE_WAITING) | (runs.c.due_at > now())
 _SIGNAL = (
     update(runs)
     .where(_THIS_RUN, runs.c.ended_at.is_(None))
@@ -163,12 +165,19 @@ def next_in_conversation(connection: Connection, run: Record) -> str | None:
     return first.id if first else None
 
 
-def park(connection: Connection, run: Record, signals_seen: int, expiry: float | None, **columns: Any) -> bool:
+def park(
+    connection: Connection,
+    run: Record,
+    signals_seen: int,
+    expiry: float | None,
+    state: int = RUN_STATE_WAITING,
+    **columns: Any,
+) -> bool:
     """Gives up the lease. If a signal came that the owner has not seen, the run is ready again, and this is true."""
     # A deadline is on the replicas' clock and `due_at` on the database's, so only the time that is left carries over.
     seconds = None if expiry is None else expiry - time.time()
-    parameters = {**claim_on(run), "seen": signals_seen, "seconds": seconds, **columns}
-    return bool(connection.scalar(_PARK, parameters) == RUN_STATE_QUEUED)
+    parameters = {**claim_on(run), "parked_as": state, "seen": signals_seen, "seconds": seconds, **columns}
+    return connection.scalar(_PARK, parameters) not in (None, signals_seen)
 
 
 def conclude(connection: Connection, run: Record) -> int | None:

@@ -11,7 +11,7 @@ from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.message_pb2 import Attachment, Message, Part, ToolDefinition
 from runyard.v1.router_pb2 import GenerateRequest
 
-_NOT_OF_THE_HEAD = ("messages", "history_length", "allowance", "tools")
+_NOT_OF_THE_HEAD = ("messages", "history_length", "allowance", "tools", "call_id")
 
 
 def _digest(message: Proto) -> bytes:
