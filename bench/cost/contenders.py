@@ -15,7 +15,10 @@ import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from bench.cost.environments import PEERS, python_for
+from bench.cost.load import drive
 from bench.cost.rig import Contender, runyard, spawned
+from runyard.v1.orchestrator_pb2 import WaitRunRequest
+from runyard.v1.run_pb2 import CreateRunRequest
 from tests.support.servers import ROOT, free_port, wait_for_port
 
 NO_TELEMETRY = {
@@ -116,6 +119,38 @@ def aegra(rig):
     return web_server(rig, python_for("aegra"), "aegra_api.main:app", stream, stores, env)
 
 
+@asynccontextmanager
+async def runyard_waited(rig):
+    """Through gRPC, for a caller who wants only the answer."""
+
+    async def whole(text):
+        calls = mesh.next_user().orchestrator
+        run = await calls.CreateRun(CreateRunRequest(agent="bench", input=text))
+        yield (await calls.WaitRun(WaitRunRequest(id=run.id))).output
+
+    async with runyard(rig) as mesh:
+        mesh.drive = functools.partial(drive, whole)
+        yield mesh
+
+
+@asynccontextmanager
+async def runyard_chat(rig, streamed):
+    async def complete(text):
+        # Equal requests of one end user would share a run.
+        body = {"model": "bench", "messages": [{"role": "user", "content": text}], "user": str(uuid.uuid4())}
+        headers = {"authorization": f"Bearer {mesh.next_user().key}"}
+        async with http.post("/v1/chat/completions", json=body | {"stream": streamed}, headers=headers) as response:
+            if not streamed:
+                yield (await response.json())["choices"][0]["message"]["content"]
+            async for line in response.content:
+                if line.startswith(b"data: {"):
+                    yield json.loads(line[6:])["choices"][0]["delta"].get("content")
+
+    async with runyard(rig) as mesh, aiohttp.ClientSession(mesh.server.http, raise_for_status=True) as http:
+        mesh.drive = functools.partial(drive, complete)
+        yield mesh
+
+
 class SpanSink(trace_service_pb2_grpc.TraceServiceServicer):
     exports = 0
 
@@ -144,6 +179,9 @@ CONTENDERS = {
     "bare": ("Bare openai SDK loop", bare),
     "runyard": ("Runyard, embedded", runyard),
     "runyard-traced": ("Runyard, embedded, traced", runyard_traced),
+    "runyard-waited": ("Runyard, embedded, not streamed", runyard_waited),
+    "runyard-chat": ("Runyard, chat completions", functools.partial(runyard_chat, streamed=True)),
+    "runyard-chat-whole": ("Runyard, chat completions, not streamed", functools.partial(runyard_chat, streamed=False)),
     "runyard-cluster": ("Runyard, cluster", functools.partial(runyard, cluster=True)),
     "agno": ("Agno", agno),
     "agno-durable": ("Agno, durable queue", functools.partial(agno, durable=True)),

@@ -3,6 +3,7 @@
 from statistics import median
 
 from bench.cost.contenders import CONTENDERS
+from bench.cost.load import WORKLOADS
 
 DURABLE_PEERS = ("agno-durable", "aegra")
 PEER_SERVERS = ("agno", *DURABLE_PEERS)
@@ -16,6 +17,14 @@ TARGETS = [
     ("Cluster added first token / quickest peer server", "added first token", "runyard-cluster", PEER_SERVERS, 1),
     ("Traced CPU, tools burst / untraced", "tools-burst", "runyard-traced", ["runyard"], 1.25),
     ("Traced CPU, tools paced / untraced", "tools-paced", "runyard-traced", ["runyard"], 1.25),
+    *(
+        (f"Chat completions CPU, {workload.replace('-', ' ')}, {how} / gRPC", workload, name, [through_grpc], 1.3)
+        for how, name, through_grpc in [
+            ("streamed", "runyard-chat", "runyard"),
+            ("not streamed", "runyard-chat-whole", "runyard-waited"),
+        ]
+        for workload in WORKLOADS
+    ),
     ("Start to healthy / Agno", "start", "runyard", ["agno"], 1),
     ("Idle memory / Agno", "idle rss", "runyard", ["agno"], 1),
 ]

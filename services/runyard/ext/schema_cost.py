@@ -119,9 +119,7 @@ class SchemaCost:
         named = [each for each in self._resources if name and str(each.get("$id", each.get("id"))).endswith(name)]
         for resource in named or self._resources:
             with suppress(LookupError, TypeError, ValueError):
-                yield from _schemas(
-                    reduce(lambda at, word: at[int(word) if isinstance(at, list) else word], path, resource)
-                )
+                yield from _schemas(reduce(_part_named, path, resource))
 
 
 def _compares(node: dict[str, Any]) -> bool:
