@@ -23,6 +23,12 @@ async def test_a_pipe_gets_the_answer_alone_and_tool_calls_go_to_stderr(cli, wor
     assert (await cli("run", "6 times 7?", "--stream")).out == "Let me see.\nIt is 42.\n"
 
 
+async def test_a_runs_report_is_printed(cli, world):
+    world.provider.by_turn("Tides follow the moon.")
+    run = (await cli("run", "Tides?", "--agent", "researcher", "--json")).json
+    assert (await cli("runs", "artifact", run["id"], "report")).out == "Tides follow the moon.\n"
+
+
 async def test_a_dead_attempts_text_never_reaches_a_pipe(cli, world):
     world.provider.script = [Turn("Wrong sta", sever=True), "Right."]
     assert (await cli("run", "hi")).out == "Right.\n"

@@ -97,9 +97,9 @@ class Mesh:
         request = admin_pb2.CreateApiKeyRequest(user="reviewer", role=ROLE_REVIEWER)
         return self._stack.enter_context(Client(self._address, self.client.admin.CreateApiKey(request).secret))
 
-    def run(self, input: str, **arguments: Unpack[RunArguments]) -> run_pb2.Run:
+    def run(self, input: str, *, user: str = "", **arguments: Unpack[RunArguments]) -> run_pb2.Run:
         """Runs to the end, approving each call. It returns early if the run waits for anything else."""
-        run = self.client.run(input, **arguments)
+        run = (self.client.acting_for(user) if user else self.client).run(input, **arguments)
         while cards := [wait for wait in run.waits if wait.approval.kind == run_pb2.APPROVAL_KIND_BEFORE_CALL]:
             self._reviewer.approve(cards[0].id)
             run = self.client.wait(run.id)
@@ -110,7 +110,9 @@ class Mesh:
             orchestrator_pb2.ExportRunRequest(id=run.id, without_model_requests=True)
         ).events
 
-    def crash_at_each_step(self, input: str, **arguments: Unpack[RunArguments]) -> Iterator[run_pb2.Run]:
+    def crash_at_each_step(
+        self, input: str, *, user: str = "", **arguments: Unpack[RunArguments]
+    ) -> Iterator[run_pb2.Run]:
         """Gives a run with no crash, and then one for a crash just before and just after each entry of its log.
 
         Each has a conversation of its own, and a script that is a list starts again for each.
@@ -122,7 +124,7 @@ class Mesh:
             turns = [] if callable(script) else list(script)
             self.model.script = script if callable(script) else _repeating_itself(turns)
             with crashes({conversation: crash} if crash else {}):
-                finished = self.run(input, **arguments)
+                finished = self.run(input, user=user, **arguments)
             self.model.script = script if callable(script) else turns
             self.model.check()
             return finished

@@ -7,6 +7,7 @@ from typing import Any
 from runyard.ext.conditions import evaluate, exact_integer
 from runyard.ext.schemas import describe, schema_problems
 from runyard.ext.text import dump_json, parse_json
+from runyard.orchestrator.steps.replay import function_of
 from runyard.v1.agent_pb2 import Example
 from runyard.v1.log_pb2 import LogEntry
 from runyard.v1.run_pb2 import Run
@@ -19,6 +20,7 @@ def misses_of(example: Example, run: Run, log: Sequence[LogEntry]) -> Iterator[s
     # A call that was refused or failed is not what a case means by a call. One that was held back is.
     results = [entry.event.tool_finished for entry in calls]
     called = {result.tool for result in results if result.diverged or not result.is_error}
+    called |= {function_of(tool, run.agent) for tool in called}
     for text in example.contains:
         if text not in run.output:
             yield f"the output lacks {text[:QUOTED]!r}: {run.output[:QUOTED]!r}"
@@ -54,6 +56,7 @@ def _facts(run: Run, calls: Sequence[LogEntry]) -> dict[str, Any]:
         "calls": [
             {
                 "tool": entry.event.tool_finished.tool,
+                "function": function_of(entry.event.tool_finished.tool, run.agent),
                 "args": _json_or_none(entry.call.arguments_json) or {},
                 "result": entry.event.tool_finished.result,
                 "is_error": entry.event.tool_finished.is_error,

@@ -75,12 +75,19 @@ def recorded_history(means: Means) -> History:
     return History()
 
 
-def _results_of(call: ToolCall, entries: Iterable[LogEntry]) -> list[ToolFinished]:
-    arguments = canonical(call.arguments_json)
+def function_of(tool: str, agent: str) -> str:
+    """A bundle's tools are `AGENT.FUNCTION`. By the function alone, one case or recording serves two such agents."""
+    return tool.removeprefix(f"{agent}.")
+
+
+def _results_of(call: ToolCall, agent: str, entries: Iterable[LogEntry]) -> list[ToolFinished]:
+    arguments, function = canonical(call.arguments_json), function_of(call.tool, agent)
     return [
         entry.event.tool_finished
         for entry in entries
-        if entry.event.tool_finished.tool == call.tool and canonical(entry.call.arguments_json) == arguments
+        if (tool := entry.event.tool_finished.tool)
+        and (tool == call.tool or function_of(tool, entry.event.agent) == function)
+        and canonical(entry.call.arguments_json) == arguments
     ]
 
 
@@ -88,8 +95,9 @@ def recorded_result(means: Means, call: ToolCall) -> ToolFinished | None:
     """The recorded answer to the same call. Repeats of a call get its recorded answers in order."""
     if not means.spec.recording:
         return None
-    recorded = [result for result in _results_of(call, means.spec.recording) if not result.diverged]
-    used = sum(result.replayed for result in _results_of(call, means.run.log.entries)) if recorded else 0
+    agent = means.run.row.agent
+    recorded = [result for result in _results_of(call, agent, means.spec.recording) if not result.diverged]
+    used = sum(result.replayed for result in _results_of(call, agent, means.run.log.entries)) if recorded else 0
     if used >= len(recorded):
         return None
     answer = recorded[used]

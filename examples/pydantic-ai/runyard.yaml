@@ -1,0 +1,1 @@
+extensions: [shop.py]
