@@ -16,11 +16,14 @@ from tests.support.servers import free_port
 
 
 class Node:
-    """Stands in for the kubelet. `addresses` replaces the Services' names, and `secrets` holds the Secrets."""
+    """Stands in for the kubelet. `addresses` replaces the Services' names, and `secrets` holds the Secrets.
+
+    `images` gives an image's own environment, by its name.
+    """
 
     def __init__(self, folder, secrets):
         self.folder, self.secrets = folder, secrets
-        self.addresses, self.pods = {}, []
+        self.addresses, self.images, self.pods = {}, {}, []
 
     def pod(self, release, component, kind="Deployment"):
         for (found, name), secret in release.objects.items():
@@ -67,7 +70,7 @@ class Pod:
             (folder := self.root / mount["mountPath"].lstrip("/")).mkdir()
             for name, text in self._files(volumes[mount["name"]]).items():
                 (folder / name).write_text(text)
-        env = {"PATH": os.defpath}
+        env = {"PATH": os.defpath, **self._node.images.get(self._container["image"], {})}
         for variable in self._container["env"]:
             source = variable.get("valueFrom", {}).get("secretKeyRef")
             value = self._node.secrets[source["name"]][source["key"]] if source else self._local(variable["value"])
