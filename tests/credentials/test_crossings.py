@@ -7,7 +7,7 @@ from tests.credentials.issuer import results, tokens_sent
 from tests.support.cases import keep, tried
 from tests.support.endpoint import Reply, ToolEndpoint
 from tests.support.provider import call
-from tests.support.runs import answer, apply, create, decide, finished, open_waits, pending
+from tests.support.runs import answer, apply, create, decide, finished, open_waits, pending, results_in
 from tests.tool import calling
 
 ORDERS = {
@@ -99,10 +99,11 @@ async def test_a_test_of_ones_own_run_does_not_use_ones_connection(start_shop, i
     assert len(shop.received) == 1
 
 
-async def test_members_that_both_lack_a_token_go_on_after_one_answer(start_shop, shop):
-    mesh = await start_shop({"kind": "caller"})
-    await apply(mesh, name="twin", tools=["refund"])
-    await apply(mesh, name="team", strategy="parallel", members=["clerk", "twin"])
+async def test_members_that_both_lack_a_token_go_on_after_one_answer(start_shop, shop, provider):
+    mesh, amounts = await start_shop({"kind": "caller"}), iter([1, 2])
+    provider.script = lambda body: "done" if results_in(body) else call("refund", amount=next(amounts))
+    await apply(mesh, name="other", tools=["refund"])
+    await apply(mesh, name="team", strategy="parallel", members=["clerk", "other"])
     first, _ = await open_waits(mesh, run := await create(mesh, agent="team"), 2)
     await answer(mesh, first, "good-token")
     await finished(mesh, run)

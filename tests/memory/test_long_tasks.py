@@ -11,7 +11,7 @@ from runyard.v1 import orchestrator_pb2
 from tests.runs import test_every_step as sweep
 from tests.support.long_tasks import facts_in, facts_of, is_summary, page, reader, share_that_extend, summarising
 from tests.support.provider import Turn, call
-from tests.support.runs import all_events, apply, create, finished, of_kind, state
+from tests.support.runs import all_events, answer, apply, create, finished, of_kind, open_waits, state, steer
 
 crash_points = sweep.crash_points
 
@@ -76,6 +76,29 @@ async def test_the_task_the_users_messages_and_the_writes_stay_whatever_the_summ
     assert "FACT-0" not in last
     for words in ("Pay, then read.", "Mind the footnotes.", "Things happened.", r"pay {\"amount\":"):
         assert last.count(words) == 1, words
+
+
+async def test_a_message_that_comes_during_a_summary_is_in_the_next_request_and_stays(start_desk, provider):
+    mesh, summarising, release = await start_desk(), asyncio.Event(), asyncio.Event()
+    await apply(mesh, name="asker", tools=["read", "ask_user"], limits={"max_steps": 20})
+    pages, after = itertools.count(), iter([call("ask_user", question="Go on?"), "Done."])
+
+    def script(body):
+        if is_summary(body):
+            summarising.set()
+            return Turn("Things happened.", hold=release)
+        return next(after) if release.is_set() else call("read", page=next(pages))
+
+    provider.script = script
+    run = await create(mesh, agent="asker")
+    await summarising.wait()
+    await steer(mesh, run, "Mind the footnotes.")
+    release.set()
+    # The wait makes the run resume from its log.
+    await answer(mesh, *await open_waits(mesh, run), "Yes.")
+    assert (await finished(mesh, run)).output == "Done."
+    first, second = (body["messages"] for body in provider.requests[-2:])
+    assert (first[-1]["content"], second[:-2]) == ("Mind the footnotes.", first)
 
 
 @pytest.mark.parametrize("strategy", ["tool_loop", "plan"])

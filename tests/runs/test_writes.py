@@ -14,15 +14,18 @@ from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 from tests.support.runs import (
     all_events,
+    answer,
     apply,
     cancel,
     create,
     decide,
     finished,
     of_kind,
+    open_waits,
     pending,
     results_in,
     state,
+    steer,
 )
 
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer"}}}
@@ -66,7 +69,54 @@ async def test_identical_writes_in_one_response_are_sent_once(start_shop, provid
     await mesh.run(agent="shop")
     # The third is the model's second thought, after it had seen the success.
     assert sorted(arguments["amount"] for arguments in endpoint.arguments) == [5, 5, 6]
-    assert ["only once" in result for result in results_in(provider.requests[1])] == [False, True, True, False]
+    *alike, other = ("only once" in result for result in results_in(provider.requests[1]))
+    assert (sorted(alike), other) == ([False, True, True], False)
+
+
+@pytest.mark.parametrize("approval", ["none", "owner"])
+async def test_members_side_by_side_make_a_write_once_unless_one_asks_again_knowing(
+    start_shop, provider, endpoint, approval
+):
+    mesh, paid = await start_shop(approval=approval), asyncio.Event()
+    names, refund = ["quick", "level", "slow"], call("refund", amount=1)
+    members = [agent(name, tools=["refund"]) for name in names]
+    await team(mesh, *members, agent("all", strategy="parallel", members=names))
+    endpoint.script = ["receipt 77"]
+
+    def report(body):
+        paid.set()
+        return results_in(body)[-1]
+
+    async def script(body):
+        # Its context is older than the write, and its response newer.
+        if speaker(body) == "slow" and approval == "none":
+            await paid.wait()
+        return by_agent(slow=[refund, refund, report], others=[refund, report])(body)
+
+    provider.script = script
+    run = await create(mesh, agent="all")
+    for _ in range(2 * (approval == "owner")):
+        [wait] = await open_waits(mesh, run)
+        await decide(mesh, wait)
+    output = (await finished(mesh, run)).output
+    assert (len(endpoint.received), output.count("receipt 77")) == (2, 2)
+
+
+@pytest.mark.parametrize("decision", ["APPROVE", "ALREADY_DONE"])
+async def test_a_callers_tool_of_unknown_outcome_needs_a_person_the_next_time(start_shop, provider, decision):
+    mesh, charge = await start_shop(), call("charge", amount=1)
+    provider.script = [charge, charge, charge, "end"]
+    run = await create(mesh, caller_tools=[{"name": "charge"}])
+    await open_waits(mesh, run)
+    await steer(mesh, run, "Hurry.")
+    [card] = await pending(mesh, run)
+    assert card.kind == APPROVAL_KIND_UNKNOWN_OUTCOME
+    await decide(mesh, card, decision)
+    # Once it is settled, the same call is a new one.
+    for _ in range(2 if decision == "APPROVE" else 1):
+        await answer(mesh, *await open_waits(mesh, run), "charged")
+    ended = await finished(mesh, run)
+    assert (ended.output, ended.unknown_outcomes) == ("end", 0)
 
 
 async def test_identical_writes_in_one_plan_are_sent_once(start_shop, provider, endpoint):

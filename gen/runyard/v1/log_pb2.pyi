@@ -193,6 +193,7 @@ class LogEntry(_message.Message):
     STALLED_SECONDS_FIELD_NUMBER: _builtins.int
     MET_FIELD_NUMBER: _builtins.int
     NEXT_ATTEMPT_FIELD_NUMBER: _builtins.int
+    TWIN_OF_FIELD_NUMBER: _builtins.int
     WRITES_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     HISTORY_LENGTH_FIELD_NUMBER: _builtins.int
@@ -210,6 +211,8 @@ class LogEntry(_message.Message):
     """Since the entry before: time in which the database could not be written."""
     next_attempt: _builtins.int
     """With a card for a write that an earlier step left unknown: the number of the next attempt under that step's key."""
+    twin_of: _builtins.str
+    """With the end of a write that was not sent: the key of the identical one whose result it was given."""
     history_length: _builtins.int
     """With a compaction, whose `messages` stand for those that it covers: how many of earlier turns are left."""
     @_builtins.property
@@ -253,6 +256,7 @@ class LogEntry(_message.Message):
         stalled_seconds: _builtins.float = ...,
         met: _tool_pb2.NeedMet | None = ...,
         next_attempt: _builtins.int = ...,
+        twin_of: _builtins.str = ...,
         writes: _abc.Iterable[_message_pb2.Write] | None = ...,
         position: _memory_pb2.Position | None = ...,
         history_length: _builtins.int = ...,
@@ -261,7 +265,7 @@ class LogEntry(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "event", b"event", "fitting", b"fitting", "met", b"met", "position", b"position", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "fitting", b"fitting", "history_length", b"history_length", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "position", b"position", "request", b"request", "scope", b"scope", "stalled_seconds", b"stalled_seconds", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked", b"asked", "call", b"call", "ends_call", b"ends_call", "event", b"event", "final", b"final", "fitting", b"fitting", "history_length", b"history_length", "messages", b"messages", "met", b"met", "next_attempt", b"next_attempt", "position", b"position", "request", b"request", "scope", b"scope", "stalled_seconds", b"stalled_seconds", "twin_of", b"twin_of", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

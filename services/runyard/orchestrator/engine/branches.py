@@ -39,6 +39,25 @@ class Branches:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.count = 1
         self._on_change = on_change
+        self._standing_by: dict[str, list[asyncio.Future[None]]] = {}
+
+    async def stand_by(self, key: str) -> None:
+        """Waits for another branch to `release` the key. Meanwhile this one does not keep the run from parking."""
+        released = asyncio.Future[None]()
+        self._standing_by.setdefault(key, []).append(released)
+        self.count -= 1
+        self._on_change()
+        try:
+            await released
+        finally:
+            self.count += released.cancelled()
+
+    def release(self, key: str) -> None:
+        """They count again at once, or the run could park before they have woken."""
+        for released in self._standing_by.pop(key, ()):
+            if not released.done():
+                released.set_result(None)
+                self.count += 1
 
     async def gather(self, *branches: Coroutine[Any, Any, T]) -> list[T]:
         if len(branches) < 2:

@@ -28,6 +28,8 @@ class Step:
 
     def __init__(self, place: Place) -> None:
         self.place = place
+        # Of its latest entry.
+        self.sequence = 0
         # By id, oldest first, each as it now stands.
         self.waits: dict[str, Wait] = {}
 
@@ -94,7 +96,7 @@ class Fold:
             self._apply_to(step, entry)
 
     def _apply_to(self, step: Step, entry: LogEntry) -> None:
-        self.steps[step.place.key] = step
+        self.steps[step.place.key], step.sequence = step, entry.event.sequence
         if moves_wait := entry.event.HasField("wait"):
             wait = step.waits[entry.event.wait.id] = entry.event.wait
             if wait.end:

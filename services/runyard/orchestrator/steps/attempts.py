@@ -29,7 +29,6 @@ class Attempts:
     def __init__(self, step: RecordedCall) -> None:
         assert step.started
         self._step, self._started, self._means, self._row = step, step.started, step.means, step.means.run.row
-        self._settling = SettleCallRequest(call_id=step.key, attempt=step.started.attempt, run_id=self._row.id)
 
     async def send(self, tool: ToolDefinition, agent: Agent) -> CallToolResponse:
         """Every call takes all of the run's tokens along, so that they are hidden in whatever a tool echoes."""
@@ -68,13 +67,10 @@ class Attempts:
         try:
             if is_read:
                 return await means.call(means.peers.tool.CallTool, request)
-            if not self._may_predate_restore():
-                return await self._write(request)
-            response = await means.call(means.peers.tool.SettleCall, self._settling)
+            return await (self._settle() if self._may_predate_restore() else self._write(request))
         except RunyardError as error:
             # The tool service itself failed, perhaps after it had started the call.
             return CallToolResponse(result=error.message, is_error=True, outcome_unknown=not is_read)
-        return CallToolResponse(result=RESTORED, outcome_unknown=True) if response.is_error else response
 
     def _lacks_connections(self) -> bool:
         """A test has its starter's, unless its case was made from a run of that same user."""
@@ -99,33 +95,41 @@ class Attempts:
 
     async def look_up(self, why_not_sent: str) -> CallToolResponse:
         """How the attempt ended, if an earlier owner sent it. If none did, nobody ever will."""
-        if self._started.effect != EFFECT_READ:
-            response = await self._means.call(self._means.peers.tool.SettleCall, self._settling)
-            if not response.is_error:
-                response.ClearField("need")
-                return response
-            if self._may_predate_restore():
-                return CallToolResponse(result=RESTORED, outcome_unknown=True)
-        return CallToolResponse(result=why_not_sent, is_error=True)
+        if self._started.effect == EFFECT_READ or (response := await self._settle()).is_error:
+            return CallToolResponse(result=why_not_sent, is_error=True)
+        response.ClearField("need")
+        return response
+
+    async def _settle(self) -> CallToolResponse:
+        async with self._means.run.reaching_out():
+            return await patiently(self._ask_ledger)
+
+    async def _ask_ledger(self) -> CallToolResponse:
+        """How the attempt ended. One that has not started is barred, and so fails."""
+        means, request = self._means, SettleCallRequest(call_id=self._step.key, attempt=self._started.attempt)
+        request.run_id = self._row.id
+        response = await means.peers.call(means.caller, means.peers.tool.SettleCall, request)
+        # A ledger from a backup has forgotten what went out since, so its word that nothing did is worth nothing.
+        if response.is_error and self._may_predate_restore():
+            return CallToolResponse(result=RESTORED, outcome_unknown=True)
+        return response
 
     async def settle_at_the_end(self) -> ToolFinished:
-        means, down_since = self._means, None
+        down_since = None
         for tries in count():
             try:
-                response = await means.peers.call(means.caller, means.peers.tool.SettleCall, self._settling)
+                return self.outcome_of(await self._ask_ledger())
             except RunyardError as error:
                 down_since = down_since or time.monotonic()
                 if not isinstance(error, Outage) or time.monotonic() - down_since > SETTLE_OUTAGE_SECONDS:
                     break
                 await pause(tries)
-            else:
-                if response.is_error and self._may_predate_restore():
-                    return unknown(RESTORED)
-                return unknown(response.result) if response.outcome_unknown else self.outcome_of(response)
         return unknown("The tool service could not say how it ended.")
 
     @staticmethod
     def outcome_of(response: CallToolResponse) -> ToolFinished:
+        if response.outcome_unknown:
+            return unknown(response.result)
         for source in response.sources:
             source.text = source.text[:MAX_CITATION_LENGTH]
         return ToolFinished(result=response.result, is_error=response.is_error, sources=response.sources)

@@ -1,9 +1,11 @@
 """A tool call as the log holds it. `tool.py` takes it from one entry to the next."""
 
-from functools import partial
+from functools import cached_property, partial
 
+from runyard.ext.writes import canonical
 from runyard.kit.ids import derived_id
 from runyard.orchestrator.engine.fold import Place
+from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps import doubts
 from runyard.orchestrator.steps.base import Means, RunStep
 from runyard.orchestrator.steps.citing import numbered
@@ -29,6 +31,10 @@ class RecordedCall(RunStep):
         self.wait_id, self.met = "", NeedMet()
         self.cards: list[pb.Approval] = []
         self.outcome: pb.ToolFinished | None = None
+        # Its branch has ended, and left it unfinished.
+        self.given_up = False
+        # The identical calls that were given its result, and not sent.
+        self.twins: list[RecordedCall] = []
 
     @property
     def finished(self) -> bool:
@@ -43,6 +49,11 @@ class RecordedCall(RunStep):
         """Some attempt may have taken effect, so only a success or a person can settle the call."""
         return any(card.kind == pb.APPROVAL_KIND_UNKNOWN_OUTCOME for card in self.cards)
 
+    @cached_property
+    def identity(self) -> str:
+        """The same for calls to one tool that would go out alike. Ask once it has an entry."""
+        return canonical(self.first_arguments)
+
     def apply(self, entry: LogEntry) -> None:
         event, totals = entry.event, self.means.totals
         totals.tool_steps.add(self.place.key)
@@ -54,9 +65,15 @@ class RecordedCall(RunStep):
             self.wait_id, self.met = "", entry.met
         elif event.HasField("tool_finished"):
             self._apply_outcome(event.tool_finished)
+            if isinstance(first := self.means.run.fold.steps.get(entry.twin_of), RecordedCall):
+                first.twins.append(self)
         elif not event.wait.end:
             self.wait_id, self.met = event.wait.id, entry.met
             self.next_attempt = max(self.next_attempt, entry.next_attempt)
+            if event.wait.kind == WAIT_KIND_CALLER_TOOL:
+                self.arguments = event.wait.arguments_json
+        elif event.wait.end == pb.WAIT_END_ABANDONED:
+            self.given_up = not self.must_finish
         elif event.wait.kind == WAIT_KIND_QUESTION:
             totals.user_texts.append(event.wait.answer_json)
         if event.wait.HasField("approval"):
@@ -95,8 +112,11 @@ class RecordedCall(RunStep):
         """Whether it is more than a read, and somebody has or may have acted on it."""
         if self.started:
             return self.must_finish
-        handed_out = any(wait.kind == WAIT_KIND_CALLER_TOOL for wait in self.waits.values())
-        return handed_out or any(card.decision == pb.DECISION_ALREADY_DONE for card in self.cards)
+        return self._handed_out or any(card.decision == pb.DECISION_ALREADY_DONE for card in self.cards)
+
+    @property
+    def _handed_out(self) -> bool:
+        return any(wait.kind == WAIT_KIND_CALLER_TOOL for wait in self.waits.values())
 
     @property
     def _remarks(self) -> str:
@@ -109,16 +129,21 @@ class RecordedCall(RunStep):
                 remarks.append(f"The person who approved this call noted: {card.note}")
         return "".join(f"{remark}\n\n" for remark in remarks)
 
-    def finish(self, outcome: pb.ToolFinished) -> None:
-        row, rider = self.means.run.row, None
+    def doubt(self) -> Rider:
+        """Keeps the conversation from making this write again unasked."""
+        attempt = self.started.attempt if self.started else 0
+        return doubts.raised(self.means.run.row, self.call.tool, self.arguments, self.key, attempt)
+
+    def finish(self, outcome: pb.ToolFinished, twin_of: str = "") -> None:
+        rider = None
         if self.in_doubt and outcome.is_error:
             outcome = unknown(outcome.result)
         outcome.tool, outcome.tool_call_id = self.call.tool, self.call.id
-        if outcome.outcome_unknown and self.started:
-            rider = doubts.raised(row, self.started)
+        if outcome.outcome_unknown and (self.started or self._handed_out):
+            rider = self.doubt()
         elif self.in_doubt and not outcome.outcome_unknown:
-            rider = doubts.settled(row, self.call.tool, self.arguments)
-        self.record(self.entry(pb.RunEvent(tool_finished=outcome)), rider)
+            rider = doubts.settled(self.means.run.row, self.call.tool, self.arguments)
+        self.record(LogEntry(event=pb.RunEvent(tool_finished=outcome), call=self.call, twin_of=twin_of), rider)
 
     def entry(self, event: pb.RunEvent) -> LogEntry:
         return LogEntry(event=event, call=self.call)

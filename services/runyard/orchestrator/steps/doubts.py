@@ -8,7 +8,6 @@ from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record, upsert
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.steps.tables import doubts
-from runyard.v1.run_pb2 import ToolStarted
 
 _FIND = select(doubts).where(doubts.c.id == bindparam("doubt"))
 
@@ -21,9 +20,9 @@ async def find(database: Database, run: Record, tool: str, arguments_json: str) 
     return await patiently(lambda: database.fetch_one(_FIND, {"doubt": _id(run, tool, arguments_json)}))
 
 
-def raised(run: Record, attempt: ToolStarted) -> Rider:
-    values = {"run_id": run.id, "call_id": attempt.call_id, "attempt": attempt.attempt}
-    insert = upsert(doubts).values(id=_id(run, attempt.tool, attempt.arguments_json), **values)
+def raised(run: Record, tool: str, arguments_json: str, call_id: str, attempt: int) -> Rider:
+    values = {"run_id": run.id, "call_id": call_id, "attempt": attempt}
+    insert = upsert(doubts).values(id=_id(run, tool, arguments_json), **values)
     return lambda connection: connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
 
 

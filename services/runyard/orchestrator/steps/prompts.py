@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from runyard.ext import Reply, RunFailed
 from runyard.ext.turns import references_only, user_says
 from runyard.ext.writes import told
-from runyard.kit.messages import BYTES_PER_TOKEN
+from runyard.kit.messages import BYTES_PER_TOKEN, copy_into
 from runyard.orchestrator.engine.fold import Place
 from runyard.orchestrator.steps import replay, rereading
 from runyard.orchestrator.steps.base import Means, open_step
@@ -17,6 +17,8 @@ from runyard.orchestrator.steps.history import History, load_history, load_write
 from runyard.orchestrator.steps.member import steered
 from runyard.orchestrator.steps.model import ModelStep
 from runyard.orchestrator.steps.tool import ToolStep
+from runyard.orchestrator.steps.twins import Asking
+from runyard.orchestrator.steps.wait import SteeringStep
 from runyard.orchestrator.steps.window import Window, room_for, summary_note, with_notes
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import EFFECT_READ, SPEAKER_USER, Message, Part, Reference, ToolDefinition
@@ -37,7 +39,14 @@ class Prompts:
         supplied = means.spec.request.history or means.spec.request.instructions
         self._window = Window(means, agent, holds_conversation=not (prefix or supplied))
         self._context: list[Message] = []
+        self._context_sequence = 0
         self._assembling = asyncio.Lock()
+        # The calls that its model has made, by id and tool.
+        self.asked: dict[tuple[str, str], Asking] = {}
+        # The keys of the model steps for which the strategy takes the user's messages.
+        self._listening: set[str] = set()
+        # Messages that came after the strategy had asked, each with what they follow. The strategy never holds them.
+        self._late: list[tuple[list[Message], list[Message]]] = []
 
     def _place(self, key: str, asked: str) -> Place:
         return Place(self._prefix + key, self._prefix, self._agent.name, asked)
@@ -54,6 +63,7 @@ class Prompts:
             asked = "\n".join(part.text for part in opening.parts if part.text)
             await step.assemble(options, options.query or asked, await self._history())
         assert step.entry
+        self._context_sequence = step.sequence
         *messages, retrieved = step.entry.messages
         history_length = step.entry.event.context_assembled.history_messages
         # Apart from the agent's input, which stays just what its caller gave it.
@@ -117,21 +127,50 @@ class Prompts:
         schema: str,
         aside: bool,
     ) -> Reply:
+        listening, messages = key in self._listening, list(messages)
+        for before, late in self._late:
+            if messages[: len(before)] == before:
+                messages[len(before) : len(before)] = late
         for attempt, added in ((key, ""), (f"{key}/@again", SAY_SOMETHING)):
-            step = await open_step(self._means, ModelStep, self._place(attempt, "model"))
+            step, request = await open_step(self._means, ModelStep, self._place(attempt, "model")), None
             if step.finished:
                 self._window.resume(step.place.key, messages)
-            elif self._prefix and self._means.run.fold.unheard:
-                raise steered()
             else:
+                self._make_way()
                 head = self._head(f"{instructions}\n\n{added}".strip(), tools, schema)
                 request = await self._window.request(step.place.key, head, messages)
+                self._make_way()
+            # A summary takes a while, and the user may have written meanwhile.
+            if late := await self._hear(f"{attempt}/@late", new=not step.finished) if listening else []:
+                self._late.append((messages, late))
+                messages = messages + late
+            if request is not None:
+                copy_into(request.messages, late)
                 await step.generate(request, aside)
                 self._window.measure(request, step.reply().usage.input_tokens)
             reply = step.reply()
+            for call in reply.tool_calls:
+                self.asked[call.id, call.tool] = Asking(self._context_sequence, step.sequence)
             if aside or reply.tool_calls or reply.text.strip():
                 return reply
         raise RunFailed("EMPTY_REPLY", f"{reply.model} gave an empty reply, and another when it was asked again")
+
+    def _make_way(self) -> None:
+        if self._prefix and self._means.run.fold.unheard:
+            raise steered()
+
+    async def steering(self, key: str) -> list[Message]:
+        if self._prefix:
+            return []
+        self._listening.add(key)
+        return await self._hear(f"{key}/@steering", new=True)
+
+    async def _hear(self, key: str, *, new: bool) -> list[Message]:
+        """The user's messages that the log holds under this key. If it holds none, with `new` it takes them up."""
+        step = await open_step(self._means, SteeringStep, self._place(key, "steering"))
+        if new:
+            step.take_up()
+        return step.heard()
 
     async def reread(self, step: ToolStep) -> None:
         """Answers a call of `read_result`."""

@@ -15,7 +15,7 @@ from runyard.kit.telemetry import Tracer
 from runyard.orchestrator.engine.fold import Place
 from runyard.orchestrator.steps import rereading
 from runyard.orchestrator.steps.base import Means, RunStep, open_step
-from runyard.orchestrator.steps.batch import make_calls
+from runyard.orchestrator.steps.call import not_run
 from runyard.orchestrator.steps.context import ContextStep
 from runyard.orchestrator.steps.finding import AgentTools
 from runyard.orchestrator.steps.member import MemberStep
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 S = TypeVar("S", bound=RunStep)
+NO_STEP_LEFT = "The call did not run, because the agent has no model step left in which to hear its result (max_steps)."
+
 # By the first word of what was asked.
 STEP_KINDS: Mapping[str, type[RunStep]] = {
     "context": ContextStep,
@@ -69,7 +71,6 @@ class Scope:
         self.agent, self.input, self._prefix = agent, input, prefix
         self.max_steps = self.steps_left = agent.limits.max_steps
         self._prompts = Prompts(means, agent, input, prefix, self._tools.known)
-        self._models_calls: set[tuple[str, str]] = set()
 
     async def perform(self) -> str:
         """Runs the agent. Whatever goes wrong comes out as RunFailed."""
@@ -139,9 +140,7 @@ class Scope:
         if not self.steps_left:
             raise RunFailed("STEP_LIMIT", f"{self.agent.name} used its {self.max_steps} model steps (max_steps)")
         self.steps_left -= 1
-        reply = await self._prompts.reply(key, messages, tools, instructions, output_schema_json, aside)
-        self._models_calls.update((call.id, call.tool) for call in reply.tool_calls)
-        return reply
+        return await self._prompts.reply(key, messages, tools, instructions, output_schema_json, aside)
 
     async def tools(
         self, key: str, calls: Sequence[ToolCall], *, reason: str = "", vars: Mapping[str, str] | None = None
@@ -154,19 +153,28 @@ class Scope:
         if len(counted) > limit:
             await self._run.fail("TOOL_CALL_LIMIT", f"the run would make more than {limit} tool calls (max_tool_calls)")
         await self._tools.load(key, calls)
-        asked = (step for step in steps if (step.call.id, step.call.tool) in self._models_calls)
-        from_model = {step: tool for step in asked if (tool := self._tools.known.get(step.call.tool))}
-
-        async def make(step: ToolStep) -> None:
-            name = step.call.tool
-            if self._tools.is_search(step.call):
-                return await self._tools.search(step.place.key.removeprefix(self._prefix), step)
-            if name == rereading.TOOL.name and self._tools.known.get(name, rereading.TOOL) == rereading.TOOL:
-                return await self._prompts.reread(step)
-            return await step.make(self._tools.known, self.agent, reason)
-
-        await make_calls(self._means, steps, make, from_model, self.steps_left)
+        if self._means.options.serial_tools:
+            for step in steps:
+                await self._make(step, reason)
+        else:
+            await self._run.branches.gather(*(self._make(step, reason) for step in steps))
         return [step.result() for step in steps]
+
+    async def _make(self, step: ToolStep, reason: str) -> None:
+        call, known = step.call, self._tools.known
+        tool, asking = known.get(call.tool), self._prompts.asked.get((call.id, call.tool))
+        if self._tools.is_search(call):
+            await self._tools.search(step.place.key.removeprefix(self._prefix), step)
+        elif call.tool == rereading.TOOL.name and tool in (None, rereading.TOOL):
+            await self._prompts.reread(step)
+        elif asking and tool and (tool.effect != common.EFFECT_READ or tool.waits) and not self._can_hear(step):
+            step.finish(not_run(NO_STEP_LEFT))
+        else:
+            await step.make(known, self.agent, reason, asking)
+
+    def _can_hear(self, step: ToolStep) -> bool:
+        """A call that the log already holds is seen to its end in any case."""
+        return bool(self.steps_left or step.sequence)
 
     async def _tool_step(self, key: str, call: ToolCall) -> ToolStep:
         step = await self._step(ToolStep, key, f"tool {call.tool}")
@@ -196,7 +204,7 @@ class Scope:
         return await step.output(agent, input, scope.perform)
 
     async def steering(self, key: str) -> list[Message]:
-        return [] if self._prefix else (await self._step(SteeringStep, f"{key}/@steering", "steering")).hear()
+        return await self._prompts.steering(key)
 
     async def ask(self, key: str, question: str) -> pb.Approval:
         card = pb.Approval(kind=pb.APPROVAL_KIND_BEFORE_CALL, reason=clean(question), approver=common.APPROVER_OWNER)

@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from runyard.ext.loop import NEW_MESSAGE
 from runyard.ext.text import suggest
 from runyard.kit.errors import InvalidArgument
+from runyard.kit.sql import Record
 from runyard.orchestrator.engine.branches import in_doomed_branch
-from runyard.orchestrator.steps import doubts, replay
+from runyard.orchestrator.steps import doubts, replay, twins
 from runyard.orchestrator.steps.attempts import RESTORED, Attempts
 from runyard.orchestrator.steps.call import RecordedCall, not_run, unknown
 from runyard.orchestrator.steps.placeholders import SURE_PLACEHOLDER, restored
@@ -33,16 +34,23 @@ RERUN_RISK = (
     "If you run it again, it goes out under the same idempotency key. The first attempt may have landed, or may still "
     "land, so only a receiver that honours that key will not do it twice."
 )
+HAND_OUT_RISK = "If you run it again, the caller is handed a new call, and may do it twice."
 
 
 class ToolStep(RecordedCall):
-    async def make(self, offered: Mapping[str, ToolDefinition], agent: Agent, reason: str) -> None:
-        """`reason` is shown to whoever must approve."""
-        while not self.finished:
-            if tool := offered.get(self.call.tool):
-                await _Move(self, tool, agent, reason).take()
-            else:
-                self.finish(not_run(f"this agent has no tool {self.call.tool!r}{suggest(self.call.tool, offered)}"))
+    async def make(
+        self, offered: Mapping[str, ToolDefinition], agent: Agent, reason: str, asking: twins.Asking | None
+    ) -> None:
+        """`reason` is shown to whoever must approve. A call that no model asked for has no `asking`."""
+        try:
+            while not self.finished:
+                if tool := offered.get(name := self.call.tool):
+                    await _Move(self, tool, agent, reason, asking).take()
+                else:
+                    self.finish(not_run(f"this agent has no tool {name!r}{suggest(name, offered)}"))
+        finally:
+            self.given_up = not self.finished
+            self.means.run.branches.release(self.place.key)
 
     async def prepare(self, tool: ToolDefinition) -> PrepareCallResponse:
         """The arguments as they would go out now, and where to. Nothing is sent."""
@@ -68,7 +76,7 @@ class ToolStep(RecordedCall):
         """Drops a read or a call that never started, and records how a write ended."""
         if self.must_finish:
             self.finish(await Attempts(self).settle_at_the_end())
-        elif (wait := self.waits.get(self.wait_id)) and not (self.started or self.cards):
+        elif (wait := self.waits.get(self.wait_id)) and not (self.started or wait.HasField("approval")):
             self.finish(KINDS[wait.kind].outcome(wait))
         else:
             self.finish(not_run("The run ended before this call could run or finish."))
@@ -77,8 +85,10 @@ class ToolStep(RecordedCall):
 class _Move:
     """Takes a call from where the log has left it to its next entry."""
 
-    def __init__(self, step: ToolStep, tool: ToolDefinition, agent: Agent, reason: str) -> None:
-        self._step, self._tool, self._agent, self._reason = step, tool, agent, reason
+    def __init__(
+        self, step: ToolStep, tool: ToolDefinition, agent: Agent, reason: str, asking: twins.Asking | None
+    ) -> None:
+        self._step, self._tool, self._agent, self._reason, self._asking = step, tool, agent, reason, asking
         self._means, self._run = step.means, step.means.run
 
     async def take(self) -> None:
@@ -102,23 +112,41 @@ class _Move:
         """Starts an attempt if nobody need decide, or if `approved` covers just what would go out. Otherwise asks."""
         step, tool, means = self._step, self._tool, self._means
         prepared = await step.prepare(tool)
+        arguments, is_write = prepared.arguments_json, tool.effect != common.EFFECT_READ
+        doubt = await self._earlier_doubt(arguments) if is_write and not prepared.error else None
+        # Nothing is awaited between this look and this call's own entry, so of two identical calls one sees the other.
+        asking = self._asking if is_write and not (prepared.error or step.cards) else None
+        if asking and (first := twins.first_of(step, arguments, asking)):
+            return await self._follow(first)
         if prepared.error or (self._run.fold.unheard and not step.in_doubt):
             return step.finish(not_run(prepared.error or STEERED))
         if approved and in_doomed_branch() and not step.in_doubt:
             return step.finish(not_run(DOOMED))
-        if tool.waits:
-            return self._wait_as_tool(prepared.arguments_json)
-        must_ask = bool(step.cards) or needs_approval(means, tool, prepared.arguments_json)
-        if means.options.hold_writes and (must_ask or tool.effect != common.EFFECT_READ):
+        must_ask = bool(step.cards) or needs_approval(means, tool, arguments)
+        if means.options.hold_writes and (must_ask or is_write):
             return step.finish(replay.held_back(step.call))
-        may_have_doubts = self._run.row.turn > 1 or means.totals.has_doubted
-        if may_have_doubts and tool.effect != common.EFFECT_READ and not step.in_doubt:
-            doubt = await doubts.find(means.database, self._run.row, tool.name, prepared.arguments_json)
-            if doubt:
-                return self._ask(prepared, EARLIER_CALL, key=doubt.call_id, next_attempt=doubt.attempt + 1)
+        if doubt:
+            return self._ask(prepared, self._with_risk(EARLIER_CALL), doubt.call_id, doubt.attempt + 1)
+        # No ledger knows of a caller's tool, so nothing can be looked up before it goes out.
+        if tool.waits and is_write and self._run.row.restored_at and not step.cards:
+            return self._ask(prepared, self._with_risk(RESTORED))
         if must_ask and not (approved and approval.covers(approved, prepared)):
-            return self._ask(prepared, step.cards[-1].detail.removesuffix(RERUN_RISK) if step.in_doubt else None)
-        return self._start(prepared.arguments_json, prepared.address)
+            return self._ask(prepared, step.cards[-1].detail if step.in_doubt else None)
+        return self._wait_as_tool(arguments) if tool.waits else self._start(arguments, prepared.address)
+
+    async def _earlier_doubt(self, arguments: str) -> Record | None:
+        """What the conversation knows of the same write, if its outcome was unknown and nobody has settled it."""
+        means, row = self._means, self._run.row
+        if self._step.in_doubt or not (row.turn > 1 or means.totals.has_doubted):
+            return None
+        return await doubts.find(means.database, row, self._tool.name, arguments)
+
+    async def _follow(self, first: RecordedCall) -> None:
+        """Waits for the identical call to end, and takes its result. If that is given up unsent, this one goes on."""
+        if not (first.finished or first.given_up):
+            await self._run.branches.stand_by(first.place.key)
+        if first.finished or first.must_finish:
+            self._step.finish(twins.outcome_of(first), twin_of=first.place.key)
 
     def _start(self, arguments: str, address: str, met: NeedMet | None = None) -> None:
         step = self._step
@@ -129,8 +157,11 @@ class _Move:
             entry.met.CopyFrom(met)
         step.record(entry)
 
+    def _with_risk(self, seen: str) -> str:
+        return f"{seen.strip()}\n\n{HAND_OUT_RISK if self._tool.waits else RERUN_RISK}"
+
     def _ask(self, prepared: PrepareCallResponse, doubt: str | None, key: str = "", next_attempt: int = 0) -> None:
-        """`doubt` says what was seen of an attempt of unknown outcome."""
+        """`doubt` is what the card says of an attempt of unknown outcome."""
         step, tool, run = self._step, self._tool, self._run
         card = pb.Approval(tool=tool.name, arguments_json=prepared.arguments_json, address=prepared.address)
         card.reason, card.idempotency_key = self._reason, key or step.key
@@ -142,8 +173,8 @@ class _Move:
             replay.tell_of_first_run(self._means, card)
             premise = approval.Premise(tool.name, prepared.address, self._models).text
         else:
-            card.kind, card.detail = pb.APPROVAL_KIND_UNKNOWN_OUTCOME, f"{doubt.strip()}\n\n{RERUN_RISK}"
-            rider = doubts.raised(run.row, step.started) if step.started and not key else None
+            card.kind, card.detail = pb.APPROVAL_KIND_UNKNOWN_OUTCOME, doubt
+            rider = step.doubt() if step.started and not key else None
         entry = step.entry(pb.RunEvent(wait=approval.wait_for(card, run.row, step.place.agent, self._means.limits)))
         entry.event.wait.tool_call_id, entry.next_attempt = step.call.id, next_attempt
         run.open_wait(step, entry, premise, rider)
@@ -183,7 +214,8 @@ class _Move:
         if response.HasField("need") and step.next_attempt - len(step.cards) <= MAX_NEEDS:
             self._wait_for_need(response)
         elif response.outcome_unknown:
-            self._ask(PrepareCallResponse(arguments_json=step.arguments, address=step.started.address), response.result)
+            sent = PrepareCallResponse(arguments_json=step.arguments, address=step.started.address)
+            self._ask(sent, self._with_risk(response.result))
         else:
             step.finish(attempts.outcome_of(response))
 
@@ -210,7 +242,7 @@ class _Move:
             return self._start(step.arguments, step.started.address, met)
         # A server that asks in mid-call may have acted already.
         ended = await Attempts(step).look_up(f"The call did not run. It needed this first: {wait.prompt} {wait.note}")
-        return step.finish(unknown(ended.result) if ended.outcome_unknown else Attempts.outcome_of(ended))
+        return step.finish(Attempts.outcome_of(ended))
 
     def _wait_as_tool(self, arguments: str) -> None:
         step, kind = self._step, KINDS[self._tool.waits]

@@ -51,11 +51,13 @@ class SteeringStep(RunStep):
         self.means.totals.user_texts += texts
         self.means.totals.exchange += map(Said, self._heard)
 
-    def hear(self) -> list[Message]:
+    def take_up(self) -> None:
         run = self.means.run
         # A message must not slip in before steps that were recorded without it, nor after the run's turn is stored.
         if (ids := list(run.fold.unheard)) and not (self._heard or run.replaying or run.row.concluding):
             self.record(RunEvent(steering_heard=SteeringHeard(ids=ids)), lambda sql: waits.mark_taken(sql, ids))
+
+    def heard(self) -> list[Message]:
         replayed = replay.recorded_messages(self.means, self.place.key)
         self.means.totals.user_texts += replayed
         return [*map(user_says, replayed), *self._heard]
