@@ -1,0 +1,215 @@
+"""Replicas of the real services, and the faults that strike them."""
+
+import asyncio
+import contextvars
+import traceback
+from contextlib import AsyncExitStack
+from functools import cache
+
+from opentelemetry.metrics import NoOpMeter
+
+from bench.simulation.kernel import Process
+from bench.simulation.network import peers_of
+from bench.simulation.stores import RemoteBus, RemoteDatabase
+from runyard.ext import Extension
+from runyard.kit.bus.local import LocalBus
+from runyard.kit.errors import Outage
+from runyard.kit.ids import new_id
+from runyard.kit.mesh_tokens import MeshTokens
+from runyard.kit.node import Lifecycle, Node
+from runyard.kit.sealing import Keyring
+from runyard.kit.settings import Settings
+from runyard.kit.telemetry import Tracer
+from runyard.memory import service as memory
+from runyard.orchestrator import service as orchestrator
+from runyard.router import service as router
+from runyard.tool import service as tool
+
+SERVICES = {"orchestrator": orchestrator, "tool": tool, "router": router, "memory": memory}
+# Background jobs that no checked promise rests on, by a part of their module's name. They would only cost time.
+IDLE_JOBS = (
+    ".admin.",
+    ".cases.",
+    ".triggers.",
+    ".finding.",
+    ".metrics",
+    ".sign_ins",
+    ".credentials.",
+    ".usage",
+    ".index",
+    ".holds",
+)
+OUTAGES = ["database", "bus", "provider"]
+STRIKES = 3 * ["crash", "freeze"] + 2 * ["stop"] + OUTAGES
+# After this long messages are no longer delayed or lost, so that every run can finish.
+NOISY_SECONDS = 20
+
+
+async def _no_built_in_tools(*_):
+    return Extension("none")
+
+
+# No run calls them, and making their schemas would take a quarter of a schedule's time.
+tool._builtins = _no_built_in_tools
+
+
+@cache
+def settings_with(active_runs):
+    return Settings(models={"default": ["scripted/model"]}, limits={"active_runs": active_runs, "tool_seconds": 5})
+
+
+class _Lifecycle(Lifecycle):
+    def every(self, seconds, job, *args, **options):
+        idle = any(name in getattr(job, "func", job).__module__ for name in IDLE_JOBS)
+        return None if idle else super().every(seconds, job, *args, **options)
+
+
+class Replica(Process):
+    """Starts and stops in the order of `mesh/process.py`."""
+
+    def __init__(self, cluster, service):
+        cluster.starts += 1
+        super().__init__(cluster.kernel, f"{service}-{cluster.starts}")
+        self.cluster, self.service = cluster, service
+        self.bus, self.servicers, self.handlers = RemoteBus(self), {}, set()
+        self.serving, self.noticed_frozen, self._stop = False, False, asyncio.Event()
+        self.clock_error = cluster.kernel.dice.uniform(-1, 1) * cluster.clock_error
+        self.call_later(0, lambda: self.create_task(self._live()), context=contextvars.Context())
+
+    async def _live(self):
+        cluster, lifecycle, database = self.cluster, _Lifecycle(), RemoteDatabase(self)
+        node = Node(
+            settings=cluster.settings,
+            database=database,
+            bus=self.bus,
+            peers=peers_of(cluster, self),
+            tokens=MeshTokens("secret", ()),
+            keyring=Keyring(database, [bytes(32)]),
+            tracer=Tracer(None),
+            meter=NoOpMeter(""),
+            extensions=[cluster.extension],
+            lifecycle=lifecycle,
+            instance=new_id("node"),
+            one_off=False,
+        )
+        try:
+            async with AsyncExitStack() as stack:
+                stack.push_async_callback(lifecycle.close)
+                servicers = await stack.enter_async_context(SERVICES[self.service].serve(node))
+                self.servicers = {descriptor.full_name: servicer for descriptor, servicer in servicers.items()}
+                self.serving = True
+                for hook in lifecycle.on_ready:
+                    await hook()
+                lifecycle.ready.set()
+                await self._stop.wait()
+                lifecycle.draining.set()
+                await asyncio.gather(*(hook() for hook in lifecycle.on_drain))
+                self.serving = False
+                if self.handlers:
+                    await asyncio.wait(self.handlers, timeout=cluster.settings.drain_seconds)
+        except Outage:
+            self.kernel.count("path: start failed")
+        except Exception:
+            self.kernel.check(False, "no error goes unhandled", cluster.traceback())
+        self.crash()
+
+    def crash(self):
+        if self.alive:
+            self.alive = self.serving = False
+            self._cut_calls(lambda call: self in (call.client, call.server))
+            self.kernel.world.call_later(self.cluster.duration(), self.cluster.replace, self)
+
+    def stop(self):
+        self.call_later(0, self._stop.set)
+
+    def freeze(self):
+        if not self.frozen:
+            self.frozen, seconds = True, self.cluster.duration()
+            self.kernel.count(f"fault: freeze for {'more' if seconds > self.cluster.lease else 'less'} than a lease")
+            self.kernel.world.call_later(seconds, self._thaw)
+            # As gRPC's keepalive would.
+            if (noticed_after := self.kernel.dice.uniform(3, 5)) < seconds:
+                self.kernel.world.call_later(noticed_after, self._notice_frozen)
+
+    def _notice_frozen(self):
+        self.noticed_frozen = True
+        self._cut_calls(lambda call: call.server is self)
+
+    def _thaw(self):
+        self.frozen = self.noticed_frozen = False
+        self.call_later(0, self.kernel.note, "wakes")
+
+    def _cut_calls(self, chosen):
+        for call in list(filter(chosen, self.cluster.calls)):
+            call.cut()
+
+
+class Cluster:
+    """Each schedule draws its own mix of faults, so that some have few kinds and others have all."""
+
+    traceback = staticmethod(traceback.format_exc)
+
+    def __init__(self, kernel, storage, extension, logged, moments):
+        """Strikes come at some of the first so many `moments`. With none, there is no fault at all."""
+        self.kernel, self.storage, self.extension, self.logged = kernel, storage, extension, logged
+        dice = kernel.dice
+        self.settings = settings_with(dice.choice([1, 1000, 1000, 1000]))
+        self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
+        self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
+        self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()
+        self._down_until, self.shared_values = {}, LocalBus()
+        self.calls, self.starts = {}, 0
+        sizes = {"orchestrator": dice.choice([2, 2, 2, 3]), "tool": dice.choice([1, 2]), "router": 1, "memory": 1}
+        self.replicas = {service: [Replica(self, service) for _ in range(size)] for service, size in sizes.items()}
+
+    @property
+    def everyone(self):
+        return [replica for replicas in self.replicas.values() for replica in replicas]
+
+    def replace(self, dead):
+        replicas = self.replicas[dead.service]
+        replicas[replicas.index(dead)] = Replica(self, dead.service)
+
+    def route(self, service):
+        reachable = [replica for replica in self.replicas[service] if replica.serving and not replica.noticed_frozen]
+        return self.kernel.dice.choice(reachable) if reachable else None
+
+    def duration(self):
+        """Of a fault: a blink, about a lease, or well over one."""
+        dice = self.kernel.dice
+        return dice.uniform(*dice.choice([(0, 0.1), (0.1, 1), (0.8, 1.5), (1.5, 2.5)])) * self.lease
+
+    def latency(self, what, who):
+        dice = self.kernel.dice
+        if dice.random() < self._slowness and self.kernel.now < NOISY_SECONDS:
+            seconds = self.duration() * dice.choice([0.1, 1])
+            self.kernel.count("fault: delay", f"of a {what}, by {seconds:.3f} s", who)
+            return seconds
+        return 0.0002 + 0.004 * dice.random() ** 3
+
+    def mishap(self, what, who, least=0):
+        if happens := self.kernel.dice.random() < max(self._loss, least) and self.kernel.now < NOISY_SECONDS:
+            self.kernel.count(f"fault: {what}", who=who)
+        return happens
+
+    def is_down(self, what):
+        return self.kernel.now < self._down_until.get(what, 0)
+
+    def moment(self, *involved):
+        """Something has just happened between these processes. Faults aim at such moments, and seldom at idle time."""
+        self._moment += 1
+        if self._moment in self._strikes:
+            dice = self.kernel.dice
+            victims = [each for each in involved if each is not self.kernel.world]
+            victim = dice.choice(victims if dice.random() < 0.7 else self.replicas["orchestrator"])
+            self.kernel.world.call_later(dice.choice([0, 0.005, 0.2]) * dice.random(), self._strike, victim)
+
+    def _strike(self, victim):
+        kind = self.kernel.dice.choice(STRIKES)
+        if kind in OUTAGES:
+            seconds = self.duration() * (self.kernel.dice.choice([1, 1, 5]) if kind == "provider" else 1)
+            self._down_until[kind] = self.kernel.now + seconds
+            self.kernel.count(f"fault: outage of the {kind}", f"for {seconds:.3f} s")
+        elif victim.alive:
+            self.kernel.count(f"fault: {kind} of {victim.service}", who=victim)
+            getattr(victim, kind)()

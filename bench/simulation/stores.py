@@ -1,0 +1,179 @@
+"""The database and the bus, as a replica reaches them over a network that may fail."""
+
+import asyncio
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.ext.compiler import compiles
+
+from bench.simulation.kernel import EPOCH, Kernel
+from runyard.kit.bus.local import LocalBus
+from runyard.kit.errors import Outage
+from runyard.kit.sql import Database, now
+from runyard.kit.sql.database import rows_of
+from runyard.kit.sql.migrate import upgrade
+from runyard.orchestrator.engine import log
+
+_SEE = "BEGIN SELECT seen(new.run_id, new.sequence, new.batch); END"
+TRIGGERS = (
+    f"CREATE TEMP TRIGGER appended AFTER INSERT ON run_log {_SEE}",
+    f"CREATE TEMP TRIGGER rewritten AFTER UPDATE ON run_log WHEN new.batch != old.batch {_SEE}",
+)
+
+
+@compiles(now, "sqlite")
+def _virtual_now(*_, **__):
+    return "virtual_now()"
+
+
+class _Connection(Connection):
+    def execute(self, statement, *args, **options):
+        if statement is not log._APPEND:
+            return super().execute(statement, *args, **options)
+        changes = self.connection.driver_connection.total_changes
+        result = super().execute(statement, *args, **options)
+        # SQLAlchemy has already read the rows of a RETURNING clause, so the statement is over.
+        if self.connection.driver_connection.total_changes == changes:
+            Kernel.current.count("path: append refused")
+        return result
+
+
+class Storage:
+    """One SQLite database in memory, which runs one transaction at a time. It shows each commit to the log."""
+
+    def __init__(self):
+        engine = create_engine("sqlite://", isolation_level="AUTOCOMMIT")
+        self.connection, self._log_rows = _Connection(engine), []
+        self._driver = self.connection.connection.driver_connection
+        self._driver.create_function("virtual_now", 0, lambda: EPOCH + Kernel.current.now, deterministic=True)
+        self._driver.create_function("seen", 3, lambda *row: self._log_rows.append(row))
+        self._driver.execute("PRAGMA foreign_keys=ON")
+
+    def make_tables(self):
+        upgrade(self.connection)
+        for trigger in TRIGGERS:
+            self._driver.execute(trigger)
+
+    @contextmanager
+    def borrowed(self):
+        """Undoes all that a schedule wrote. That is far quicker than a new copy, which prepares each statement anew."""
+        self._driver.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._driver.execute("ROLLBACK")
+
+    def apply(self, work, commit=True):
+        """Gives the work's result, and the rows that it put in the log."""
+        self._log_rows.clear()
+        self._driver.execute("SAVEPOINT work")
+        try:
+            result = work(self.connection)
+            if not commit:
+                raise unreachable()
+            return result, list(self._log_rows)
+        except Exception:
+            self._driver.execute("ROLLBACK TO work")
+            raise
+        finally:
+            self._driver.execute("RELEASE work")
+
+
+def unreachable():
+    return Outage("STORE_UNAVAILABLE", "the database cannot be used")
+
+
+class RemoteDatabase(Database):
+    # Other replicas share it.
+    postgres = True
+
+    def __init__(self, replica):
+        self._replica, self._cluster, self._kernel = replica, replica.cluster, replica.kernel
+
+    async def fetch(self, statement, parameters=None):
+        return await self._ask(lambda connection: rows_of(connection, statement, parameters), "query")
+
+    async def execute(self, statement, parameters=None):
+        return await self._ask(lambda connection: rows_of(connection, statement, parameters), "write")
+
+    async def transact(self, work):
+        return await self._ask(work, "transaction")
+
+    def _ask(self, work, kind):
+        replica, cluster, kernel, done = self._replica, self._cluster, self._kernel, asyncio.Future()
+
+        def settle(result, error):
+            if not done.done():
+                done.set_exception(error) if error else done.set_result(result)
+
+        def reply(result=None, error=None):
+            replica.call_later(cluster.latency(f"{kind}'s reply", replica), settle, result, error)
+
+        def arrive():
+            if cluster.is_down("database"):
+                return reply(error=unreachable())
+            commit = not cluster.mishap(f"{kind} fails", replica)
+            try:
+                result, log_rows = cluster.storage.apply(work, commit)
+            except Exception as error:
+                return reply(error=error)
+            for row in log_rows:
+                cluster.logged(replica, *row)
+            if kind != "query" and cluster.mishap(f"{kind} commits and its reply is lost", replica):
+                return reply(error=unreachable())
+            if kind == "transaction" or log_rows:
+                cluster.moment(replica)
+            return reply(result)
+
+        delay = cluster.latency(kind, replica)
+        if kind == "write" and cluster.mishap("write lands after its connection broke", replica):
+            reply(error=unreachable())
+            delay += kernel.dice.uniform(0, 2 * cluster.lease)
+        # A transaction needs its process until it commits. A single statement that is on its way does not.
+        (replica if kind == "transaction" else kernel.world).call_later(delay, arrive)
+        return done
+
+    async def vet(self):
+        pass
+
+    async def has_room(self):
+        return True
+
+    async def close(self):
+        pass
+
+
+class RemoteBus(LocalBus):
+    """Like Redis, it drops messages while it is down, and values and limits then fall back to this process."""
+
+    def __init__(self, replica):
+        super().__init__()
+        self._replica, self._cluster, self._last_due = replica, replica.cluster, 0.0
+
+    def _send(self, receivers, receive):
+        if not self._cluster.is_down("bus"):
+            delay = self._cluster.latency("bus message", self._replica)
+            self._last_due = max(self._last_due, self._replica.time() + delay)
+            for receiver in receivers:
+                receiver.call_at(self._last_due, receive, receiver.bus)
+
+    async def enqueue(self, item):
+        consumer = self._replica.kernel.dice.choice(self._cluster.replicas["orchestrator"])
+        self._send([consumer], lambda bus: bus._queue.put_nowait(item))
+
+    def publish(self, topic, message):
+        listeners = [each for each in self._cluster.everyone if topic in each.bus._listeners]
+        self._send(listeners, lambda bus: LocalBus.publish(bus, topic, message))
+
+    @property
+    def _shared(self):
+        return super() if self._cluster.is_down("bus") else self._cluster.shared_values
+
+    async def take(self, key, limit, seconds):
+        return await self._shared.take(key, limit, seconds)
+
+    async def put(self, key, value, seconds):
+        await self._shared.put(key, value, seconds)
+
+    async def get(self, keys):
+        return await self._shared.get(keys)
