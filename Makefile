@@ -41,7 +41,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
-	$(BIN)/buf breaking --against tests/stored/api.binpb.gz
+	for api in tests/stored/*/api.binpb.gz; do $(BIN)/buf breaking --against $$api || exit; done
 
 chaos: tools
 	$(BIN)/python -m bench.chaos $(ARGS)

@@ -1,4 +1,7 @@
-"""Records what a release stores: `python -m tests.stored.record 0.1.0`. A recorded release is never recorded again."""
+"""Records what this version stores, and its API: `python -m tests.stored.record`.
+
+It replaces the folder of the version in pyproject.toml. Once that version is released, raise it first.
+"""
 
 import asyncio
 import gzip
@@ -6,31 +9,48 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import tomllib
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from runyard.v1 import agents_pb2, memory_pb2, retrieval_pb2
+from tests.credentials.issuer import StrictIssuer
+from tests.stored import since_0_2
 from tests.support import servers
 from tests.support.embeddings import ScriptedEmbeddings
+from tests.support.endpoint import ToolEndpoint
 from tests.support.mesh import running_mesh
-from tests.support.provider import ScriptedProvider, call
+from tests.support.provider import ScriptedProvider, call, steps_taken
 from tests.support.runs import apply, create, decide, finished, pending, reaches
 
 HERE = Path(__file__).parent
-CENTURY = 100 * 365 * 86400
+
+
+def model(body):
+    if since_0_2.is_ours(body):
+        return since_0_2.model(body)
+    return (
+        "The task is filed." if steps_taken(body) else call("task_create", "The chain squeaks.", title="Oil the chain")
+    )
 
 
 @asynccontextmanager
 async def stored_mesh(**stores):
-    async with ScriptedProvider() as provider, ScriptedEmbeddings() as embeddings:
-        provider.by_turn(call("task_create", "The chain squeaks.", title="Oil the chain"), "The task is filed.")
-        settings = embeddings.settings(**provider.settings) | {"limits": {"approval_seconds": CENTURY}}
+    async with (
+        ScriptedProvider(model) as provider,
+        ScriptedEmbeddings() as embeddings,
+        ToolEndpoint(since_0_2.shop) as shop,
+        StrictIssuer() as issuer,
+    ):
+        settings = embeddings.settings(**provider.settings) | since_0_2.settings(shop, issuer)
         async with running_mesh(**settings, **stores, auth={"admin_key": "root", "mesh_secret": "mesh"}) as mesh:
-            yield mesh, provider
+            yield mesh, SimpleNamespace(provider=provider, shop=shop, issuer=issuer)
 
 
 async def fill(**stores):
-    async with stored_mesh(**stores) as (mesh, _):
+    async with stored_mesh(**stores) as (mesh, outside):
+        await since_0_2.fill(mesh, outside.issuer)
         ann = mesh.acting_for("ann")
         await mesh.user("rae", "reviewer")
         header = {"collection": "handbook", "name": "care.md"}
@@ -59,7 +79,7 @@ async def fill(**stores):
 
 
 async def record(folder):
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         await fill(data_dir=Path(scratch, "data"))
         with tarfile.open(folder / "data.tar.xz", "w:xz") as archive:
@@ -67,11 +87,11 @@ async def record(folder):
         with servers.Postgres() as postgres:
             url = postgres.new_database()
             await fill(data_dir=Path(scratch, "unused"), database_url=url)
-            dump = subprocess.check_output([servers.tool("pg_dump"), "--no-owner", url])
-            (folder / "postgres.sql.gz").write_bytes(gzip.compress(dump))
+            (folder / "postgres.sql.gz").write_bytes(gzip.compress(servers.pg_dump(url).encode()))
     buf = Path(sys.executable).with_name("buf")
-    subprocess.run([buf, "build", "--exclude-source-info", "--output", HERE / "api.binpb.gz"], check=True)
+    subprocess.run([buf, "build", "--exclude-source-info", "--output", folder / "api.binpb.gz"], check=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(record(HERE / sys.argv[1]))
+    project = tomllib.loads((servers.ROOT / "pyproject.toml").read_text())["project"]
+    asyncio.run(record(HERE / project["version"]))
