@@ -10,6 +10,7 @@ from bench.scale.finding import finding
 from bench.scale.footprint import footprint
 from bench.scale.growth import steps, stored, turns
 from bench.scale.large_results import large_results
+from bench.scale.neighbours import after_an_image, neighbours
 from bench.scale.soak import soak
 from bench.scale.waiting import sleeping, waiting
 
@@ -21,6 +22,8 @@ USUAL = (
     steps,
     turns,
     large_results,
+    neighbours,
+    after_an_image,
     overload,
     overload_watched,
     waiting,

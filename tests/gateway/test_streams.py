@@ -43,7 +43,7 @@ async def test_a_refused_stream_has_the_refusals_status(http, mesh):
 
 async def test_a_watcher_that_leaves_frees_its_call_and_spares_the_run(http, model, ada):
     def reading():
-        return [task for task in asyncio.all_tasks() if task.get_coro().__qualname__.endswith("Mixin.read")]
+        return [task for task in asyncio.all_tasks() if task.get_coro().__qualname__.endswith("stream.<locals>.read")]
 
     finish = asyncio.Event()
     model.by_turn(Turn("Hello.", hold=finish))

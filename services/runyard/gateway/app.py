@@ -9,11 +9,12 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runyard.gateway import connect, console, errors, oauth, protocols, rest
+from runyard.gateway import bodies, connect, console, errors, oauth, protocols, rest
 from runyard.gateway.upstream import Upstream
 from runyard.kit.node import Lifecycle
 from runyard.kit.rpc.peers import Channels
 from runyard.kit.settings import Settings
+from runyard.kit.sharing import Gate
 from runyard.kit.telemetry import Tracer
 
 RESPONSE_HEADERS = {
@@ -32,7 +33,7 @@ _UNPRINTABLE = re.compile(rb"[^ -~]+")
 
 
 def build(settings: Settings, channels: Channels, tracer: Tracer, lifecycle: Lifecycle) -> ASGIApp:
-    upstream = Upstream(settings, channels, lifecycle)
+    upstream, large_bodies = Upstream(settings, channels, lifecycle), Gate(bodies.HELD_BYTES, bodies.SPARE_BYTES)
     routes = [
         *rest.routes(upstream),
         *connect.routes(upstream),
@@ -59,7 +60,8 @@ def build(settings: Settings, channels: Channels, tracer: Tracer, lifecycle: Lif
                 span.set_attributes({"http.route": route, "http.response.status_code": message["status"]})
             await send(message)
 
-        with tracer.span("HTTP", kind=SpanKind.SERVER, parent=Headers(scope=scope).get("traceparent", "")) as span:
+        parent = Headers(scope=scope).get("traceparent", "")
+        with tracer.span("HTTP", kind=SpanKind.SERVER, parent=parent) as span, bodies.bounded(scope, large_bodies):
             await app(scope, receive, respond)
 
     return serve

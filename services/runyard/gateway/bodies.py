@@ -1,23 +1,30 @@
 """Reads request bodies, within limits."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from starlette.requests import Request
+from starlette.types import Scope
 
 from runyard.ext.text import parse_json
 from runyard.gateway.shapes import Shape
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
-from runyard.kit.settings.core import KIB
-from runyard.kit.sharing import offload
+from runyard.kit.rpc.arrivals import GUESSED_BYTES, SMALL_BYTES
+from runyard.kit.settings.core import MIB
+from runyard.kit.sharing import Gate, offload, working_for
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Shape)
 
-SMALL_BYTES = 64 * KIB
+# Of the large bodies of open requests. Each takes about three times its size.
+HELD_BYTES, SPARE_BYTES = 64 * MIB, 32 * MIB
+# A stream may stay open for days, and must not keep others out for that long.
+HELD_SECONDS = 120
+_BOUND = "runyard.bodies"
 # Parsed JSON can take thirty times the memory of its text, so bytes alone are no bound.
 MAX_JSON_VALUES = 200_000
 
@@ -27,24 +34,43 @@ def check_content_type(request: Request, *accepted: str) -> None:
         raise InvalidArgument("WRONG_CONTENT_TYPE", f"send `Content-Type: {'` or `'.join(accepted)}`")
 
 
-async def check_credential(request: Request, upstream: Upstream) -> None:
-    """Keeps a stranger from filling memory. A small body is left to the one check by the service that it is for."""
+@contextmanager
+def bounded(scope: Scope, gate: Gate) -> Iterator[None]:
+    """Around each request. A large body has a share of the gate until its response ends, as it stays in memory."""
+    with ExitStack() as ending:
+        scope[_BOUND] = gate, ending
+        yield
+
+
+def _may_be_large(request: Request) -> bool:
     headers = request.headers
     packed = "content-encoding" in headers or "connect-content-encoding" in headers
-    if packed or "transfer-encoding" in headers or int(headers.get("content-length", 0)) > SMALL_BYTES:
+    return packed or "transfer-encoding" in headers or int(headers.get("content-length", 0)) > SMALL_BYTES
+
+
+async def check_credential(request: Request, upstream: Upstream) -> None:
+    """Keeps a stranger from filling memory. A small body is left to the one check by the service that it is for."""
+    if _may_be_large(request):
         with suppress(FailedPrecondition):  # This gateway has no orchestrator.
-            await upstream.call("AdminService/WhoAmI", WhoAmIRequest(), headers)
+            caller = await upstream.call("AdminService/WhoAmI", WhoAmIRequest(), request.headers)
+            working_for.set((caller.tenant, caller.user))
 
 
 async def read_body(request: Request, limit: int, setting: str) -> bytes:
     too_large = InvalidArgument("BODY_TOO_LARGE", f"the body is over {limit} bytes ({setting})")
-    if int(request.headers.get("content-length", 0)) > limit:
+    if (length := int(request.headers.get("content-length", 0))) > limit:
         raise too_large
-    body = bytearray()
+    share, body = None, bytearray()
+    if _may_be_large(request):
+        gate, ending = request.scope[_BOUND]
+        share = ending.enter_context(await gate.enter(length or GUESSED_BYTES))
+        ending.callback(asyncio.get_running_loop().call_later(HELD_SECONDS, share.resize, 0).cancel)
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
             raise too_large
+    if share:
+        share.resize(len(body))
     return bytes(body)
 
 

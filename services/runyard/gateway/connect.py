@@ -23,8 +23,9 @@ from runyard.gateway.errors import retry_headers
 from runyard.gateway.racing import while_connected
 from runyard.gateway.upstream import METHODS, WAIT_RUN, Upstream, path_of
 from runyard.kit.errors import RunyardError, to_status
-from runyard.kit.rpc.arrivals import carries_files
+from runyard.kit.rpc.arrivals import SMALL_BYTES, carries_files
 from runyard.kit.rpc.handlers import access_of
+from runyard.kit.sharing import offload
 from runyard.v1.access_pb2 import ACCESS_PROOF
 
 Context = RequestContext[Any, Any]
@@ -146,24 +147,29 @@ class _Rpc(ConnectASGIApplication[None]):
         convert = partial(protojson.to_wire, GetMessageClass(self._method.input_type))
         return await bodies.from_json(request, self._upstream.settings.limits.json_depth, convert)
 
-    def _encode(self, reply: bytes, context: Context) -> bytes:
+    async def _encode(self, reply: bytes, context: Context) -> bytes:
         if not _speaks_json(context):
             return reply
-        return protojson.to_json(GetMessageClass(self._method.output_type).FromString(reply))
+        message = GetMessageClass(self._method.output_type).FromString(reply)
+        return protojson.to_json(message) if len(reply) <= SMALL_BYTES else await offload(protojson.to_json, message)
 
     async def _unary(self, request: bytes, context: Context) -> bytes:
         with _as_connect_error(context):
             request = await self._decode(request, context)
-            return self._encode(await self._upstream.send(self._method, request, context.request_headers), context)
+            return await self._encode(
+                await self._upstream.send(self._method, request, context.request_headers), context
+            )
 
     async def _server_stream(self, request: bytes, context: Context) -> AsyncIterator[bytes]:
         with _as_connect_error(context):
             request = await self._decode(request, context)
             async with aclosing(self._upstream.stream(self._method, request, context.request_headers)) as replies:
                 async for reply in replies:
-                    yield self._encode(reply, context)
+                    yield await self._encode(reply, context)
 
     async def _client_stream(self, requests: AsyncIterator[bytes], context: Context) -> bytes:
         with _as_connect_error(context):
             decoded = (await self._decode(request, context) async for request in requests)
-            return self._encode(await self._upstream.upload(self._method, decoded, context.request_headers), context)
+            return await self._encode(
+                await self._upstream.upload(self._method, decoded, context.request_headers), context
+            )

@@ -57,7 +57,7 @@ class HttpLink(Link):
 
     async def _stream(self, method: str, request: Message) -> AsyncGenerator[RunEvent, None]:
         rpc = METHODS[f"OrchestratorService/{method}"]
-        replies = self._upstream.stream(rpc, request.SerializeToString(), self._headers, patient=True)
+        replies = self._upstream.replies(rpc, request.SerializeToString(), self._headers, patient=True)
         async with aclosing(replies):
             async for reply in replies:
                 yield RunEvent.FromString(reply)

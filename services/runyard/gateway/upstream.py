@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import grpc
@@ -116,31 +116,48 @@ class Upstream:
             call.cancel()
         return reply
 
-    async def stream(
+    async def replies(
         self, method: MethodDescriptor, request: bytes, headers: Mapping[str, str], *, patient: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        """The replies, and an empty one whenever they have been quiet for a while. Use it with `aclosing`.
+        """Use it with `aclosing`. It breaks off when the process starts to stop, or somewhat later if `patient`."""
+        stop, call = self.overdue if patient else self.draining, self._start(method, request, headers)
 
-        It breaks off when the process starts to stop, or somewhat later if `patient`.
-        """
-        quiet_seconds = self.settings.http.keepalive_seconds
-        stop = self.overdue if patient else self.draining
-        call = self._start(method, request, headers)
-        reading = asyncio.create_task(call.read())
+        def break_off(_: object) -> None:
+            call.cancel()
+
+        stop.add_done_callback(break_off)
         try:
-            while not stop.done():
-                await asyncio.wait([reading, stop], timeout=quiet_seconds, return_when=asyncio.FIRST_COMPLETED)
-                if reading.done():
-                    if (reply := reading.result()) is grpc.aio.EOF:
-                        return
-                    reading = asyncio.create_task(call.read())
-                    yield reply
-                elif not stop.done():
-                    yield b""
-            raise _stopping()
+            while (reply := await call.read()) is not grpc.aio.EOF:
+                yield reply
         except grpc.aio.AioRpcError as failure:
             raise from_rpc(failure) from None
+        except asyncio.CancelledError:
+            # gRPC raises this for a cancelled call too.
+            if stop.done() and (task := asyncio.current_task()) and not task.cancelling():
+                raise _stopping() from None
+            raise
         finally:
+            stop.remove_done_callback(break_off)
             call.cancel()
-            if not reading.cancel() and not reading.cancelled():
-                reading.exception()  # Seen, so that asyncio does not log it.
+
+    async def stream(
+        self, method: MethodDescriptor, request: bytes, headers: Mapping[str, str]
+    ) -> AsyncGenerator[bytes, None]:
+        """The same, with an empty reply whenever they have been quiet for a while."""
+
+        async def read() -> bytes | None:
+            return await anext(replies, None)
+
+        async with aclosing(self.replies(method, request, headers)) as replies:
+            while True:
+                reading = asyncio.create_task(read())
+                try:
+                    while not (await asyncio.wait([reading], timeout=self.settings.http.keepalive_seconds))[0]:
+                        yield b""
+                except BaseException:
+                    reading.cancel()
+                    await asyncio.gather(reading, return_exceptions=True)
+                    raise
+                if (reply := reading.result()) is None:
+                    return
+                yield reply

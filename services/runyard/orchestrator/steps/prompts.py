@@ -2,13 +2,17 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from datetime import UTC, datetime
 
 from runyard.ext import Reply, RunFailed
 from runyard.ext.turns import references_only, user_says
 from runyard.ext.writes import told
+from runyard.kit import attachments
 from runyard.kit.messages import BYTES_PER_TOKEN, copy_into
+from runyard.kit.retry import patiently
 from runyard.orchestrator.engine.fold import Place
+from runyard.orchestrator.engine.waits import owner_of
 from runyard.orchestrator.steps import replay, rereading
 from runyard.orchestrator.steps.base import Means, open_step
 from runyard.orchestrator.steps.context import ContextStep
@@ -20,6 +24,7 @@ from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.steps.twins import Asking
 from runyard.orchestrator.steps.wait import SteeringStep
 from runyard.orchestrator.steps.window import Window, room_for, summary_note, with_notes
+from runyard.orchestrator.strategies import BUILTIN
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import EFFECT_READ, SPEAKER_USER, Message, Part, Reference, ToolDefinition
 from runyard.v1.router_pb2 import GenerateRequest
@@ -28,6 +33,7 @@ from runyard.v1.run_pb2 import RunEvent, ToolFinished, ToolStarted
 SAY_SOMETHING = "Your last reply was empty. Give your answer as text."
 # Their members answer the caller themselves.
 WITHOUT_A_MODEL = ("sequential", "parallel", "graph")
+BUILTIN_NAMES = {strategy.name for strategy in BUILTIN.strategies}
 
 
 class Prompts:
@@ -79,6 +85,10 @@ class Prompts:
         # At the front it stays the same from turn to turn, so the provider's cache holds.
         for summary in (each.text for each in references if each.label == SUMMARY):
             messages[0] = with_notes(messages[0], [summary_note(summary)])
+        if self._agent.strategy not in BUILTIN_NAMES and attachments.attached_to(messages):
+            messages = deepcopy(messages)  # An extension's strategy may read them. The log's own stay references.
+            attached = attachments.attached_to(messages)
+            await patiently(lambda: attachments.load(means.database, owner_of(means.run.row), attached))
         self._window.open_with(messages, history_length, step.entry)
         return messages
 

@@ -25,6 +25,7 @@ from runyard.gateway.racing import while_connected
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import NotFound, PermissionDenied, RunyardError
 from runyard.kit.ids import derived_id
+from runyard.kit.sharing import working_for
 from runyard.v1.admin_pb2 import WhoAmIRequest
 
 _PUSH, _NO_PUSH = "/tasks/{id}/pushNotificationConfigs", a2a_errors.PushNotificationNotSupportedError
@@ -94,6 +95,7 @@ class _Exchange:
     async def _perform(self) -> Any:
         upstream, request = self._upstream, self._request
         caller = await upstream.call("AdminService/WhoAmI", WhoAmIRequest(), request.headers)
+        working_for.set((caller.tenant, caller.user))
         method, values = await self._read()
         version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version") or "1.0"
         # Before 1.0, methods had names such as `message/send`.
