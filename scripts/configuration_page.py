@@ -12,25 +12,17 @@ from runyard.kit.settings import Settings
 INTRODUCTION = """\
 # Configuration
 
-Everything is optional. Runyard reads the file that `--config` or `RUNYARD_CONFIG` names, or else `runyard.yaml` in the
-current folder. An unknown key is an error that names the nearest known one.
+Look here for any setting and its default. All are optional. Runyard reads the file that `--config` or `RUNYARD_CONFIG`
+names, or else `runyard.yaml` in the current folder.
 
 ```yaml
 database_url: postgresql://runyard@${DATABASE_HOST:-localhost}/runyard
-redis_url: redis://localhost
-providers:
-  ollama: {api: openai-chat, base_url: "http://localhost:11434/v1"}
-models:
-  default: [ollama/qwen3]
-model_limits:
-  ollama/qwen3: {context_window: 4096}
 limits: {max_steps: 20}
 ```
 
 - `${VAR}` and `${VAR:-default}` in a value come from the environment, and `$${VAR}` stands for itself.
 - `RUNYARD_GRPC__LISTEN` overrides `grpc.listen`, and so on for any key. Write a list or a mapping as JSON.
 - A relative path is read from the configuration file's folder.
-- Telemetry follows the standard `OTEL_*` variables, and is exported only if they name an endpoint.
 - One gRPC message may be 64 MiB at most.
 
 This page is generated from the settings by `make gen`.
@@ -47,22 +39,40 @@ def section_in(annotation):
     return None
 
 
-def rows(section, prefix=""):
+def default_of(field):
+    if field.is_required():
+        return "required"
+    default = to_jsonable_python(field.get_default(call_default_factory=True))
+    return "" if default in (None, "", [], {}) else f"`{json.dumps(default)}`".replace('"', "")
+
+
+def declarer(section, name):
+    """The class that declares a field, which several sections may inherit."""
+    return next(base for base in section.__mro__ if name in vars(base).get("__annotations__", {}))
+
+
+def rows(section, prefix, listed):
+    """An inherited field is described once. `listed` has the prefix under which each one was."""
+    inherited = {}
+    for name in section.model_fields:
+        if (first := listed.setdefault((declarer(section, name), name), prefix)) != prefix:
+            inherited[name] = first
+    for first in dict.fromkeys(inherited.values()):
+        names = ", ".join(f"`{name}`" for name in inherited if inherited[name] == first)
+        yield f"{prefix}*", "", f"{names}: as for `{first.removesuffix('.')}`."
     for name, field in section.model_fields.items():
+        if name in inherited:
+            continue
         inner, description = section_in(field.annotation), " ".join((field.description or "").split())
         if description or not inner:
-            default = (
-                "required" if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
-            )
-            shown = "" if inner or default in (None, "", [], {}) else f"`{json.dumps(default)}`".replace('"', "")
-            yield f"{prefix}{name}", shown.replace("`required`", "required"), description.replace("|", "\\|")
+            yield f"{prefix}{name}", "" if inner else default_of(field), description.replace("|", "\\|")
         if inner:
-            yield from rows(inner[0], f"{prefix}{name}{inner[1]}.")
+            yield from rows(inner[0], f"{prefix}{name}{inner[1]}.", listed)
 
 
 def page():
     groups = {"General": []}
-    for key, default, description in rows(Settings):
+    for key, default, description in rows(Settings, "", {}):
         top = key.split(".")[0].removesuffix("[]")
         heading = f"`{top}`" if section_in(Settings.model_fields[top].annotation) else "General"
         groups.setdefault(heading, []).append(f"| `{key}` | {default} | {description} |\n")

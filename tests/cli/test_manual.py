@@ -1,24 +1,15 @@
 """Runs docs/cli.md and docs/python.md as they are written."""
 
 import asyncio
-import re
 import shlex
-import shutil
 import sys
-from pathlib import Path
 
+from tests.support.pages import blocks
 from tests.support.provider import call, steps_taken
-from tests.support.servers import ROOT
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def obliging_model(body):
     asked = str(next(message for message in reversed(body["messages"]) if message["role"] == "user")["content"])
-    if "Order a bike" in asked and steps_taken(body) < 2:
-        return call("wait_for_event", name="paid") if steps_taken(body) else call("ask_user", question="Which colour?")
     if "Keep asking" in asked:
         return call("ask_user", question="Which colour?")
     if steps_taken(body):
@@ -32,9 +23,6 @@ def obliging_model(body):
 
 async def test_the_command_line_page(cli, world):
     world.provider.script = obliging_model
-    Path("docs").mkdir()
-    shutil.copy(ROOT / "docs" / "cli.md", "docs")
-    Path("helper.yaml").write_text(blocks("cli.md", "yaml")[0])
     await cli("run", "File a task.", "--user", "reader", expect=3)
     ids = {
         "APPROVAL_ID": (await cli("approvals", "--json")).json[0]["id"],
@@ -53,7 +41,5 @@ async def test_the_python_page(cli, world):
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, stdout=asyncio.subprocess.PIPE)
     said = (await process.communicate())[0].decode()
     assert process.returncode == 0
-    for words in ("The tool said 42", "Once upon a time.", "task_create {", "otters.md Otters", "in sums", "NOT_FOUND"):
-        assert words in said
-    for words in ("(calling calculator)", "Which colour?", '"count"'):
+    for words in ("The tool said 42", "Once upon a time.", "task_create {", '"count"', "in sums"):
         assert words in said

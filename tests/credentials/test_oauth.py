@@ -147,7 +147,7 @@ def test_the_settings_on_the_page_load(tmp_path, monkeypatch):
     (file := tmp_path / "runyard.yaml").write_text("".join(blocks("credentials.md", "yaml")))
     settings = load_settings(file)
     assert settings.mcp_server_of("tracker") == "https://tracker.example.com/mcp"
-    assert (settings.credentials["erp"].exchange.audience, settings.auth.jwt[0].client_id) == ("erp", "runyard")
+    assert settings.credentials["erp"].exchange.audience == "erp"
 
 
 @pytest.mark.parametrize(

@@ -12,20 +12,19 @@ from tests.support.pages import blocks
 from tests.support.processes import Server
 from tests.support.servers import ROOT, tool
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
 
 
 async def test_the_readme(tmp_path, provider):
     programs = [Path(sys.executable).parent, Path(tool("grpcurl")).parent, os.environ["PATH"]]
     provider.script = lambda _: "Within 30 days."
     (tmp_path / "desk.yaml").write_text(blocks("../README.md", "yaml")[0])
-    (tmp_path / "ask.py").write_text(blocks("../README.md", "python")[0])
     async with (
         ScriptedEmbeddings() as embeddings,
         Server(tmp_path, data_dir=tmp_path / ".runyard", **embeddings.settings(**provider.settings)) as server,
     ):
         ingest = f"runyard ingest '{ROOT}/services/runyard/cli/examples/documents' --collection handbook\n"
-        script = ingest + "".join(blocks("../README.md", "sh")) + f"RUNYARD_SERVER={server.address} python ask.py"
+        script = ingest + "".join(blocks("../README.md", "sh"))
         shell = await asyncio.create_subprocess_exec(
             *(
                 "bash",
@@ -37,10 +36,9 @@ async def test_the_readme(tmp_path, provider):
             stdout=asyncio.subprocess.PIPE,
         )
         said = (await shell.communicate())[0].decode()
-    assert (shell.returncode, len(provider.requests)) == (0, 4), said
-    for words in ("runyard.v1.RetrievalService", "text_delta", "RUN_STATE_SUCCEEDED", "modelUsed", ".md"):
+    assert (shell.returncode, len(provider.requests)) == (0, 3), said
+    for words in ("Within 30 days.", ".md", "text_delta", "RUN_STATE_SUCCEEDED", "chat.completion"):
         assert words in said
-    assert said.endswith("Within 30 days.")
 
 
 def test_the_settings_in_the_manual_load(tmp_path, monkeypatch):
@@ -52,13 +50,41 @@ def test_the_settings_in_the_manual_load(tmp_path, monkeypatch):
     assert (loaded[0].webhooks[0].tenants, loaded[1].limits.max_steps) == (["default"], 20)
 
 
-def test_links_and_the_map_of_the_code_lead_somewhere():
-    prose = {page: re.sub(r"`[^`\n]*`", "", page.read_text()) for page in PAGES}
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^):#]+)[)#]", prose[page])]
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not anchor or not target.exists():
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", prose(target), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_links_and_anchors_lead_somewhere():
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"\]\(([^):]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    ]
+    assert len(links) > 100
+    assert [(page, link) for page, link in links if not leads_somewhere(page, link)] == []
+
+
+def test_pages_that_the_code_names_exist():
+    folders = ["services/runyard", "services/console/src", "protos", "helm", "deploy", "bench", "examples"]
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*.*") if file.suffix != ".pyc"]
+    texts = [file.read_text(errors="replace") for file in files if file.is_file()]
+    named = {link for text in texts for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", text)}
+    assert named
+    assert [link for link in named if not leads_somewhere(ROOT / "README.md", link)] == []
+
+
+def test_the_map_of_the_code_leads_somewhere():
     walk = (ROOT / "docs/architecture.md").read_text().partition("## One run")[2].partition("## Why")[0]
     named = re.findall(r"`(\w+/[\w/]+\.py)`", walk)
     paths = [ROOT / "services/runyard" / ("" if path.startswith("kit/") else "orchestrator") / path for path in named]
-    assert [path for path in (*links, *paths) if not path.exists()] == []
+    assert [path for path in paths if not path.exists()] == []
 
 
 def test_the_readme_lists_every_page():

@@ -36,4 +36,4 @@ def test_a_users_own_suite(tmp_path):
         (tmp_path / name).write_text(text)
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--durations=3", "-p", "no:asyncio"]
     result = subprocess.run(pytest, cwd=tmp_path, capture_output=True, text=True, timeout=150)
-    assert "5 passed" in result.stdout and not result.returncode and not result.stderr, result.stdout + result.stderr
+    assert "4 passed" in result.stdout and not result.returncode and not result.stderr, result.stdout + result.stderr

@@ -1,9 +1,7 @@
 import asyncio
 import json
-import re
 import uuid
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx
 import pytest
@@ -16,6 +14,7 @@ from runyard.gateway.protocols.a2a import tasks
 from runyard.v1 import run_pb2
 from tests.gateway.test_mcp import endpoint, shared, told  # noqa: F401
 from tests.support.mesh import eventually
+from tests.support.pages import blocks
 from tests.support.provider import Turn, call
 
 BINDINGS = pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
@@ -231,8 +230,7 @@ def test_the_last_version_of_each_of_a_runs_files_is_an_artifact():
 
 async def test_the_manuals_programs_work(mesh, ada, model, monkeypatch):
     monkeypatch.setenv("RUNYARD_API_KEY", ada.key)
-    page = (Path(__file__).parents[2] / "docs/mcp-and-a2a.md").read_text().replace("http://127.0.0.1:8080", mesh.http)
     printed = []
-    for program in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        await asyncio.to_thread(exec, program, {"print": printed.append})
+    for program in blocks("protocols.md", "python")[1:]:
+        await asyncio.to_thread(exec, program.replace("http://127.0.0.1:8080", mesh.http), {"print": printed.append})
     assert printed == ["Hello there."] * 2

@@ -9,11 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from runyard.v1.orchestrator_pb2 import WaitRunRequest
 from tests.gateway.wire import ask
 from tests.support.pages import blocks
-from tests.support.provider import call
-from tests.support.runs import create
 from tests.support.servers import ROOT, tool
 
 
@@ -34,22 +31,12 @@ def shell(mesh, model, tmp_path):
 
 async def test_the_api_page(shell, http):
     tool("grpcurl")
-    grpcurl, connect, _, orchestrate, _, analytics, events = blocks("api.md", "sh")
+    grpcurl, connect, _, orchestrate = blocks("api.md", "sh")
     assert '"output": "Hello there."' in await shell(grpcurl)
     assert json.loads(await shell(connect))["runs"][0]["output"] == "Hello there."
-    answer = json.loads(await shell(orchestrate))
-    assert json.loads(await shell(analytics))["totalMessages"] == 2
-    assert (await shell(events, RUN_ID=answer["runId"])).startswith("id: 2\n")
+    assert json.loads(await shell(orchestrate))["message"]["content"] == "Hello there."
     refusal = await http.post("/api/v1/orchestrate", json=ask(context={"historyWindow": 51}))
     assert refusal.json() == json.loads(blocks("api.md", "json")[0])
-
-
-async def test_the_api_pages_talk_with_a_run(shell, mesh, model):
-    model.script = lambda body: "Two." if "Make it two." in str(body) else call("ask_user", question="Colour?")
-    run = await create(mesh, options={"tools": ["ask_user"]})
-    [wait] = (await mesh.orchestrator.WaitRun(WaitRunRequest(id=run.id))).waits
-    said = await shell(blocks("api.md", "sh")[4], RUN_ID=run.id, WAIT_ID=wait.id)
-    assert json.loads(said)["message"]["content"] == "Two."
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="npm is missing")

@@ -157,7 +157,7 @@ async def test_old_keys_outlast_an_outage_but_not_for_ever(verifier, issuer, mon
     ],
 )
 async def test_the_manuals_issuers(verifier, issuer, example, claims, caller, spoilt):
-    [settings] = YAML(typ="safe").load(blocks("identity.md", "yaml")[example])["auth"]["jwt"]
+    settings = YAML(typ="safe").load(blocks("identity.md", "yaml")[0])["auth"]["jwt"][example]
     checker = verifier(settings | {"jwks_url": issuer.settings["jwks_url"]})
     claims = claims | {"iss": settings["issuer"], "azp": "https://app.example.com"}
     assert await who(checker, token(EC, "ES256", "first", **claims)) == (caller[0], "ada", role_named(caller[1]))

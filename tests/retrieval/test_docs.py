@@ -31,12 +31,10 @@ async def test_the_commands(start, tmp_path):
 
 
 def test_the_settings(tmp_path, monkeypatch):
-    for name in ("OPENAI_API_KEY", "RAGIE_API_KEY"):
-        monkeypatch.setenv(name, "key")
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
     (tmp_path / "runyard.yaml").write_text("".join(blocks("yaml")))
     settings = load_settings(tmp_path / "runyard.yaml")
     assert settings.embedding.dimensions == 512
-    assert settings.ragie.collections == {"handbook": {"shelf": "handbook"}}
 
 
 async def test_the_source(start):

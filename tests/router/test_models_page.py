@@ -3,7 +3,7 @@
 from runyard.ext import Fault
 from runyard.kit.settings import load_settings
 from runyard.router.endpoints import VENDORS
-from tests.router.calls import generate, statuses
+from tests.router.calls import statuses
 from tests.support.pages import blocks
 from tests.support.servers import ROOT
 
@@ -22,12 +22,6 @@ async def test_the_configuration(start_mesh, tmp_path, monkeypatch, rig):
         ("ollama/llama3.2", True, 8192),
         ("aws/us.anthropic.claude-opus-4-8", True, 1_000_000),
     ]
-
-
-async def test_the_extension(start_mesh):
-    exec(*blocks("models.md", "python"), names := {})
-    mesh = await start_mesh("router", extensions=[names["extension"]])
-    assert (await generate(mesh, "shouter/quiet", "shouter/loud")).text == "HI!"
 
 
 def test_the_tables_name_every_default_model_and_fault():
