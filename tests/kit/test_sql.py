@@ -104,7 +104,7 @@ async def test_many_statements_at_once_each_get_their_own_answer(database):
 @pytest.mark.parametrize(
     "url",
     [
-        "postgres://runyard@127.0.0.1:{port}/postgres?connect_timeout=10&channel_binding=require&sslmode=prefer",
+        "postgres://runyard@127.0.0.1:{port}/postgres?connect_timeout=10&channel_binding=prefer&sslmode=prefer",
         "postgresql://runyard:a#b?c@127.0.0.1:{port}/postgres?keepalives=1&keepalives_idle=30&gssencmode=disable",
         "postgresql:///postgres?host=127.0.0.1&port={port}&user=runyard&options=-c%20work_mem%3D5MB&",
         "postgresql://runyard@localhost:{port}/other?hostaddr=127.0.0.1&dbname=postgres&client_encoding=latin1",
@@ -126,6 +126,8 @@ async def test_a_url_that_libpq_takes_works(postgres, url):
         ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?connect_timeout=soon", "connect_timeout"),
         ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?sslmod=require", "sslmod"),
         ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?sslrootcert=system", "SSL"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?channel_binding=require&sslmode=prefer", "SSL"),
+        ("postgresql://runyard:hunter2@127.0.0.1:{port}/postgres?require_auth=scram-sha-256", "require_auth"),
         ("postgresql://runyard:hunter2@127.0.0.1:{port}/absent", "absent"),
     ],
 )

@@ -1,14 +1,11 @@
 """Turns a libpq URL into asyncpg's arguments. asyncpg would send the parameters that it lacks to the server."""
 
 import functools
-import logging
 import ssl
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlencode
 
 from runyard.kit.errors import StartupError
-
-log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
 # These tune libpq itself, or tell other drivers of a pooler, and change nothing that a caller could see.
@@ -20,8 +17,7 @@ TUNING = frozenset(
     }
 )
 # Checks on the server that asyncpg cannot make, each with the values that demand nothing.
-UNENFORCED = {
-    "channel_binding": ("disable", "prefer"),
+UNSUPPORTED = {
     "gssencmode": ("disable", "prefer"),
     "require_auth": (),
     "requirepeer": (),
@@ -56,13 +52,17 @@ def parse_url(url: str) -> Target:
     options.setdefault("application_name", options.pop("fallback_application_name", "runyard"))
     if options.pop("ssl", "") == "true" or options.pop("requiressl", "") == "1":
         options.setdefault("sslmode", "require")
+    # asyncpg cannot bind a channel. Checking the server's certificate and name keeps out the same impostor.
+    if options.pop("channel_binding", "") == "require":
+        options["sslmode"] = "verify-full"
+        options.setdefault("sslrootcert", "system")
     if options.get("sslrootcert") == "system":
         paths = ssl.get_default_verify_paths()
         options["sslrootcert"] = paths.cafile or paths.openssl_cafile
         options.setdefault("sslmode", "verify-full")
-    for name, harmless in UNENFORCED.items():
-        if (value := options.pop(name, None)) not in (None, *harmless) and options.get("sslmode") != "verify-full":
-            log.warning("database_url: %s=%s is not enforced; use sslmode=verify-full", name, value)
+    for name, harmless in UNSUPPORTED.items():
+        if options.pop(name, None) not in (None, *harmless):
+            raise StartupError(f"database_url: the driver cannot enforce {name}; use sslmode=verify-full in its place")
     if address := options.pop("hostaddr", None):
         options["host"] = address
     # asyncpg reads a `host` or `port` parameter only where the URL has no host of its own.
