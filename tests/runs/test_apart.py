@@ -10,8 +10,10 @@ from runyard.v1 import admin_pb2, memory_pb2, retrieval_pb2, router_pb2
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1.run_pb2 import RUN_PURPOSE_REPLAY
 from tests.runs.test_replay import replay
+from tests.support.cases import tried
 from tests.support.embeddings import ScriptedEmbeddings
-from tests.support.mesh import refused
+from tests.support.endpoint import ToolEndpoint
+from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 from tests.support.runs import apply, create, decide, finished, get, pending
 
@@ -52,6 +54,16 @@ async def test_an_admins_replay_is_theirs_apart_and_audited(start_shop, provider
     assert await listed(demoted) == []
     with refused("NOT_FOUND"):
         await replay(demoted, replays[0])
+
+
+async def test_a_tests_runs_are_not_announced(start_shop, provider):
+    async with ToolEndpoint() as receiver:
+        mesh = await start_shop({"webhooks": [{"url": receiver.url, "secret": "a secret"}]})
+        provider.script = lambda _: "ok"
+        await tried(mesh, "shop", cases=[{"input": "a case", "contains": ["ok"]}])
+        await mesh.run("real work", agent="shop")
+        await eventually(lambda: "real work" in str(receiver.arguments))
+    assert len(receiver.received) == 1
 
 
 async def test_a_member_cannot_get_round_their_quota_by_replaying(start_shop, provider):

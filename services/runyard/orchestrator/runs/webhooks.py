@@ -21,7 +21,7 @@ from runyard.kit.signatures import sign_webhook
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.runs.tables import webhook_deliveries as deliveries
 from runyard.orchestrator.steps.waits import KINDS
-from runyard.v1.run_pb2 import Approval, Run, Wait
+from runyard.v1.run_pb2 import RUN_PURPOSE_TEST, Approval, Run, Wait
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ class Announcer:
             self._announce(connection, run, "wait.pending", wait)
 
     def finished(self, connection: Connection, row: Record, run: Run) -> None:
-        self._announce(connection, row, "run.finished", run)
+        """A test makes up to thousands of runs, and none is news to whoever acts on finished work."""
+        if run.purpose != RUN_PURPOSE_TEST:
+            self._announce(connection, row, "run.finished", run)
 
     def _announce(self, connection: Connection, run: Record, event: Event, subject: Approval | Wait | Run) -> None:
         for webhook in self._webhooks:
