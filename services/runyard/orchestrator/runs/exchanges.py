@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from sqlalchemy import bindparam, select
 
+from runyard.kit import payloads
 from runyard.kit.identity import Caller
 from runyard.kit.ids import derived_id
 from runyard.kit.sql import Database, Record
-from runyard.orchestrator.engine.tables import BRIEF_LENGTH, runs
+from runyard.orchestrator.engine.tables import BRIEF_LENGTH, run_messages, runs
+from runyard.orchestrator.engine.waits import owner_of
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_USER, Attachment, Message
 
@@ -23,6 +25,7 @@ _NEWEST = select(runs).order_by(runs.c.id.desc())
 _SAME_BODY = _NEWEST.where(runs.c.exchange == bindparam("key"), runs.c.request_hash == bindparam("digest")).limit(1)
 _IN_EXCHANGE = _NEWEST.where(runs.c.exchange == bindparam("key")).limit(MAX_CANDIDATES)
 _KNOWN = select(runs.c.exchange).where(runs.c.exchange.in_(bindparam("keys", expanding=True))).distinct()
+_SENT = select(run_messages.c.data).where(run_messages.c.run_id == bindparam("run"), run_messages.c.answers.is_(None))
 
 
 def _letters(text: str) -> str:
@@ -42,22 +45,30 @@ class Exchange:
         self.key = derived_id("ex", *owner, request.agent, request.conversation_id)
         # For the exchange up to each of the user's earlier messages: what the client says that it was told next.
         self._answers: dict[str, str] = {}
+        # And what the user said next.
+        self._next_said: dict[str, str] = {}
+        self._input, self._has_steered = request.input.strip(), False
         for message in request.history:
             self._follow(message)
+        self._next_said[self.key] = self._input
         if request.input or request.attachments:
             self.key = _next_key(self.key, request.input, request.attachments)
 
     def _follow(self, message: Message) -> None:
         text = "".join(part.text for part in message.parts)
         if message.speaker == SPEAKER_USER:
+            self._next_said[self.key] = text.strip()
             self.key = _next_key(self.key, text, [part.attachment for part in message.parts if part.attachment.data])
             self._answers[self.key] = ""
         elif message.speaker == SPEAKER_ASSISTANT and self._answers:
             self._answers[self.key] += text
 
     def awaits(self, run: Record) -> bool:
-        """Whether the client last heard that the run waits. Its request may have rejoined that, and left no trace."""
-        return run.id in next(reversed(self._answers.values()), "")
+        """Whether an earlier try at this request may have rejoined the run that it `continued`, and made none.
+
+        It has if the run was sent its message. If the client last heard that the run waits, there is no trace.
+        """
+        return self._has_steered or run.id in next(reversed(self._answers.values()), "")
 
     async def last_with(self, database: Database, digest: str) -> Record | None:
         return await database.fetch_one(_SAME_BODY, {"key": self.key, "digest": digest})
@@ -67,9 +78,21 @@ class Exchange:
         keys = list(self._answers)[-MAX_REJOINS:]
         known = {row.exchange for row in await database.fetch(_KNOWN, {"keys": keys})} if keys else set()
         for key in (key for key in reversed(keys) if key in known):
-            if row := _told_of(await database.fetch(_IN_EXCHANGE, {"key": key}), self._answers[key]):
-                return row
+            candidates = await database.fetch(_IN_EXCHANGE, {"key": key})
+            # A run that was steered gave another answer than the one that it began, so its messages tell it apart.
+            for row in (each for each in candidates if each.messages):
+                if self._next_said[key] in (sent := await _messages_to(database, row)):
+                    self._has_steered = self._input in sent
+                    return row
+            if told := _told_of(candidates, self._answers[key]):
+                return told
         return None
+
+
+async def _messages_to(database: Database, run: Record) -> set[str]:
+    rows = await database.fetch(_SENT, {"run": run.id})
+    sent = await payloads.unpack(database, owner_of(run), pb.RunSteered, [row.data for row in rows])
+    return {message.input.strip() for message in sent}
 
 
 def _told_of(candidates: Sequence[Record], answer: str) -> Record | None:

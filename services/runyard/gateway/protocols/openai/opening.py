@@ -20,7 +20,7 @@ from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound
 from runyard.kit.ids import derived_id
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
-from runyard.v1.message_pb2 import WAIT_KIND_QUESTION
+from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, WAIT_KIND_QUESTION, WAIT_KIND_SIGN_IN
 
 _WAIT_ID = re.compile(r"wait_[0-9a-f]{26}")
 _LINK = re.compile(r"(run_[0-9a-f]{26})\?wait=([a-z]+_[0-9a-f]{26})")
@@ -73,7 +73,25 @@ class Opening:
         if reply.run.id == run_id and not reply.seen:
             unheard, reply = reply.unheard, self._reply(reply.run, [wait_id])
             reply.unheard = unheard
+        elif reply.unheard:
+            reply = await self._interrupt(reply, asked, request)
         return reply
+
+    async def _interrupt(self, joined: Reply, asked: Asked, request: pb.CreateRunRequest) -> Reply:
+        """For a message from a user who did not stay for the answer to their last one, whose run goes on."""
+        run = joined.run
+        # Text neither decides an approval nor closes it, and beside a sign-in it may be a token.
+        if request.attachments or any(wait.kind in (WAIT_KIND_APPROVAL, WAIT_KIND_SIGN_IN) for wait in run.waits):
+            return joined
+        key = derived_id("message", str(len(request.history)), request.input)
+        try:
+            await self._link.call("SteerRun", api.SteerRunRequest(id=run.id, input=request.input, request_id=key))
+        except FailedPrecondition as error:
+            if error.reason != "RUN_ENDED":
+                return joined
+            await self._link.wait(run)
+            return await self._create(asked, request)
+        return self._reply(run, [wait.id for wait in run.waits])
 
     async def after(
         self, previous_id: str, asked: Asked, transcript: Transcript, request: pb.CreateRunRequest
