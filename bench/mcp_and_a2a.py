@@ -3,6 +3,27 @@
 `{url}` in the command becomes the address of a proxy in front of a mesh with a scripted model. The suites send no
 credential and expect fixtures of their own, so the proxy adds a key, puts each fixture's name into the run's input,
 and puts a form's fixed content under `answer`. It changes no response.
+Neither suite runs in CI, since one needs Node 22 and the other a checkout.
+
+    python -m bench.mcp_and_a2a conformance server --url {url}/mcp --requirements 2026-07-28
+    python -m bench.mcp_and_a2a sh -c 'cd a2a-tck && .venv/bin/python run_tck.py \\
+        --sut-host {url}/a2a/tck --transport jsonrpc,http_json'
+
+The required MCP scenarios that fail, for 2026-07-28 and 2025-11-25:
+
+    12  14  need prompts, resources, completion or logging
+     4   4  need a tool that returns an image, audio or a resource
+     4   1  need sampling or roots, which Runyard never asks a client for
+     1   2  need a form with the fixture's own key or fields
+     1      needs a tool that demands a capability
+     1      expects `requestState` to change between rounds, where here it is the run's id
+
+Three pass with warnings, and 8 of the 10 for tasks pass, one of them with no checks. The A2A cases that fail:
+
+     6  need an answer that is a file, a URL or a data part
+     2  need an answer that is a message, where here every run is a task
+     2  ask for ContentTypeNotSupportedError and then count it as a failure (CORE-SEND-003)
+     1  wants the optional Last-Modified on the card
 """
 
 import asyncio

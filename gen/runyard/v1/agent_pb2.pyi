@@ -45,6 +45,7 @@ class Agent(_message.Message):
     EXAMPLES_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """Up to 64 letters, digits, `_`, `.` and `-`."""
     description: _builtins.str
     instructions: _builtins.str
     strategy: _builtins.str
@@ -66,7 +67,9 @@ class Agent(_message.Message):
     @_builtins.property
     def model_settings(self) -> _message_pb2.ModelSettings: ...
     @_builtins.property
-    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names, or globs such as `shop.*`. No glob matches a tool that waits, such as `ask_user`."""
+
     @_builtins.property
     def context(self) -> Global___ContextOptions: ...
     @_builtins.property
@@ -111,7 +114,9 @@ Global___Agent: _TypeAlias = Agent  # noqa: Y015
 
 @_typing.final
 class Limits(_message.Message):
-    """A field that is not set falls back to the agent's, then the operator's."""
+    """A field that is not set falls back to the agent's, then the operator's.
+    All but `max_steps` come from the agent that the run starts with, and cover its members together.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -240,12 +245,20 @@ class GraphNode(_message.Message):
     id: _builtins.str
     member: _builtins.str
     tool: _builtins.str
+    """Its output is the result. An error fails the run with GRAPH_NODE_FAILED."""
     approval: _builtins.str
-    """The question put to a person."""
+    """The question put to a person.
+    Its input is shown under the question and passed on. A skip or an expiry fails the run with GRAPH_NOT_APPROVED.
+    """
     input: _builtins.str
-    """CEL that gives the member's input or the tool's arguments."""
+    """CEL that gives the member's input or the tool's arguments.
+    The default is what came along the edges, which a tool takes only if it is a JSON object. An expression sees a
+    JSON object or list as data, and all else as text, integers beyond 64 bits included.
+    """
     max_visits: _builtins.int
-    """How often this node may run. Every loop needs one node that sets it."""
+    """How often this node may run. Every loop needs one node that sets it.
+    A visit beyond it fails the run with GRAPH_LOOP_LIMIT, so test `visits.ID` on an edge to leave a loop.
+    """
     def __init__(
         self,
         *,
@@ -328,10 +341,13 @@ class Example(_message.Message):
     VARS_FIELD_NUMBER: _builtins.int
     REDACT_PII_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """Two tests are compared case by case on this, or else on the input."""
     input: _builtins.str
     output_schema_json: _builtins.str
     judge: _builtins.str
-    """What a good answer is like, for a model to score the output by."""
+    """What a good answer is like, for a model to score the output by.
+    The judge is shown the last six turns, the input, the last 20 tool calls and the answer.
+    """
     redact_pii: _builtins.bool
     """As in RunOptions. It covers the judge too."""
     @_builtins.property
@@ -344,7 +360,10 @@ class Example(_message.Message):
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """CEL conditions on `output`, `data`, `input`, `calls`, `seconds`, `cost_usd` and `tokens`."""
+        """CEL conditions on `output`, `data`, `input`, `calls`, `seconds`, `cost_usd` and `tokens`.
+        Each of `calls` has `tool`, `function`, `args`, `result`, `is_error` and `held_back`. A condition that cannot be
+        evaluated is a miss.
+        """
 
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___PastTurn]:
@@ -458,11 +477,15 @@ class Trigger(_message.Message):
     name: _builtins.str
     agent: _builtins.str
     user: _builtins.str
-    """Whose runs these are. The default is whoever applied the trigger."""
+    """Whose runs these are. The default is whoever applied the trigger.
+    They run with a member's rights, or an admin's if the agent needed those when the trigger was applied.
+    """
     input: _builtins.str
+    """A webhook's body follows this, marked as data."""
     overlap: _builtins.str
     """What a firing does while the last run is unfinished: `skip` or `queue`.
     By default a schedule skips, and a webhook's runs go side by side.
+    A waiting run counts as unfinished. Queued runs share a conversation, but see no history.
     """
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
@@ -496,6 +519,10 @@ class Schedule(_message.Message):
     CRON_FIELD_NUMBER: _builtins.int
     TIMEZONE_FIELD_NUMBER: _builtins.int
     cron: _builtins.str
+    """Five fields, or six with seconds first, on the database's clock. A fixed time that daylight saving skips fires as
+    the clocks jump, and one that it repeats fires once. With six fields, or a minute or hour that starts with `*`,
+    it fires whenever the local clock matches.
+    """
     timezone: _builtins.str
     """An IANA name. The default is UTC."""
     def __init__(

@@ -80,7 +80,10 @@ Global___AgentEntry: _TypeAlias = AgentEntry  # noqa: Y015
 
 @_typing.final
 class Rollout(_message.Message):
-    """A share of new conversations gets the newest version, and the rest the stable one. A conversation keeps its own."""
+    """A share of new conversations gets the newest version, and the rest the stable one. A conversation keeps its own.
+    That is read from its last run of the agent, so it counts as new once retention has taken those. Another version
+    that is published with a share takes the newest one's place. An agent's first version goes to all.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -242,6 +242,8 @@ class AgentServiceServicer:
 
     def FireTrigger(self, request, context):
         """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run.
+        Ids are remembered for 30 days. An unknown trigger, a wrong signature and a timestamp that is over five minutes
+        off all get the same UNAUTHENTICATED. A delivery that the agent refuses may be sent again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

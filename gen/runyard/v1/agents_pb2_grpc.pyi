@@ -59,7 +59,10 @@ class AgentServiceStub:
     RunTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]
     """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _grpc.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]
-    """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
+    """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run.
+    Ids are remembered for 30 days. An unknown trigger, a wrong signature and a timestamp that is over five minutes
+    off all get the same UNAUTHENTICATED. A delivery that the agent refuses may be sent again.
+    """
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
@@ -92,7 +95,10 @@ class AgentServiceAsyncStub(AgentServiceStub):
     RunTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.RunTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
     """Fires a trigger now, as its user and under its overlap rule. Its schedule does not move."""
     FireTrigger: _aio.UnaryUnaryMultiCallable[_agents_pb2.FireTriggerRequest, _agents_pb2.FireTriggerResponse]  # type: ignore[assignment]
-    """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
+    """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run.
+    Ids are remembered for 30 days. An unknown trigger, a wrong signature and a timestamp that is over five minutes
+    off all get the same UNAUTHENTICATED. A delivery that the agent refuses may be sent again.
+    """
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Agents as versioned software, and the triggers that start them."""
@@ -230,6 +236,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agents_pb2.FireTriggerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.FireTriggerResponse, _abc.Awaitable[_agents_pb2.FireTriggerResponse]]:
-        """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run."""
+        """Delivers a webhook signed by the Standard Webhooks scheme. A redelivery returns the first run.
+        Ids are remembered for 30 days. An unknown trigger, a wrong signature and a timestamp that is over five minutes
+        off all get the same UNAUTHENTICATED. A delivery that the agent refuses may be sent again.
+        """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -52,6 +52,7 @@ class Conversation(_message.Message):
     id: _builtins.str
     user: _builtins.str
     title: _builtins.str
+    """The first 80 characters of the first input, until it is renamed."""
     message_count: _builtins.int
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...

@@ -147,6 +147,7 @@ class MemoryServiceServicer:
 
     def DeleteConversation(self, request, context):
         """A run that has not finished goes on, and adds nothing to it.
+        Its summary and remembered exchanges go with it, and its runs keep their own logs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,7 +160,8 @@ class MemoryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SaveMemory(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """The same text again keeps one memory, with the new time. If embedding fails it is saved, and indexed later.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -43,9 +43,12 @@ class MemoryServiceStub:
     GetConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]
     RenameConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]
     DeleteConversation: _grpc.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]
-    """A run that has not finished goes on, and adds nothing to it."""
+    """A run that has not finished goes on, and adds nothing to it.
+    Its summary and remembered exchanges go with it, and its runs keep their own logs.
+    """
     GetConversationAnalytics: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]
     SaveMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]
+    """The same text again keeps one memory, with the new time. If embedding fails it is saved, and indexed later."""
     SearchMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]
     ListMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]
     DeleteMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.DeleteMemoryRequest, _memory_pb2.DeleteMemoryResponse]
@@ -66,9 +69,12 @@ class MemoryServiceAsyncStub(MemoryServiceStub):
     GetConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationRequest, _memory_pb2.GetConversationResponse]  # type: ignore[assignment]
     RenameConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.RenameConversationRequest, _memory_pb2.Conversation]  # type: ignore[assignment]
     DeleteConversation: _aio.UnaryUnaryMultiCallable[_memory_pb2.DeleteConversationRequest, _memory_pb2.DeleteConversationResponse]  # type: ignore[assignment]
-    """A run that has not finished goes on, and adds nothing to it."""
+    """A run that has not finished goes on, and adds nothing to it.
+    Its summary and remembered exchanges go with it, and its runs keep their own logs.
+    """
     GetConversationAnalytics: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetConversationAnalyticsRequest, _memory_pb2.ConversationAnalytics]  # type: ignore[assignment]
     SaveMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.Memory]  # type: ignore[assignment]
+    """The same text again keeps one memory, with the new time. If embedding fails it is saved, and indexed later."""
     SearchMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]  # type: ignore[assignment]
     ListMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]  # type: ignore[assignment]
     DeleteMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.DeleteMemoryRequest, _memory_pb2.DeleteMemoryResponse]  # type: ignore[assignment]
@@ -128,7 +134,9 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.DeleteConversationRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.DeleteConversationResponse, _abc.Awaitable[_memory_pb2.DeleteConversationResponse]]:
-        """A run that has not finished goes on, and adds nothing to it."""
+        """A run that has not finished goes on, and adds nothing to it.
+        Its summary and remembered exchanges go with it, and its runs keep their own logs.
+        """
 
     @_abc_1.abstractmethod
     def GetConversationAnalytics(
@@ -142,7 +150,8 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _memory_pb2.SaveMemoryRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_memory_pb2.Memory, _abc.Awaitable[_memory_pb2.Memory]]: ...
+    ) -> _typing.Union[_memory_pb2.Memory, _abc.Awaitable[_memory_pb2.Memory]]:
+        """The same text again keeps one memory, with the new time. If embedding fails it is saved, and indexed later."""
 
     @_abc_1.abstractmethod
     def SearchMemories(

@@ -228,7 +228,10 @@ class ListRunsRequest(_message.Message):
     user: _builtins.str
     """For an admin, empty means every user, unless a conversation is named."""
     query: _builtins.str
-    """Matches the start of the id, a version such as `qa@1`, or text in the input, whatever its case and spacing."""
+    """Matches the start of the id, a version such as `qa@1`, or text in the input, whatever its case and spacing.
+    Of a long input, the first 24,000 and the last 8,000 characters are searched. Rare text is slow to find if it has
+    fewer than three characters, or if every three of them are common.
+    """
     page_size: _builtins.int
     page_token: _builtins.str
     rating: _run_pb2.Rating.ValueType
@@ -326,7 +329,9 @@ Global___CancelRunRequest: _TypeAlias = CancelRunRequest  # noqa: Y015
 
 @_typing.final
 class ReplayRunRequest(_message.Message):
-    """Runs the same input and history again, as a run of the caller's that is apart. See `RunPurpose`."""
+    """Runs the same input and history again, as a run of the caller's that is apart. See `RunPurpose`.
+    Without `live_tools`, nobody is asked anything, and a sleep takes no time.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -820,7 +825,10 @@ class DecideApprovalRequest(_message.Message):
     note: _builtins.str
     request_id: _builtins.str
     arguments_json: _builtins.str
-    """With DECISION_APPROVE, before a call: arguments to send in place of those shown. They must fit the tool's schema."""
+    """With DECISION_APPROVE, before a call: arguments to send in place of those shown. They must fit the tool's schema.
+    Whoever edits must be able to approve the card as it stood, so an edit never lowers the approval that a call
+    needs.
+    """
     def __init__(
         self,
         *,

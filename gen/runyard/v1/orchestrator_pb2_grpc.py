@@ -171,6 +171,7 @@ class OrchestratorServiceServicer:
     def WaitRun(self, request, context):
         """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
         A timer alone does not end the call.
+        It sends nothing while it waits, so call it again if a proxy cuts it off.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -178,6 +179,8 @@ class OrchestratorServiceServicer:
 
     def SteerRun(self, request, context):
         """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended.
+        Calls that have not started are closed as not run, with their approvals, as are open waits. A caller's tool that
+        was handed out closes as unknown. A message that no model got to see joins the conversation.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +202,7 @@ class OrchestratorServiceServicer:
 
     def SendEvent(self, request, context):
         """An event that comes before its wait is kept for it.
+        Each event ends the oldest open wait of its name, and is heard once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -252,7 +256,8 @@ class OrchestratorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetRunStats(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Totals outlast retention. Erasure removes a user's own, and the tenant's stay.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -43,15 +43,21 @@ class OrchestratorServiceStub:
     WaitRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.WaitRunRequest, _run_pb2.Run]
     """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
     A timer alone does not end the call.
+    It sends nothing while it waits, so call it again if a proxy cuts it off.
     """
     SteerRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.SteerRunRequest, _run_pb2.Run]
-    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended.
+    Calls that have not started are closed as not run, with their approvals, as are open waits. A caller's tool that
+    was handed out closes as unknown. A message that no model got to see joins the conversation.
+    """
     AnswerWait: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]
     """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
     FinishSignIn: _grpc.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]
     """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again."""
     SendEvent: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]
-    """An event that comes before its wait is kept for it."""
+    """An event that comes before its wait is kept for it.
+    Each event ends the oldest open wait of its name, and is heard once.
+    """
     ListRuns: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]
     """Newest first, with input and output cut to 500 characters and no citations."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.CancelRunRequest, _run_pb2.Run]
@@ -65,6 +71,7 @@ class OrchestratorServiceStub:
     """Rates a run that has ended, as its owner or an admin. The last rating stands."""
     GetArtifact: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]
     GetRunStats: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]
+    """Totals outlast retention. Erasure removes a user's own, and the tenant's stay."""
     ListApprovals: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]
     """Newest first."""
     GetApprovalBackground: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetApprovalBackgroundRequest, _orchestrator_pb2.ApprovalBackground]
@@ -85,15 +92,21 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     WaitRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.WaitRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
     A timer alone does not end the call.
+    It sends nothing while it waits, so call it again if a proxy cuts it off.
     """
     SteerRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.SteerRunRequest, _run_pb2.Run]  # type: ignore[assignment]
-    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+    """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended.
+    Calls that have not started are closed as not run, with their approvals, as are open waits. A caller's tool that
+    was handed out closes as unknown. A message that no model got to see joins the conversation.
+    """
     AnswerWait: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.AnswerWaitRequest, _run_pb2.Wait]  # type: ignore[assignment]
     """Answers any wait but an approval. Resent with its `request_id` it gives the same; any other is FAILED_PRECONDITION."""
     FinishSignIn: _aio.UnaryUnaryMultiCallable[_tool_pb2.FinishSignInRequest, _tool_pb2.Connection]  # type: ignore[assignment]
     """Ends what `ToolService.StartSignIn` began for this same user, and wakes their runs. It is safe to send again."""
     SendEvent: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.SendEventRequest, _orchestrator_pb2.SendEventResponse]  # type: ignore[assignment]
-    """An event that comes before its wait is kept for it."""
+    """An event that comes before its wait is kept for it.
+    Each event ends the oldest open wait of its name, and is heard once.
+    """
     ListRuns: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListRunsRequest, _orchestrator_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Newest first, with input and output cut to 500 characters and no citations."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.CancelRunRequest, _run_pb2.Run]  # type: ignore[assignment]
@@ -107,6 +120,7 @@ class OrchestratorServiceAsyncStub(OrchestratorServiceStub):
     """Rates a run that has ended, as its owner or an admin. The last rating stands."""
     GetArtifact: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetArtifactRequest, _run_pb2.Artifact]  # type: ignore[assignment]
     GetRunStats: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetRunStatsRequest, _orchestrator_pb2.GetRunStatsResponse]  # type: ignore[assignment]
+    """Totals outlast retention. Erasure removes a user's own, and the tenant's stay."""
     ListApprovals: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.ListApprovalsRequest, _orchestrator_pb2.ListApprovalsResponse]  # type: ignore[assignment]
     """Newest first."""
     GetApprovalBackground: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetApprovalBackgroundRequest, _orchestrator_pb2.ApprovalBackground]  # type: ignore[assignment]
@@ -154,6 +168,7 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
         """The run, once it has ended, waits for somebody's answer, or is queued behind a run that does.
         A timer alone does not end the call.
+        It sends nothing while it waits, so call it again if a proxy cuts it off.
         """
 
     @_abc_1.abstractmethod
@@ -162,7 +177,10 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.SteerRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
-        """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended."""
+        """Gives a message to a run that is working or waiting. FAILED_PRECONDITION once the run has ended.
+        Calls that have not started are closed as not run, with their approvals, as are open waits. A caller's tool that
+        was handed out closes as unknown. A message that no model got to see joins the conversation.
+        """
 
     @_abc_1.abstractmethod
     def AnswerWait(
@@ -186,7 +204,9 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.SendEventRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.SendEventResponse, _abc.Awaitable[_orchestrator_pb2.SendEventResponse]]:
-        """An event that comes before its wait is kept for it."""
+        """An event that comes before its wait is kept for it.
+        Each event ends the oldest open wait of its name, and is heard once.
+        """
 
     @_abc_1.abstractmethod
     def ListRuns(
@@ -247,7 +267,8 @@ class OrchestratorServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _orchestrator_pb2.GetRunStatsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_orchestrator_pb2.GetRunStatsResponse, _abc.Awaitable[_orchestrator_pb2.GetRunStatsResponse]]: ...
+    ) -> _typing.Union[_orchestrator_pb2.GetRunStatsResponse, _abc.Awaitable[_orchestrator_pb2.GetRunStatsResponse]]:
+        """Totals outlast retention. Erasure removes a user's own, and the tenant's stay."""
 
     @_abc_1.abstractmethod
     def ListApprovals(

@@ -297,6 +297,7 @@ class SearchRequest(_message.Message):
     collection: _builtins.str
     """With neither this nor `collections`, every collection that the caller can read."""
     query: _builtins.str
+    """Only its first 8,000 characters are read."""
     limit: _builtins.int
     """The default is 5."""
     rerank: _builtins.bool

@@ -164,6 +164,7 @@ class RetrievalServiceServicer:
 
     def Reindex(self, request, context):
         """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
+        After a change of embedding model or store, searches fail with INDEX_STALE until this has run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

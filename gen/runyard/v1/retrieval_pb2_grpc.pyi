@@ -50,7 +50,9 @@ class RetrievalServiceStub:
     SyncSource: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]
     """Fills a collection from a source that an extension registered."""
     Reindex: _grpc.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]
-    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
+    After a change of embedding model or store, searches fail with INDEX_STALE until this has run.
+    """
     CheckCollections: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.CheckCollectionsRequest, _retrieval_pb2.CheckCollectionsResponse]
     """Whether the tenant's users could search these names, as an agent's definition gives them."""
     EraseDocuments: _grpc.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]
@@ -77,7 +79,9 @@ class RetrievalServiceAsyncStub(RetrievalServiceStub):
     SyncSource: _aio.UnaryStreamMultiCallable[_retrieval_pb2.SyncSourceRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
     """Fills a collection from a source that an extension registered."""
     Reindex: _aio.UnaryStreamMultiCallable[_retrieval_pb2.ReindexRequest, _retrieval_pb2.IngestProgress]  # type: ignore[assignment]
-    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+    """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
+    After a change of embedding model or store, searches fail with INDEX_STALE until this has run.
+    """
     CheckCollections: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.CheckCollectionsRequest, _retrieval_pb2.CheckCollectionsResponse]  # type: ignore[assignment]
     """Whether the tenant's users could search these names, as an agent's definition gives them."""
     EraseDocuments: _aio.UnaryUnaryMultiCallable[_retrieval_pb2.EraseDocumentsRequest, _retrieval_pb2.EraseDocumentsResponse]  # type: ignore[assignment]
@@ -161,7 +165,9 @@ class RetrievalServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _retrieval_pb2.ReindexRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_retrieval_pb2.IngestProgress], _abc.AsyncIterator[_retrieval_pb2.IngestProgress]]:
-        """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key."""
+        """Rebuilds the vector index from SQL: the caller's tenant, or every tenant for the root key.
+        After a change of embedding model or store, searches fail with INDEX_STALE until this has run.
+        """
 
     @_abc_1.abstractmethod
     def CheckCollections(

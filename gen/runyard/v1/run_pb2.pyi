@@ -81,7 +81,11 @@ class _RunPurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunPurpose
     RUN_PURPOSE_TEST: _RunPurpose.ValueType  # 3
 
 class RunPurpose(_RunPurpose, metaclass=_RunPurposeEnumTypeWrapper):
-    """Replays and tests are apart: they belong to whoever started them, and stay out of history, memory and statistics."""
+    """Replays and tests are apart: they belong to whoever started them, and stay out of history, memory and statistics.
+    They have the first run's `bind` values, date and documents, and the memories from before it, but never its owner's
+    credentials. They count towards the tenant's quotas, and towards their starter's unless that is an admin or an
+    author. Erasing either user removes them.
+    """
 
 RUN_PURPOSE_UNSPECIFIED: RunPurpose.ValueType  # 0
 RUN_PURPOSE_ORDINARY: RunPurpose.ValueType  # 1
@@ -298,7 +302,9 @@ class Run(_message.Message):
 
     @_builtins.property
     def citations(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Hit]:
-        """The passages that the run retrieved. `[1]` in an answer means the first. `ListRuns` leaves them out."""
+        """The passages that the run retrieved. `[1]` in an answer means the first. `ListRuns` leaves them out.
+        They are numbered across all its members, in the order in which they first arrived.
+        """
 
     @_builtins.property
     def activity(self) -> _containers.RepeatedCompositeFieldContainer[_memory_pb2.AgentActivity]: ...
@@ -462,7 +468,9 @@ class CreateRunRequest(_message.Message):
 
     @_builtins.property
     def caller_tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallerTool]:
-        """Tools that the caller's own code answers, through `AnswerWait`. Only the agent that the run starts with gets them."""
+        """Tools that the caller's own code answers, through `AnswerWait`. Only the agent that the run starts with gets them.
+        They count as writes that need no approval.
+        """
 
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Message]:

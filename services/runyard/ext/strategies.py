@@ -158,7 +158,11 @@ def strategy(*, problems: Check | None = None, steerable: bool = False) -> Calla
 def strategy(
     function: Function | None = None, *, problems: Check | None = None, steerable: bool = False
 ) -> Strategy | Callable[[Function], Strategy]:
-    """Makes a strategy named after the function, which returns the agent's output."""
+    """Makes a strategy named after the function, which returns the agent's output.
+
+    `problems` names what is wrong with an agent before it is published. A `steerable` strategy must call `steering`
+    before each model call.
+    """
 
     def make(function: Function) -> Strategy:
         return Strategy(function.__name__, function, problems, steerable)

@@ -59,7 +59,9 @@ class Input(Shape):
 
 class ExecutionOptions(Shape):
     max_steps: Annotated[Count, Field(ge=1)] | None = None
+    """The most model calls by one agent."""
     parallel_tool_execution: bool = False
+    """Make one step's tool calls at once, and not in turn."""
 
 
 class AgentOptions(Shape):
@@ -75,28 +77,37 @@ class ToolOptions(Shape):
 
 class ModelOptions(Shape):
     preferred_model: Name | None = None
+    """`provider/model`, an alias, or the bare name of one of the agent's models."""
     fallback_models: Names = Field(default=[])
+    """Tried after it, in order."""
     preferred_provider: Name | None = None
+    """The provider of `preferredModel`. Alone, it picks the agent's models of that provider."""
 
 
 class ContextOptions(Shape):
     history_window: Annotated[int, Field(ge=1, le=50)] | None = None
+    """How many of the conversation's messages the model sees."""
     include_history: bool = True
     use_memory: bool | None = None
     use_rag: bool = False
     """Search every collection that the caller can read."""
     rag_query: Annotated[str, Field(min_length=0)] | None = None
+    """What to search for, in place of the input."""
 
 
 class ResponseOptions(Shape):
     include_intermediate_steps: bool = False
+    """List the plan, each tool's result and each model's text."""
 
 
 class SecurityOptions(Shape):
     enable_pii_filtering: bool = False
+    """Keep personal data from the model."""
 
 
 class Options(Shape):
+    """A member can only narrow the agent's tools and models, and lower its limits."""
+
     execution: ExecutionOptions = ExecutionOptions()
     agents: AgentOptions = AgentOptions()
     tools: ToolOptions = ToolOptions()

@@ -43,7 +43,10 @@ def durable(
     :param effects: By function. One that is not listed is a write.
     :param approvals: By function. By default nobody approves a read, and the run's owner approves the rest.
     :param deps: Makes the agent's dependencies from a ToolContext, anew for each call of a function.
+        It is also called as a run starts or resumes, and may be async or give an async context manager.
     :param model: Runyard's aliases or models, in place of the agent's own. By default, `default`.
+    :param tenants: Whom it serves. `*` means all.
+    :param usage_limits: `request_limit` becomes `max_steps`. The others are checked after each response.
     :param fields: Any other fields of a `runyard.ext.Agent`, such as `limits` and `context`.
     """
     name, effects, approvals = name or agent.name or "", effects or {}, approvals or {}
