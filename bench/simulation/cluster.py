@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-import traceback
+import re
 from contextlib import AsyncExitStack
 from functools import cache
 
@@ -27,20 +27,11 @@ from runyard.tool import service as tool
 
 SERVICES = {"orchestrator": orchestrator, "tool": tool, "router": router, "memory": memory}
 # Background jobs that no checked promise rests on, by a part of their module's name. They would only cost time.
-IDLE_JOBS = (
-    ".admin.",
-    ".cases.",
-    ".triggers.",
-    ".finding.",
-    ".metrics",
-    ".sign_ins",
-    ".credentials.",
-    ".usage",
-    ".index",
-    ".holds",
-)
+IDLE_JOBS = re.compile(r"\.(admin|cases|triggers|finding|metrics|sign_ins|credentials|usage|index|holds)\b")
 OUTAGES = ["database", "bus", "provider"]
 STRIKES = 3 * ["crash", "freeze"] + 2 * ["stop"] + OUTAGES
+# In leases, each with its weight: from a blink to longer than anything waits.
+DURATIONS = {(0, 0.1): 8, (0.1, 1): 8, (0.8, 1.5): 8, (1.5, 3): 5, (3, 9): 1}
 # After this long messages are no longer delayed or lost, so that every run can finish.
 NOISY_SECONDS = 20
 
@@ -58,10 +49,13 @@ def settings_with(active_runs):
     return Settings(models={"default": ["scripted/model"]}, limits={"active_runs": active_runs, "tool_seconds": 5})
 
 
+def _matters(job):
+    return not IDLE_JOBS.search(getattr(job, "func", job).__module__)
+
+
 class _Lifecycle(Lifecycle):
     def every(self, seconds, job, *args, **options):
-        idle = any(name in getattr(job, "func", job).__module__ for name in IDLE_JOBS)
-        return None if idle else super().every(seconds, job, *args, **options)
+        return super().every(seconds, job, *args, **options) if _matters(job) else None
 
 
 class Replica(Process):
@@ -98,7 +92,7 @@ class Replica(Process):
                 servicers = await stack.enter_async_context(SERVICES[self.service].serve(node))
                 self.servicers = {descriptor.full_name: servicer for descriptor, servicer in servicers.items()}
                 self.serving = True
-                for hook in lifecycle.on_ready:
+                for hook in filter(_matters, lifecycle.on_ready):
                     await hook()
                 lifecycle.ready.set()
                 await self._stop.wait()
@@ -109,8 +103,8 @@ class Replica(Process):
                     await asyncio.wait(self.handlers, timeout=cluster.settings.drain_seconds)
         except Outage:
             self.kernel.count("path: start failed")
-        except Exception:
-            self.kernel.check(False, "no error goes unhandled", cluster.traceback())
+        except Exception as error:
+            self.kernel.unhandled("as it starts or stops", error)
         self.crash()
 
     def crash(self):
@@ -147,8 +141,6 @@ class Replica(Process):
 class Cluster:
     """Each schedule draws its own mix of faults, so that some have few kinds and others have all."""
 
-    traceback = staticmethod(traceback.format_exc)
-
     def __init__(self, kernel, storage, extension, logged, moments):
         """Strikes come at some of the first so many `moments`. With none, there is no fault at all."""
         self.kernel, self.storage, self.extension, self.logged = kernel, storage, extension, logged
@@ -158,7 +150,7 @@ class Cluster:
         self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
         self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()
         self._down_until, self.shared_values = {}, LocalBus()
-        self.calls, self.starts = {}, 0
+        self.calls, self.starts, self.troubled_until = {}, 0, 0
         sizes = {"orchestrator": dice.choice([2, 2, 2, 3]), "tool": dice.choice([1, 2]), "router": 1, "memory": 1}
         self.replicas = {service: [Replica(self, service) for _ in range(size)] for service, size in sizes.items()}
 
@@ -174,15 +166,17 @@ class Cluster:
         reachable = [replica for replica in self.replicas[service] if replica.serving and not replica.noticed_frozen]
         return self.kernel.dice.choice(reachable) if reachable else None
 
-    def duration(self):
-        """Of a fault: a blink, about a lease, or well over one."""
-        dice = self.kernel.dice
-        return dice.uniform(*dice.choice([(0, 0.1), (0.1, 1), (0.8, 1.5), (1.5, 2.5)])) * self.lease
+    def duration(self, scale=1):
+        """Of a fault that begins now."""
+        [leases] = self.kernel.dice.choices(list(DURATIONS), DURATIONS.values())
+        seconds = self.kernel.dice.uniform(*leases) * self.lease * scale
+        self.troubled_until = max(self.troubled_until, self.kernel.now + seconds)
+        return seconds
 
     def latency(self, what, who):
         dice = self.kernel.dice
         if dice.random() < self._slowness and self.kernel.now < NOISY_SECONDS:
-            seconds = self.duration() * dice.choice([0.1, 1])
+            seconds = self.duration(dice.choice([0.02, 0.1, 1]))
             self.kernel.count("fault: delay", f"of a {what}, by {seconds:.3f} s", who)
             return seconds
         return 0.0002 + 0.004 * dice.random() ** 3
@@ -190,6 +184,7 @@ class Cluster:
     def mishap(self, what, who, least=0):
         if happens := self.kernel.dice.random() < max(self._loss, least) and self.kernel.now < NOISY_SECONDS:
             self.kernel.count(f"fault: {what}", who=who)
+            self.troubled_until = max(self.troubled_until, self.kernel.now)
         return happens
 
     def is_down(self, what):
@@ -201,13 +196,13 @@ class Cluster:
         if self._moment in self._strikes:
             dice = self.kernel.dice
             victims = [each for each in involved if each is not self.kernel.world]
-            victim = dice.choice(victims if dice.random() < 0.7 else self.replicas["orchestrator"])
+            victim = dice.choice(victims if dice.random() < 0.8 else self.everyone)
             self.kernel.world.call_later(dice.choice([0, 0.005, 0.2]) * dice.random(), self._strike, victim)
 
     def _strike(self, victim):
         kind = self.kernel.dice.choice(STRIKES)
         if kind in OUTAGES:
-            seconds = self.duration() * (self.kernel.dice.choice([1, 1, 5]) if kind == "provider" else 1)
+            seconds = self.duration()
             self._down_until[kind] = self.kernel.now + seconds
             self.kernel.count(f"fault: outage of the {kind}", f"for {seconds:.3f} s")
         elif victim.alive:

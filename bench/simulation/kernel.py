@@ -12,6 +12,7 @@ import random
 import secrets
 import sys
 import time
+import traceback
 import warnings
 from collections import Counter, deque
 from concurrent import futures
@@ -53,6 +54,9 @@ class Kernel:
             self.broken.append(promise)
             self.note(f"BROKEN: {promise}: {detail}")
 
+    def unhandled(self, where, error):
+        self.check(False, "no error goes unhandled", f"{where}\n{''.join(traceback.format_exception(error))}")
+
     def run(self, main):
         """Until `main` ends or a promise breaks."""
         Kernel.current, hooks = self, sys.get_asyncgen_hooks()
@@ -65,7 +69,7 @@ class Kernel:
             self.world.take_turns()
             while not (task.done() or self.broken):
                 when, _, process, handle = heapq.heappop(self.timers)
-                if process.alive and not handle.cancelled():
+                if process.alive and handle.callback:
                     self.now = max(self.now, when)
                     process.ready.append(handle)
                     process.take_turns()
@@ -93,6 +97,17 @@ class Kernel:
         sys.unraisablehook, (self.trace, self.counts, self.broken) = hook, heard
 
 
+class _Handle:
+    __slots__ = ("args", "callback", "context")
+
+    def __init__(self, callback, args, context):
+        self.callback, self.args = callback, args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.callback = None
+
+
 class _Task(asyncio.Task):
     def __hash__(self):
         return hash(self.get_name())
@@ -110,19 +125,22 @@ class Process(asyncio.AbstractEventLoop):
         kernel.running = self
         asyncio._set_running_loop(self)
         while ready and self.alive and not self.frozen:
-            if not (handle := ready.popleft()).cancelled():
+            if callback := (handle := ready.popleft()).callback:
                 kernel.now += TURN_SECONDS
-                handle._run()
+                try:
+                    handle.context.run(callback, *handle.args)
+                except Exception as error:
+                    kernel.unhandled("in a callback", error)
 
     def time(self):
         return self.kernel.now
 
     def call_soon(self, callback, *args, context=None):
-        self.ready.append(handle := asyncio.Handle(callback, args, self, context))
+        self.ready.append(handle := _Handle(callback, args, context))
         return handle
 
     def call_at(self, when, callback, *args, context=None):
-        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        handle = _Handle(callback, args, context)
         heapq.heappush(self.kernel.timers, (when, next(self.kernel.serials), self, handle))
         return handle
 
@@ -147,13 +165,10 @@ class Process(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context):
-        self.kernel.check(False, "no error goes unhandled", f"{context['message']}: {context.get('exception')!r}")
+        self.kernel.unhandled(context["message"], context.get("exception"))
 
     def get_debug(self):
         return False
-
-    def _timer_handle_cancelled(self, handle):
-        pass
 
 
 def _at_once(executor, function, *args):

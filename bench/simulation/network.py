@@ -108,8 +108,8 @@ class Call:
             self._reply(_status(error.code, (STATUS_DETAILS, to_status(error).SerializeToString())))
         except asyncio.CancelledError:
             self.cut()
-        except Exception:
-            self._cluster.kernel.check(False, "no error goes unhandled", self._cluster.traceback())
+        except Exception as error:
+            self._kernel.unhandled(f"in {self._method}", error)
         self._end()
 
     def _reply(self, reply):

@@ -11,7 +11,10 @@ from runyard.orchestrator.steps.tables import pending_turns
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.log_pb2 import LogBatch
 
+TAKEOVER_SECONDS = 10
+
 FINISHES = "an accepted run finishes"
+CARRIES_ON = f"runs carry on within {TAKEOVER_SECONDS} s of a fault's end"
 NEVER_REPEATED = "a write is never repeated unasked"
 APPROVED = "a write goes out only if it is logged, approved and not cancelled"
 REPORTED = "the log tells of every write"
@@ -40,7 +43,7 @@ class Judge:
         self._logs, self._replies = defaultdict(list), set()
         # By run: how long its log was once its cancellation had been accepted.
         self._cancelled_at = {}
-        self._shown = defaultdict(list)
+        self._shown, self._progress_at = defaultdict(list), 0
 
     def logged(self, replica, run_id, sequence, batch):
         log = self._logs[run_id]
@@ -50,9 +53,16 @@ class Judge:
             ended = log and log[-1].HasField("run_finished")
             self._check(event.sequence == len(log) + 1 and not ended, ONE_LOG, f"after {len(log)}")
             log.append(event)
+            self._check_pace()
             self._replies.add(event.model_finished.text)
             if path := _rare_path(event, kind):
                 self._kernel.count(f"path: {path}", who=replica)
+
+    def _check_pace(self):
+        """A run may be waiting for its turn or for room, so the progress of any counts."""
+        silence = self._kernel.now - max(self._progress_at, self.outside.cluster.troubled_until)
+        self._check(silence <= TAKEOVER_SECONDS, CARRIES_ON, f"nothing was logged for {silence:.1f} s")
+        self._progress_at = self._kernel.now
 
     def cancelled(self, run_id):
         self._cancelled_at[run_id] = len(self._logs[run_id])

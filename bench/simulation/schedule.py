@@ -24,9 +24,8 @@ class _Errors(logging.Handler):
     def emit(self, record):
         if kernel := Kernel.current:
             kernel.note(f"logs: {record.getMessage()}")
-            kernel.check(
-                record.levelno < logging.ERROR, "no error goes unhandled", record.exc_info and self.format(record)
-            )
+            if record.levelno >= logging.ERROR:
+                kernel.unhandled("in the log", record.exc_info[1] if record.exc_info else None)
 
 
 class Simulation:

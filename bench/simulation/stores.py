@@ -128,7 +128,7 @@ class RemoteDatabase(Database):
         delay = cluster.latency(kind, replica)
         if kind == "write" and cluster.mishap("write lands after its connection broke", replica):
             reply(error=unreachable())
-            delay += kernel.dice.uniform(0, 2 * cluster.lease)
+            delay += cluster.duration()
         # A transaction needs its process until it commits. A single statement that is on its way does not.
         (replica if kind == "transaction" else kernel.world).call_later(delay, arrive)
         return done
