@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-live install tools gen lint chaos bench bench-scale constraints
+.PHONY: run test test-live install tools gen lint chaos simulate bench bench-scale constraints
 
 run: install
 	@$(BIN)/python examples/first_run.py
@@ -45,6 +45,9 @@ lint: install
 
 chaos: tools
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+simulate: install
+	$(BIN)/python -m bench.simulation $(ARGS)
 
 bench: tools
 	$(BIN)/python -m bench.cost $(ARGS)
