@@ -1,4 +1,4 @@
-"""Anthropic's Messages API, direct or on Bedrock. The SDK does transport, credentials and statuses."""
+"""Anthropic's Messages API, direct or on Bedrock. The SDK finds credentials, and for Bedrock signs and sends."""
 
 import base64
 import json
@@ -11,6 +11,7 @@ import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.router.providers.content import Json
+from runyard.router.providers.direct import DirectApi
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.messages_request import messages_body
 from runyard.router.providers.messages_stream import MessagesParser
@@ -41,31 +42,21 @@ def _connect(kind: type[Sdk], endpoint: Endpoint, **credentials: Any) -> Sdk:
     return client
 
 
-async def _post(sdk: Sdk, **request: Any) -> httpx2.Response:
-    try:
-        response: httpx2.Response = await sdk.post("/v1/messages", cast_to=httpx2.Response, stream=True, **request)
-    except anthropic.APIStatusError as error:
-        raise classify(error.status_code, error.body, error.response.headers) from None
-    except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
-        raise unreachable(error) from None
-    return response
-
-
 class AnthropicClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._options = dict(endpoint.options)
         # Given no key, the SDK would look for one in the environment and in files.
-        self._sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
+        sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
+        self._api = DirectApi(endpoint, sdk.base_url, "v1/messages", sdk.default_headers)
 
     async def body(self, call: ModelCall) -> Json:
         return messages_body(call.model, call.request) | self._options
 
     async def generate(self, call: ModelCall) -> Completion:
-        content = orjson.dumps(await self.body(call))
-        return await read_stream(await _post(self._sdk, content=content), MessagesParser(call))
+        return await self._api.stream(await self.body(call), MessagesParser(call))
 
     async def close(self) -> None:
-        await self._sdk.close()
+        await self._api.close()
 
 
 def bedrock_client(endpoint: Endpoint) -> anthropic.AsyncAnthropicBedrock:
@@ -87,9 +78,13 @@ class BedrockClient:
         return body
 
     async def generate(self, call: ModelCall) -> Completion:
-        body = await self.body(call)
+        body = json.loads(orjson.dumps(await self.body(call)))
         try:
-            response = await _post(self._sdk, body=json.loads(orjson.dumps(body)))
+            response = await self._sdk.post("/v1/messages", cast_to=httpx2.Response, stream=True, body=body)
+        except anthropic.APIStatusError as error:
+            raise classify(error.status_code, error.body, error.response.headers) from None
+        except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
+            raise unreachable(error) from None
         except RuntimeError as error:  # How the SDK says that it found no AWS credentials.
             raise ProviderError(Fault.BAD_KEY, f"it has no api_key, and AWS credentials failed: {error}") from None
         return await read_stream(response, MessagesParser(call), AwsEvents())

@@ -5,7 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import httpx2
 import orjson
@@ -21,7 +21,7 @@ from runyard.v1.router_pb2 import Completion, StopReason
 Framing: TypeAlias = Callable[[bytes], list[bytes]]
 
 MAX_BODY_BYTES = 64 * 2**20
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, KEEP_ALIVE_SECONDS = 10, 30
 # A connection is reused only if its body is read to the end, which should come right after the last event.
 LINGER_SECONDS = 0.25
 
@@ -30,7 +30,7 @@ def http_options(endpoint: Endpoint) -> Json:
     """For an SDK's aiohttp client: the default client's pool costs CPU for each open connection on every request."""
     return {
         # To aiohttp, 0 is no limit. A redirect would take the prompt and any custom headers elsewhere.
-        "limits": httpx2.Limits(max_connections=0, keepalive_expiry=30),
+        "limits": httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),
         "follow_redirects": False,
         "timeout": httpx2.Timeout(endpoint.timeout_seconds, connect=CONNECT_SECONDS, pool=None),
     }
@@ -74,22 +74,26 @@ class ServerSentEvents:
 
 
 async def read_stream(response: httpx2.Response, parser: StreamParser, framing: Framing | None = None) -> Completion:
-    # Decoding is two more layers for every chunk, and few streams are compressed.
-    raw: Any = response.stream
-    pieces = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
+    try:
+        return await parse_stream(response.aiter_bytes(), parser, framing)
+    except httpx2.HTTPError as error:
+        raise broken(error) from None
+    finally:
+        await response.aclose()
+
+
+async def parse_stream(
+    pieces: AsyncIterator[bytes], parser: StreamParser, framing: Framing | None = None
+) -> Completion:
     try:
         await _feed(pieces, parser, framing or ServerSentEvents())
-        with suppress(TimeoutError, httpx2.HTTPError):
+        with suppress(Exception):  # The answer is here, whatever becomes of its connection.
             async with asyncio.timeout(LINGER_SECONDS):
                 async for _ in pieces:
                     pass
         return parser.finish()
-    except httpx2.HTTPError as error:
-        raise ProviderError(Fault.UNAVAILABLE, f"its stream broke or fell silent: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise ProviderError(Fault.UNAVAILABLE, "its stream is not what this `api` sends") from None
-    finally:
-        await response.aclose()
 
 
 async def _feed(pieces: AsyncIterator[bytes], parser: StreamParser, framing: Framing) -> None:
@@ -122,6 +126,10 @@ def _dispatch(events: list[bytes], parser: StreamParser) -> None:
             parser.feed(event)
             if event.get("error"):
                 raise classify(None, event)
+
+
+def broken(error: Exception) -> ProviderError:
+    return ProviderError(Fault.UNAVAILABLE, f"its stream broke or fell silent: {str(error) or 'it timed out'}")
 
 
 def unfinished() -> ProviderError:

@@ -1,0 +1,104 @@
+"""Streams from an HTTP API with no SDK in the way, since an SDK's layers cost more CPU than the request itself."""
+
+import asyncio
+import ipaddress
+import json
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import aiohttp
+import httpx2
+import orjson
+from yarl import URL
+
+from runyard.ext import Endpoint
+from runyard.kit.allocator import make_room_for
+from runyard.router.providers.content import Json
+from runyard.router.providers.faults import classify, unreachable
+from runyard.router.providers.wire import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, StreamParser, broken, parse_stream
+from runyard.v1.router_pb2 import Completion
+
+MAX_ERROR_BYTES = 2**20
+# A silence may last this share longer than its limit, so that its timer need not be set anew for every chunk.
+SLACK = 0.01
+
+
+class DirectApi:
+    def __init__(self, endpoint: Endpoint, base_url: object, path: str, headers: Mapping[str, object]) -> None:
+        """The address and headers are those that the vendor's SDK would use. Of two with one name, the later counts."""
+        self._url, self._silence_seconds = URL(str(base_url)) / path, endpoint.timeout_seconds
+        named = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
+        if self._url.user or self._url.password:  # A login in the address takes the key's place.
+            named.pop("authorization", None)
+        # These describe the SDK and this machine, and no API needs them.
+        self._headers = {name: value for name, value in named.items() if not name.startswith("x-stainless-")}
+        self._proxy, self._trust = proxy_for(self._url), httpx2.create_ssl_context()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=self._trust),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
+
+    async def stream(self, body: Json, parser: StreamParser) -> Completion:
+        response = None
+        try:
+            async with asyncio.timeout(self._silence_seconds) as silence, await self._post(body) as response:
+                pieces = self._pieces(response.content, silence)
+                if response.status >= 300:
+                    raise classify(response.status, await _error_in(pieces), response.headers)
+                return await parse_stream(pieces, parser)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise (broken if response else unreachable)(error) from None
+
+    async def _post(self, body: Json) -> aiohttp.ClientResponse:
+        content = orjson.dumps(body)
+        body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
+        make_room_for(len(content))
+        # A redirect would take the prompt and any custom headers elsewhere.
+        return await self._session.post(
+            self._url, data=content, headers=self._headers, proxy=self._proxy, allow_redirects=False
+        )
+
+    async def _pieces(self, body: aiohttp.StreamReader, silence: asyncio.Timeout) -> AsyncIterator[bytes]:
+        clock, limit, until = asyncio.get_running_loop().time, self._silence_seconds, 0.0
+        while True:
+            if until < (needed := clock() + limit):
+                silence.reschedule(until := needed + SLACK * limit)
+            if not (piece := await body.readany()):
+                return
+            yield piece
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+async def _error_in(pieces: AsyncIterator[bytes]) -> object:
+    data = bytearray()
+    with suppress(aiohttp.ClientError):
+        async for piece in pieces:
+            data += piece
+            if len(data) > MAX_ERROR_BYTES:
+                break
+    text = data.decode(errors="replace").strip()
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def proxy_for(url: URL) -> str | None:
+    """As the environment says. aiohttp would ask a thread for every request, and knows no networks in NO_PROXY."""
+    proxies = urllib.request.getproxies()
+    for network in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(network.strip(), strict=False):
+                return None
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
