@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import asyncpg
-from sqlalchemy import Connection, Executable, exc, text
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
-from sqlalchemy.util import await_
+from sqlalchemy import Connection, Engine, Executable, create_engine, exc, text
+from sqlalchemy.util import await_, greenlet_spawn
 
 from runyard.kit.errors import Outage
 from runyard.kit.sql.database import Database, Parameters, Record, Vet, rows_of
@@ -21,7 +20,7 @@ PASSING_STATES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
 UNWRITABLE_STATES = ("53100", "58030", "25006")
 # A table or a column is missing, as in the middle of a restore.
 MISSING_STATES = ("42P01", "42703")
-STATEMENT_SECONDS = 60
+STATEMENT_SECONDS, RECYCLE_SECONDS = 60, 200
 # A frozen replica's open transaction must not keep its successor waiting longer than a lease.
 IDLE_LIMIT = "idle_in_transaction_session_timeout = '2s'"
 _WRITABLE = text("SELECT current_setting('transaction_read_only') = 'off'")
@@ -41,13 +40,18 @@ class Postgres(Database):
         self._compound = self._single.execution_options(isolation_level="READ COMMITTED")
         self._running: set[asyncio.Task[Any]] = set()
 
-    def _pool(self, connections: int) -> AsyncEngine:
-        return create_async_engine(
+    def _pool(self, connections: int) -> Engine:
+        """For use on a greenlet. SQLAlchemy's async engine would start three, and a task, for each statement."""
+        return create_engine(
             "postgresql+asyncpg://",
             creator=self._connect,
             isolation_level="AUTOCOMMIT",
             pool_size=connections,
             max_overflow=0,
+            # The last connection used has the statements prepared, and its server process is in the CPU's caches.
+            pool_use_lifo=True,
+            # So others may lie idle for long, and a firewall drops those without a word.
+            pool_recycle=RECYCLE_SECONDS,
             hide_parameters=True,
         )
 
@@ -125,7 +129,7 @@ class Postgres(Database):
         """No server tells of its free space, but hosts make a database read-only as it fills."""
         return bool((await self.fetch(_WRITABLE))[0][0])
 
-    async def _uncancelled(self, engine: AsyncEngine, work: Callable[[Connection], T]) -> T:
+    async def _uncancelled(self, engine: Engine, work: Callable[[Connection], T]) -> T:
         task = asyncio.create_task(self._run(engine, work))
         self._running.add(task)
         task.add_done_callback(self._finished)
@@ -136,16 +140,20 @@ class Postgres(Database):
         if not task.cancelled():
             task.exception()  # Its caller may have left, and then asyncio would log an outage as a bug.
 
-    async def _run(self, engine: AsyncEngine, work: Callable[[Connection], T]) -> T:
+    def _commit(self, engine: Engine, work: Callable[[Connection], T]) -> T:
+        while True:
+            with engine.connect() as connection:
+                outages = self._outages
+                if connection.info.get("vetted after") == outages:
+                    with connection.begin():
+                        return work(connection)
+                with connection.execution_options(isolation_level="READ COMMITTED").begin():
+                    self._in_transaction(connection, self._vetted)
+                connection.info["vetted after"] = outages
+
+    async def _run(self, engine: Engine, work: Callable[[Connection], T]) -> T:
         try:
-            while True:
-                async with engine.connect() as connection:
-                    outages = self._outages
-                    if connection.info.get("vetted after") == outages:
-                        return await connection.run_sync(_committed, work)
-                    await connection.execution_options(isolation_level="READ COMMITTED")
-                    await connection.run_sync(_committed, lambda each: self._in_transaction(each, self._vetted))
-                    connection.info["vetted after"] = outages
+            return await greenlet_spawn(self._commit, engine, work)
         except Outage:
             self._outages += 1
             raise
@@ -163,10 +171,5 @@ class Postgres(Database):
     async def close(self) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=5)
-        await self._single.dispose()
-        await self._reserved.dispose()
-
-
-def _committed(connection: Connection, work: Callable[[Connection], T]) -> T:
-    with connection.begin():
-        return work(connection)
+        await greenlet_spawn(self._single.dispose)
+        await greenlet_spawn(self._reserved.dispose)
