@@ -1,8 +1,10 @@
 """What a user installs works outside the checkout."""
 
 import asyncio
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from tests.support.provider import call, steps_taken
 from tests.support.servers import ROOT
 
 FIRST_RUN = ROOT / "examples" / "first_run.py"
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -56,6 +59,20 @@ async def test_an_install_runs_the_main_job(python, source, spawn, world, tmp_pa
     assert "Answered.\n\nSources:" in said and "warranty.md" in said
     assert "wants to call task_create" in said and "runyard approvals approve" in said
     assert "← task_create" not in said and "What to try next" in said
+
+    installed = [python.with_name("runyard")]
+    said = await spawn("approvals", "approve", re.search(r"apr_\w+", said)[0], program=installed).ended()
+    assert "← task_create" in said and "Answered." in said
+    assert await spawn("--version", program=installed).ended() == f"runyard {VERSION}\n"
+
+
+def test_every_part_has_the_same_version():
+    files = ["services/client/pyproject.toml", "helm/runyard/Chart.yaml", "deploy/Dockerfile", "deploy/compose.yaml"]
+    for file in files:
+        found = re.findall(
+            r'(?:^version = "|^version: |^appVersion: |\brunyard:)(\d[\d.]+)', (ROOT / file).read_text(), re.M
+        )
+        assert set(found) == {VERSION}, file
 
 
 async def test_the_client_wheel_needs_nothing_of_the_server(cli, tmp_path):
