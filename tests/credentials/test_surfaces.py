@@ -61,12 +61,14 @@ async def test_every_protocol_takes_tokens_in_a_header(start_shop, shop):
         def post(path, tokens):
             return http.post(path, json=bodies[path], headers={"runyard-credentials": tokens})
 
+        # The same request with a fresher token carries this run on.
+        assert "sign in to `shop`" in (await post("/v1/chat/completions", "shop=stale")).text
         for path in bodies:
             assert "done" in (await post(path, f"shop=good{path}==")).text
         for tokens in ("good-secret", "good-secret==", "shop=good-secret other=x", "shop=good-secret, other=x"):
             reply = await post("/v1/responses", tokens)
             assert (reply.status_code, "secret" in reply.text) == (400, False)
-    assert tokens_sent(shop) == [f"good{path}==" for path in bodies]
+    assert tokens_sent(shop) == ["stale", *(f"good{path}==" for path in bodies)]
 
 
 async def test_the_consoles_token_is_fetched_and_renewed(start_mesh, issuer):
