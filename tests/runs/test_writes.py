@@ -126,6 +126,25 @@ async def test_identical_writes_in_one_plan_are_sent_once(start_shop, provider, 
     assert ((await mesh.run(agent="planner")).output, len(endpoint.received)) == ("end", 1)
 
 
+async def test_a_write_asked_for_both_outright_and_in_a_plan_is_sent_once(start_shop, provider, endpoint):
+    mesh = await start_shop(approval="none")
+    await apply(mesh, name="either", strategy="auto", tools=["refund"])
+    provider.script = [Turn(calls=[("refund", {}), *make_plan(step("a", "refund")).calls]), "end"]
+    assert ((await mesh.run(agent="either")).output, len(endpoint.received)) == ("end", 1)
+
+
+async def test_a_strategy_may_make_its_models_call_again(start_shop, provider, endpoint):
+    @strategy
+    async def insists(run):
+        calls = (await run.model("1", await run.context(), tools=run.tool_definitions)).tool_calls
+        return [(await run.tools(key, calls))[0].result for key in "ab"][-1]
+
+    mesh = await start_shop({"extensions": [Extension("test", strategies=[insists])]}, approval="none")
+    await apply(mesh, name="insists", strategy="insists", tools=["refund"])
+    provider.script, endpoint.script = [call("refund")], [Reply(status=409), "receipt"]
+    assert (await mesh.run(agent="insists")).output == "receipt"
+
+
 @pytest.mark.parametrize("how", ["same run", "next run", "cancelled run"])
 async def test_a_write_of_unknown_outcome_needs_a_person_when_it_is_asked_for_again(
     start_shop, provider, endpoint, stores, how

@@ -93,11 +93,19 @@ class RunContext(Protocol):
         """
 
     async def tools(
-        self, key: str, calls: Sequence[ToolCall], *, reason: str = "", vars: Mapping[str, str] | None = None
+        self,
+        key: str,
+        calls: Sequence[ToolCall],
+        *,
+        reason: str = "",
+        vars: Mapping[str, str] | None = None,
+        for_model: bool = False,
     ) -> list[ToolResult]:
         """Makes the calls side by side, as steps `KEY/tool/0` and on. `reason` is shown to whoever must approve.
 
-        Of identical writes that a model asked for, only the first is sent. These calls get `vars` beside the run's.
+        These calls get `vars` beside the run's. A write that a model asked for is not sent while the run holds an
+        identical one that this model has not been told of. With `for_model`, calls that are not a reply's own count
+        as asked for by the latest reply, as a plan's steps do.
         """
 
     async def retrieve(self, key: str, query: str, collections: Sequence[str] = ()) -> list[Reference]:

@@ -20,7 +20,6 @@ from pydantic_ai.durable_exec import (
 from runyard.ext import OutcomeUnknown, Tool, ToolContext, ToolError
 from runyard.ext.pydantic_ai.session import Session, as_json
 from runyard.ext.text import dump_json, parse_json
-from runyard.ext.writes import canonical
 from runyard.v1.message_pb2 import ToolCall, ToolResult
 
 # Takes whose call it is. It may be async, or give an async context manager, such as a connection.
@@ -70,13 +69,8 @@ class Function:
 
     async def request(self, session: Session, params: ToolsetCallToolParams) -> Outcome:
         """The orchestrator's end."""
-        ctx, tool, run = params.ctx, self.declared, session.run
+        ctx, tool = params.ctx, self.declared
         arguments = dump_json(self._arguments(session, params))
-        write = (tool.name, canonical(arguments)) if tool.effect != "read" else None
-        if write and not run.steps_left:
-            return _failure("The call did not run, because the agent has no model step left to hear its result.")
-        if write in session.writes:
-            return _failure_or_twin(session.writes[write])
         context = {
             name: value for name, value in DurableRunContext.serialize_run_context(ctx).items() if name in _CARRIED
         }
@@ -84,11 +78,9 @@ class Function:
         context["tool_call_approved"] |= tool.approval != "none"
         call = ToolCall(id=ctx.tool_call_id or "", tool=tool.name, arguments_json=arguments)
         carried = {CONTEXT: dump_json(as_json(context), sort_keys=True)}
-        [result] = await run.tools(session.key(call.id, self.name), [call], reason=session.said, vars=carried)
-        outcome = self._outcome_in(result)
-        if write and outcome["kind"] != "approval_required":
-            session.writes[write] = result
-        return outcome
+        key = session.key(call.id, self.name)
+        [result] = await session.run.tools(key, [call], reason=session.said, vars=carried, for_model=True)
+        return self._outcome_in(result)
 
     def _arguments(self, session: Session, params: ToolsetCallToolParams) -> Any:
         """As the model wrote them, which is the same at each resume, with whatever a hook changed after validation."""
@@ -178,8 +170,3 @@ def _with_remarks(outcome: Outcome, remarks: str) -> Outcome:
 
 def _failure(message: str) -> Outcome:
     return {"kind": "tool_failed", "message": message}
-
-
-def _failure_or_twin(first: ToolResult) -> Outcome:
-    text = f"This response holds the same call more than once, and it was sent only once. Its result: {first.result}"
-    return _failure(text) if first.is_error else {"kind": "tool_return", "result": text}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_jsonable_python
 
 from runyard.ext import RunContext
-from runyard.v1.message_pb2 import Message, ToolResult
+from runyard.v1.message_pb2 import Message
 
 if TYPE_CHECKING:
     from runyard.ext.pydantic_ai.functions import Function
@@ -22,17 +22,15 @@ class Session:
     functions: Mapping[tuple[str, str], "Function"]
     # The conversation's earlier turns.
     history: Sequence[Message] = ()
-    # The number of the last model step, and its text and writes.
+    # The number of the last model step, and its text.
     step: int = 0
     said: str = ""
-    writes: dict[tuple[str, str], ToolResult] = field(default_factory=dict)
     # By the id of a call: its arguments as they were written, and as they were validated.
     arguments: dict[str, tuple[dict[str, Any], dict[str, Any]]] = field(default_factory=dict)
     _uses: Counter[str] = field(default_factory=Counter)
 
     def next_step(self) -> str:
         self.step += 1
-        self.writes.clear()
         self.arguments.clear()
         return str(self.step)
 

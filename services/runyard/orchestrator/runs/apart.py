@@ -28,7 +28,7 @@ async def precedent_of(
     precedent = RunSpec(
         request=first.request,
         agents=first.agents,
-        recording=recording_of(entries, with_tools),
+        recording=recording_of(first, entries, with_tools),
         replayed_time=first.replayed_time if first.HasField("replayed_time") else began,
         apart=apart,
     )

@@ -26,7 +26,7 @@ from runyard.orchestrator.steps.wait import SteeringStep
 from runyard.orchestrator.steps.window import Window, room_for, summary_note, with_notes
 from runyard.orchestrator.strategies import BUILTIN
 from runyard.v1.agent_pb2 import Agent
-from runyard.v1.message_pb2 import EFFECT_READ, SPEAKER_USER, Message, Part, Reference, ToolDefinition
+from runyard.v1.message_pb2 import EFFECT_READ, SPEAKER_USER, Message, Part, Reference, ToolCall, ToolDefinition
 from runyard.v1.router_pb2 import GenerateRequest
 from runyard.v1.run_pb2 import RunEvent, ToolFinished, ToolStarted
 
@@ -47,8 +47,9 @@ class Prompts:
         self._context: list[Message] = []
         self._context_sequence = 0
         self._assembling = asyncio.Lock()
-        # The calls that its model has made, by id and tool.
-        self.asked: dict[tuple[str, str], Asking] = {}
+        # Sequences in the log: of its model's latest reply, and of the reply that made each call, by id and tool.
+        self._reply_sequence = 0
+        self._call_sequences: dict[tuple[str, str], int] = {}
         # The keys of the model steps for which the strategy takes the user's messages.
         self._listening: set[str] = set()
         # Messages that came after the strategy had asked, each with what they follow. The strategy never holds them.
@@ -158,12 +159,16 @@ class Prompts:
                 copy_into(request.messages, late)
                 await step.generate(request, aside)
                 self._window.measure(request, step.reply().usage.input_tokens)
-            reply = step.reply()
-            for call in reply.tool_calls:
-                self.asked[call.id, call.tool] = Asking(self._context_sequence, step.sequence)
+            reply, self._reply_sequence = step.reply(), step.sequence
+            self._call_sequences.update({(call.id, call.tool): step.sequence for call in reply.tool_calls})
             if aside or reply.tool_calls or reply.text.strip():
                 return reply
         raise RunFailed("EMPTY_REPLY", f"{reply.model} gave an empty reply, and another when it was asked again")
+
+    def asking(self, call: ToolCall, for_model: bool) -> Asking | None:
+        """None for a call that is the strategy's own."""
+        sequence = self._reply_sequence if for_model else self._call_sequences.get((call.id, call.tool))
+        return Asking(self._context_sequence, sequence) if sequence else None
 
     def _make_way(self) -> None:
         if self._prefix and self._means.run.fold.unheard:

@@ -6,8 +6,8 @@ from runyard.ext.writes import canonical
 from runyard.orchestrator.steps.base import Means
 from runyard.orchestrator.steps.cuts import SUMMARY
 from runyard.orchestrator.steps.history import History
-from runyard.v1.log_pb2 import LogEntry
-from runyard.v1.message_pb2 import EFFECT_READ, WAIT_KIND_APPROVAL, ToolCall
+from runyard.v1.log_pb2 import LogEntry, RunSpec
+from runyard.v1.message_pb2 import EFFECT_READ, WAIT_KIND_APPROVAL, ToolCall, WaitKind
 from runyard.v1.run_pb2 import (
     APPROVAL_KIND_UNKNOWN_OUTCOME,
     DECISION_ALREADY_DONE,
@@ -22,10 +22,14 @@ CONTEXT_KEY = "@context"
 MAX_WRITES_ON_A_CARD, MAX_TEXT_ON_A_CARD = 20, 500
 
 
-def recording_of(entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry]:
+def recording_of(first: RunSpec, entries: Iterable[LogEntry], with_tools: bool) -> list[LogEntry]:
     """What a replay keeps of a run."""
-    kinds = ["run_steered", "steering_heard", *["tool_finished", "approval_decided", "wait_closed"] * with_tools]
-    return [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
+    said = ["run_steered", "steering_heard", *["approval_decided", "wait_closed"] * with_tools]
+    # A run that was itself a replay took the user's messages and answers from its recording, and logged none.
+    inherited = [entry for entry in first.recording if entry.event.WhichOneof("kind") in said]
+    kinds = [*said, *["tool_finished"] * with_tools]
+    own = [entry for entry in entries if entry.event.step == CONTEXT_KEY or entry.event.WhichOneof("kind") in kinds]
+    return inherited + own
 
 
 def writes_of(entries: Iterable[LogEntry]) -> list[DoneBefore]:
@@ -109,6 +113,19 @@ def held_back(call: ToolCall) -> ToolFinished:
     return ToolFinished(result=result, diverged=True)
 
 
+def unanswered(means: Means, call: ToolCall) -> ToolFinished:
+    """For a question or a wait with no recorded answer. A model seldom words a question the same way twice."""
+    outcome = held_back(call)
+    answered = [
+        f"- {entry.call.arguments_json}: {done.result}"
+        for entry in means.spec.recording
+        if (done := entry.event.tool_finished).tool == call.tool and not (done.diverged or done.is_error)
+    ]
+    if answered:
+        outcome.result = "\n".join([f"{outcome.result} Go on from these answers, if one fits:", *answered])
+    return outcome
+
+
 def recorded_messages(means: Means, step_key: str) -> list[str]:
     """What the user had sent to the recorded run, and the same step took up."""
     events = [entry.event for entry in means.spec.recording]
@@ -116,11 +133,11 @@ def recorded_messages(means: Means, step_key: str) -> list[str]:
     return [event.run_steered.input for event in events if event.run_steered.id in heard]
 
 
-def recorded_closing(means: Means, step_key: str) -> Wait | None:
-    """How the same step's wait closed in the recorded run."""
+def recorded_closing(means: Means, step_key: str, kind: WaitKind.ValueType) -> Wait | None:
+    """How the same step's wait closed in the recorded run. Another agent may wait for something else under that key."""
     for event in (entry.event for entry in means.spec.recording if entry.event.step == step_key):
-        if event.HasField("approval_decided"):
+        if event.HasField("approval_decided") and kind == WAIT_KIND_APPROVAL:
             return Wait(kind=WAIT_KIND_APPROVAL, end=WAIT_END_ANSWERED, approval=event.approval_decided.approval)
-        if event.HasField("wait_closed"):
+        if event.HasField("wait_closed") and event.wait.kind == kind:
             return event.wait
     return None

@@ -143,7 +143,13 @@ class Scope:
         return await self._prompts.reply(key, messages, tools, instructions, output_schema_json, aside)
 
     async def tools(
-        self, key: str, calls: Sequence[ToolCall], *, reason: str = "", vars: Mapping[str, str] | None = None
+        self,
+        key: str,
+        calls: Sequence[ToolCall],
+        *,
+        reason: str = "",
+        vars: Mapping[str, str] | None = None,
+        for_model: bool = False,
     ) -> list[ToolResult]:
         counted, limit = self._means.totals.tool_steps, self._means.spec.limits.max_tool_calls
         steps = [await self._tool_step(f"{key}/tool/{index}", call) for index, call in enumerate(calls)]
@@ -155,14 +161,14 @@ class Scope:
         await self._tools.load(key, calls)
         if self._means.options.serial_tools:
             for step in steps:
-                await self._make(step, reason)
+                await self._make(step, reason, for_model)
         else:
-            await self._run.branches.gather(*(self._make(step, reason) for step in steps))
+            await self._run.branches.gather(*(self._make(step, reason, for_model) for step in steps))
         return [step.result() for step in steps]
 
-    async def _make(self, step: ToolStep, reason: str) -> None:
+    async def _make(self, step: ToolStep, reason: str, for_model: bool) -> None:
         call, known = step.call, self._tools.known
-        tool, asking = known.get(call.tool), self._prompts.asked.get((call.id, call.tool))
+        tool, asking = known.get(call.tool), self._prompts.asking(call, for_model)
         if self._tools.is_search(call):
             await self._tools.search(step.place.key.removeprefix(self._prefix), step)
         elif call.tool == rereading.TOOL.name and tool in (None, rereading.TOOL):

@@ -251,6 +251,6 @@ class _Move:
         except ValueError as error:
             return step.finish(not_run(f"Bad arguments for {self._tool.name}: {error}"))
         if self._means.options.hold_writes:
-            return step.finish(replay.held_back(step.call) if kind.needs_somebody else kind.outcome(wait))
+            return step.finish(replay.unanswered(self._means, step.call) if kind.needs_somebody else kind.outcome(wait))
         wait.tool_call_id = step.call.id
         return self._run.open_wait(step, step.entry(pb.RunEvent(wait=wait)))

@@ -28,6 +28,8 @@ def first_of(step: RecordedCall, arguments_json: str, asking: Asking) -> Recorde
     if not (alike := [each for each in calls if each.call.tool == step.call.tool and each.first_arguments]):
         return None
     wanted, scope = canonical(arguments_json), step.place.scope
+    # A strategy that makes one of its model's calls for a second time, as after an error, knows of the first.
+    alike = [each for each in alike if (each.place.scope, each.call.id) != (scope, step.call.id)]
     return next((each for each in alike if each.identity == wanted and _is_news(each, scope, asking)), None)
 
 

@@ -24,7 +24,7 @@ class WaitStep(RunStep):
     async def closing(self, wait: Wait) -> Wait:
         run = self.means.run
         if self.means.options.hold_writes:
-            wait = replay.recorded_closing(self.means, self.place.key) or KINDS[wait.kind].unattended(wait)
+            wait = replay.recorded_closing(self.means, self.place.key, wait.kind) or KINDS[wait.kind].unattended(wait)
             if ending := KINDS[wait.kind].ending(wait):
                 await run.fail(ending.error.reason, "the recorded run was rejected at this question")
             return wait

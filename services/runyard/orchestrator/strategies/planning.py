@@ -145,7 +145,7 @@ class Planner:
             return ToolResult(result=(await run.model(key, [*await run.context(), request], aside=True)).text)
         if step.uses not in run.members:
             call = ToolCall(id=key, tool=step.uses, arguments_json=self._arguments(step, tool))
-            return (await run.tools(key, [call], reason=step.description))[0]
+            return (await run.tools(key, [call], reason=step.description, for_model=True))[0]
         try:
             output = await run.member(key, step.uses, self._arguments(step, tool))
         except MemberFailed as failure:
