@@ -9,6 +9,7 @@ from runyard.v1 import admin_pb2 as pb
 from runyard.v1 import memory_pb2, retrieval_pb2
 from tests.support import runs
 from tests.support.embeddings import ScriptedEmbeddings
+from tests.support.endpoint import Reply, ToolEndpoint
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 
@@ -69,6 +70,29 @@ async def test_nothing_that_the_user_wrote_is_left(start_mesh, settings, provide
     assert len((await bob.memory.SearchMemories(memory_pb2.SearchMemoriesRequest(query=BOBS))).memories) == 2
     await mesh.stop()
     assert await stored(mesh) == {BOBS}
+
+
+async def test_every_kind_of_open_wait_goes_with_its_user(start_mesh, settings, provider):
+    async with ToolEndpoint() as endpoint, ToolEndpoint() as receiver:
+        endpoint.script, receiver.script = [Reply(ANNS, status=503)], [Reply(status=503)] * 50
+        tools = [endpoint.tool(approval="none"), endpoint.tool("locked", approval="none", credential="shop")]
+        more = {"credentials": {"shop": {"kind": "caller"}}, "webhooks": [{"url": receiver.url, "secret": "a secret"}]}
+        mesh = await start_mesh(**settings, **more, tools={"http": tools})
+        await runs.apply(mesh, name="patient", tools=["refund", "locked", "ask_user", "sleep", "wait_for_event"])
+        ann, long = await mesh.user("ann"), f"{ANNS} " * 1000
+        calls = [(tool, {"text": long}) for tool in ("refund", "locked", "locate")]
+        calls += [("ask_user", {"question": long}), ("sleep", {"seconds": 999}), ("wait_for_event", {"name": ANNS})]
+        provider.script = [Turn(calls=calls)]
+        asked = {"agent": "patient", "conversation_id": "c"}
+        run = await runs.create(ann, long, caller_tools=[{"name": "locate"}], labels={"about": ANNS}, **asked)
+        waits = await runs.open_waits(ann, run, 6)
+        await runs.send_event(ann, run, "unawaited", long)
+        await runs.steer(ann, await runs.create(ann, long, **asked), long)
+        assert (await mesh.admin.EraseUser(pb.EraseUserRequest(user="ann"))).finished
+        assert await stored(mesh) == set()
+        with refused("NOT_FOUND"):
+            await runs.answer(mesh, next(wait for wait in waits if wait.name == "ask_user"), "late")
+        assert (len(endpoint.received), len(provider.requests)) == (1, 1)
 
 
 async def test_an_erasure_outlasts_an_outage_and_a_restart(start_mesh, settings):
