@@ -13,7 +13,8 @@ from runyard.v1.admin_pb2 import SignInRequest
 from tests.support import runs
 from tests.support.mesh import eventually, running_mesh
 from tests.support.processes import Server
-from tests.support.provider import Turn, call
+from tests.support.provider import ScriptedProvider, Turn, call
+from tests.support.servers import free_port
 
 
 async def test_a_server_is_found_while_it_lives_and_drains_on_sigterm(tmp_path, world, offline_cli):
@@ -48,6 +49,16 @@ async def test_with_no_server_commands_take_turns_and_a_decision_carries_the_run
     approval = re.search(r"approval: (\S+)", await listing.ended())[1]
     assert "Refunded." in await spawn("approvals", "approve", approval).ended()
     assert world.endpoint.arguments == [{"amount": 5}]
+
+
+async def test_a_run_says_that_its_model_server_is_not_started_and_goes_on_once_it_is(spawn, world, tmp_path):
+    port = free_port()
+    absent = {"providers": {"mock": {"api": "openai-chat", "base_url": f"http://127.0.0.1:{port}/v1"}}}
+    (tmp_path / "runyard.yaml").write_text(json.dumps(absent | {"models": world.settings["models"]}))
+    running = spawn("run", "hi", terminal=True)
+    await running.expect(f"waiting for the provider.*next try.*cannot be reached.*{port}")
+    async with ScriptedProvider(["Started."], port):
+        assert "Started." in await running.ended()
 
 
 async def test_chat_on_a_terminal_asks_inline_and_ctrl_c_stops_one_answer(spawn, world, cli):

@@ -81,6 +81,17 @@ async def test_a_broken_stream_says_so_and_drops_the_text_of_the_attempt_that_di
     await expect(console.page.locator(".is-takeover")).to_have_count(1)
 
 
+async def test_a_providers_trouble_is_shown_until_it_passes(start_mesh, provider, open_console):
+    provider.script = lambda _: Turn("melting", status=503)
+    mesh = await start_mesh(**provider.settings)
+    console = await open_console(mesh.http, mesh.key)
+    await console.say("Go")
+    await console.shows("Provider unavailable", "melting", "Next try in")
+    provider.script = lambda _: "Back."
+    await console.shows("Back.")
+    await expect(console.main).not_to_contain_text("melting")
+
+
 async def test_a_double_click_sends_once_and_stop_keeps_the_text(yard, console):
     yard.provider.script = [Turn("On and on", hold=asyncio.Event())]
     await console.field("Message").fill("Ramble")

@@ -153,7 +153,7 @@ async def test_the_editor_changes_only_what_was_edited_and_overwrites_nobody(yar
 async def test_a_run_shows_its_members_and_failover_and_is_exported_replayed_and_compared(yard, console):
     page = console.page
     await yard.publish(Agent(name="poet", model=["sturdy"]), Agent(name="duo", strategy="sequential", members=["poet"]))
-    yard.provider.script = [Turn(status=500), "Roses are red", "Roses are blue"]
+    yard.provider.script = [Turn(status=503), "Roses are red", "Roses are blue"]
     run = await yard.mesh.run("A poem, please", agent="duo")
     await console.visit("runs")
     await console.fill({"Search input or id": "a poem"})

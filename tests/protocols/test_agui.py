@@ -114,6 +114,7 @@ async def test_void_and_broken_text_is_marked(run, model):
     model.script = [Turn("Wrong", hold=(hold := asyncio.Event()), sever=True), "Right."]
     events = await run(HI, on_text=hold.set)
     assert text_of(events) == f"Wrong{RESTARTED}Right."
+    assert [each["value"]["cause"]["reason"] for each in of_type(events, "CUSTOM")] == ["PROVIDER_UNAVAILABLE"]
     had = {"id": of_type(events, "TEXT_MESSAGE_START")[0]["messageId"], "role": "assistant"}
     assert text_of(await run(HI, had | {"content": "Wro"})) == f"{RESTARTED.lstrip()}Right."
     assert text_of(await run(HI, had | {"content": text_of(events)})) == ""

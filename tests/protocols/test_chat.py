@@ -196,6 +196,14 @@ async def test_a_restarted_answer_is_marked_and_usage_comes_last(sdk, model):
     assert (chunks[-2].choices[0].finish_reason, chunks[-1].usage.completion_tokens) == ("stop", 5)
 
 
+async def test_a_delay_is_a_comment_in_the_stream(http, model):
+    model.script = [Turn("melting\n\ndata: {}", status=500), "Back."]
+    reply = await http.post("/v1/chat/completions", json={"model": "shop", "messages": [user("hi")], "stream": True})
+    [comment] = [line for line in reply.text.splitlines() if "melting" in line]
+    assert comment.startswith(": Waiting for a provider until 20")
+    assert (comment.endswith("data: {} (HTTP 500)"), "Back." in reply.text) == (True, True)
+
+
 async def test_structured_output_is_only_the_json(say, sdk, model, writes):
     class Count(pydantic.BaseModel):
         count: int

@@ -6,11 +6,12 @@ import time
 import pytest
 
 from runyard.kit.errors import Outage
-from runyard.router import failover
+from runyard.router import breakers, failover, silence
 from tests.router import apis
 from tests.router.apis import Replayer, failure, messages, sse
-from tests.router.calls import generate, statuses
-from tests.support.provider import Turn
+from tests.router.calls import generate, statuses, user
+from tests.support.mesh import eventually
+from tests.support.provider import HttpServer, Turn
 from tests.support.servers import free_port
 
 
@@ -29,8 +30,11 @@ async def server():
     ("api", "reply", "reason", "seconds", "whole_provider"),
     [
         ("openai-chat", failure(429), "PROVIDER_RATE_LIMITED", 60, False),
-        ("openai-chat", failure(429, headers={"retry-after": "200"}), "PROVIDER_RATE_LIMITED", 200, False),
-        ("anthropic", failure(429, headers={"retry-after-ms": "90000"}), "PROVIDER_RATE_LIMITED", 90, False),
+        ("openai-chat", failure(429, headers={"retry-after": "20"}), "PROVIDER_RATE_LIMITED", 20, False),
+        ("anthropic", failure(429, headers={"retry-after-ms": "9000"}), "PROVIDER_RATE_LIMITED", 9, False),
+        ("anthropic", failure(429, headers={"retry-after": "3600"}), "PROVIDER_RATE_LIMITED", 60, False),
+        ("openai-chat", failure(503, headers={"retry-after": "45"}), "PROVIDER_UNAVAILABLE", 45, False),
+        ("openai-chat", failure(500), "PROVIDER_UNAVAILABLE", 0, False),
         ("anthropic", failure(429, headers={"retry-after": "soon"}), "PROVIDER_RATE_LIMITED", 60, False),
         ("anthropic", failure(529), "PROVIDER_UNAVAILABLE", 30, False),
         ("openai-responses", failure(404), "MODEL_NOT_FOUND", 600, False),
@@ -104,17 +108,83 @@ async def test_retries_are_bounded_and_the_error_is_no_outage(start_mesh, provid
     assert outcome.error.message == "mock/a failed: melting (HTTP 503); mock/b failed: melting (HTTP 503)"
 
 
-async def test_a_short_retry_after_is_waited_out_and_a_long_one_is_passed_on(start_mesh, server):
+@pytest.mark.parametrize("status", [429, 503])
+async def test_a_retry_after_is_waited_out_or_passed_on(start_mesh, server, status):
     mesh = await start_mesh("router", providers=server.providers)
     await generate(mesh, "openai-chat/m")
-    server.replies, before = [failure(429, headers={"retry-after": "0.3"})], time.monotonic()
+    server.replies, before = [failure(status, headers={"retry-after": "0.3"})], time.monotonic()
     assert (await generate(mesh, "openai-chat/m")).text == "ok"
     assert time.monotonic() - before > 0.25
 
-    server.replies = [failure(429, headers={"retry-after": "900"})]
-    first, second = [await generate(mesh, "openai-chat/m") for _ in range(2)]
-    assert (len(first.tried), second.tried) == (1, [])
-    assert 800 < second.error.retry_after <= first.error.retry_after == 900
+    server.replies = [failure(status, "quoting a secret", headers={"retry-after": "50"})]
+    first = await generate(mesh, "openai-chat/m", call_id="a")
+    second = await generate(mesh.peer("other", "service"), "openai-chat/m", call_id="b")
+    assert (len(first.tried), second.tried, second.error.reason) == (1, [], first.error.reason)
+    assert 30 < second.error.retry_after < 51
+    assert first.error.retry_after == 50
+    assert ("secret" in first.error.message, "secret" in second.error.message) == (True, False)
+
+
+async def test_a_probe_ends_the_rest_that_a_retry_after_of_an_hour_began(start_mesh, server, monkeypatch):
+    monkeypatch.setattr(breakers, "DOUBTING_PAUSE_SECONDS", 0.2)
+    mesh = await start_mesh("router", providers=server.providers)
+    server.replies = [failure(429, headers={"retry-after": "3600"})]
+
+    await asyncio.sleep((await generate(mesh, "openai-chat/m", call_id="a")).error.retry_after + 0.01)
+
+    assert (await generate(mesh, "openai-chat/m", call_id="b")).text == "ok"
+    assert (await generate(mesh, "openai-chat/m", "bedrock/b")).tried == ["openai-chat/m"]
+
+
+@pytest.mark.parametrize("status", [500, 503])
+async def test_one_request_that_always_fails_keeps_the_model_from_nobody(start_mesh, provider, monkeypatch, status):
+    monkeypatch.setattr(breakers, "LONGEST_PAUSE_SECONDS", 0.000001)
+    mesh = await start_mesh("router", **provider.settings)
+    provider.script = lambda body: Turn(status=status) if "poison" in str(body) else "ok"
+
+    async def poison():
+        return (await generate(mesh, "mock/a", call_id="bad", messages=[user("poison")])).error
+
+    if status == 503:  # The provider blames itself, and is believed once.
+        await poison()
+        assert (await generate(mesh, "mock/a", call_id="probe")).text == "ok"
+    for _ in range(3):
+        assert (await poison()).is_provider_trouble
+    assert (await generate(mesh, "mock/a", "mock/b")).tried == ["mock/a"]
+
+
+class Stalling(HttpServer):
+    """Says one word, and then only what keeps a connection open."""
+
+    async def respond(self, request, writer):
+        writer.write(b'HTTP/1.1 200 OK\r\n\r\ndata: {"choices": [{"delta": {"content": "Hel"}}]}\n\n')
+        while not writer.is_closing():
+            writer.write(b': alive\n\ndata: {"choices": [{"delta": {"content": ""}}]}\n\n')
+            await asyncio.sleep(0.02)
+
+
+async def test_silence_is_the_lack_of_content(start_mesh, provider):
+    async with Stalling() as stalling:
+        settings = provider.settings
+        settings["providers"]["slow"] = {"api": "openai-chat", "base_url": stalling.url, "timeout_seconds": 0.5}
+        provider.script = ["ok"]
+        outcome = await generate(await start_mesh("router", **settings), "slow/m", "default")
+
+    assert "silent" in outcome.of("attempt_failed")[0].error.message
+    assert outcome.text == "ok"
+
+
+async def test_a_probe_that_is_under_way_ends_the_rest_before_its_answer_ends(start_mesh, provider, monkeypatch):
+    monkeypatch.setattr(silence, "LOOK_SECONDS", 0.05)
+    mesh = await start_mesh("router", **provider.settings)
+    provider.script = [Turn(status=503), Turn(["word "] * 5000, pace=0.01)]
+    probe = asyncio.create_task(generate(mesh))
+
+    async def back():
+        return not provider.script and not (await statuses(mesh))[0].resting_reason
+
+    await eventually(back)
+    assert probe.cancel()
 
 
 @pytest.mark.parametrize("status", [400, 401])
@@ -129,10 +199,17 @@ async def test_a_key_is_never_echoed_and_a_refusal_is_not_retried(start_mesh, se
     assert ("key was rejected" in outcome.error.message) == (status == 401)
 
 
-async def test_replicas_share_a_rest(start_mesh, provider, cluster):
+async def test_replicas_share_a_rest_and_its_probes(start_mesh, provider, cluster, monkeypatch):
+    monkeypatch.setattr(breakers, "HEALTHY_SECONDS", 0)
     auth = {"admin_key": "k" * 32, "mesh_secret": "s" * 32}
-    first, second = [await start_mesh("router", **provider.settings, **cluster, auth=auth) for _ in range(2)]
-    provider.script = [Turn(status=500), "ok", "ok"]
+    replicas = [await start_mesh("router", **provider.settings, **cluster, auth=auth) for _ in range(2)]
+    provider.script = lambda body: Turn(status=500) if body["model"] == "a" else "ok"
 
-    assert (await generate(first, "mock/a", "mock/b")).tried == ["mock/a", "mock/b"]
-    assert (await generate(second, "mock/a", "mock/b")).tried == ["mock/b"]
+    tried = [(await generate(mesh, "mock/a", "mock/b")).tried for mesh in replicas * 2]
+    assert tried == [["mock/a", "mock/b"]] * 2 + [["mock/b"]] * 2
+
+    await asyncio.sleep(1)
+    monkeypatch.setattr(breakers, "SHORTEST_PAUSE_SECONDS", 5)
+    crowd = await asyncio.gather(*(generate(mesh, "mock/a", call_id=str(n)) for n, mesh in enumerate(replicas * 10)))
+    assert sum(len(outcome.tried) for outcome in crowd) <= 1
+    assert all(outcome.error.is_provider_trouble for outcome in crowd)

@@ -155,7 +155,7 @@ async def test_spans_and_metrics(start_mesh, provider, monkeypatch):
     tracers.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(Telemetry, "tracer", lambda *_: Tracer(tracers.get_tracer("test")))
     mesh = await start_mesh("router", **provider.settings)
-    provider.script = [Turn("private", status=500), "private"]
+    provider.script = [Turn("private", status=503), "private"]
 
     await generate(mesh, "mock/made-up", "default", messages=[user("private")])
 

@@ -110,14 +110,14 @@ class Follower:
             note(f"Run {run.id} is queued behind {run.waiting_behind}, in the same conversation.")
         with closing(self._session.client.follow(run.id, after_sequence=after_sequence, view=view)) as stream:
             unseen = itertools.dropwhile(partial(_comes_before, after_wait), stream) if after_wait else stream
-            while (rest := self._show(unseen, run.id, text)) and self._settle(rest):
+            while (rest := self._show(unseen, run.id, view, text)) and self._settle(rest):
                 pass
         # A watcher's stream ends with no `Finished` if the run is deleted, which this then reports.
         run = view.run if view.run.state in EXITS else self._session.client.get(run.id)
         self._conclude(run, text.last)
         return run
 
-    def _show(self, unseen: Iterator[Change], run_id: str, text: _Text) -> AtRest | None:
+    def _show(self, unseen: Iterator[Change], run_id: str, view: RunView, text: _Text) -> AtRest | None:
         """Until the run rests or ends."""
         try:
             with keyboard.listening(partial(self._steer, run_id)) if self._steering else nullcontext() as heard:
@@ -131,12 +131,16 @@ class Follower:
                             return change
                         case _ if self._events and (event := changes.as_event(change, run_id)):
                             write_json(event, indent=None)
-                        case changes.Logged(event=event) if not self._quiet and (line := describe(event)):
+                        case changes.Logged(event=event) if self._tells(event, view) and (line := describe(event)):
                             text.end_line()
                             note(line)
         finally:
             text.end_line()
         return None
+
+    def _tells(self, event: pb.RunEvent, view: RunView) -> bool:
+        """A delay may last minutes, so even a quiet command tells of it. It speaks for the tries that fail in it."""
+        return event.HasField("run_delayed") or not (self._quiet or (view.delay and event.HasField("model_failed")))
 
     def _steer(self, run_id: str, line: str) -> None:
         if line not in LEAVING:

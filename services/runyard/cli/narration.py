@@ -1,6 +1,7 @@
 """A run's events and waits, in words for a person."""
 
 import json
+import math
 import shlex
 from typing import Any
 
@@ -42,6 +43,8 @@ def describe(event: pb.RunEvent) -> str:
             return one_line(f"{done}/{total}: {text}" if total else text)
         case pb.Artifact(name=name):
             return f"artifact: runyard runs artifact {event.run_id} {name}"
+        case pb.Delay() as delay:
+            return _delayed(delay, event.time.ToMilliseconds())
         case pb.RunResumed(takeover=True):
             return "the run was taken over"
     if event.HasField("request_shortened"):
@@ -51,6 +54,15 @@ def describe(event: pb.RunEvent) -> str:
     if event.model_failed.model:
         return f"{event.model_failed.model} failed: {event.model_failed.error.message}"
     return ""
+
+
+def _delayed(delay: pb.Delay, now_ms: int) -> str:
+    """The first tries follow each other too closely for a line each."""
+    age, wait = (now_ms - delay.start_time.ToMilliseconds()) / 1000, (delay.retry_time.ToMilliseconds() - now_ms) / 1000
+    cause, next_try = one_line(delay.cause.message, 500), f"next try in {math.ceil(wait)} s"
+    if age < 0.1:
+        return f"waiting for the provider until the run's time limit, {next_try}: {cause}"
+    return f"still waiting after {age:.0f} s, {next_try}: {cause}" if wait >= 3 else ""
 
 
 def _subject(wait: pb.Wait) -> str:

@@ -33,7 +33,7 @@ RequestId = Annotated[str, typer.Option(help="The same id again changes nothing.
 FACTS = (
     "id state error.reason error.message agent agent_version user conversation_id waiting_behind replay_of model "
     "create_time active_time usage.input_tokens usage.output_tokens usage.cost_usd failovers takeovers divergences "
-    "artifacts trigger started_by labels rating rating_comment trace_id"
+    "delay.cause.message delay.retry_time artifacts trigger started_by labels rating rating_comment trace_id"
 )
 
 

@@ -99,6 +99,13 @@ class WaitClosed:
 
 
 @dataclass(slots=True)
+class Delayed:
+    """A provider is down or rate limited. It is given for each try that is put off, and needs no answer."""
+
+    delay: pb.Delay
+
+
+@dataclass(slots=True)
 class AtRest:
     """Nothing happens until somebody answers one of these waits, or a timer or deadline passes."""
 
@@ -124,6 +131,7 @@ Change = (
     | MemberFinished
     | WaitOpened
     | WaitClosed
+    | Delayed
     | AtRest
     | Finished
 )

@@ -10,6 +10,8 @@ from runyard.v1.message_pb2 import WAIT_KIND_APPROVAL, WAIT_KIND_TIMER, ToolCall
 
 ENDED = (pb.RUN_STATE_SUCCEEDED, pb.RUN_STATE_FAILED, pb.RUN_STATE_CANCELLED)
 
+MOVING_ON = ("model_finished", "tool_finished", "context_assembled", "run_waiting", "run_finished")
+
 
 def for_somebody(waits: Iterable[pb.Wait]) -> list[pb.Wait]:
     """The waits that do not end by themselves."""
@@ -36,6 +38,8 @@ class RunView:
         self.waits: dict[str, pb.Wait] = {}
         # What has started and not finished, by step, oldest first.
         self.open: dict[str, changes.StepStarted | changes.CallStarted | changes.MemberStarted] = {}
+        # The provider's trouble that the run sits out, until anything comes of it again.
+        self.delay: pb.Delay | None = None
         self._messages: dict[str, _Message] = {}
         self._answer = _Message("")
         self._members: set[str] = set()
@@ -48,7 +52,7 @@ class RunView:
 
     def apply(self, event: pb.RunEvent) -> list[Change]:
         if not event.sequence:
-            delta = event.text_delta
+            delta, self.delay = event.text_delta, None
             return self._append(event.step, event.agent, delta.text, delta.offset)
         if event.sequence <= self.sequence:
             return []
@@ -81,7 +85,12 @@ class RunView:
 
     def _stored(self, event: pb.RunEvent) -> Iterator[Change]:
         step, agent = event.step, event.agent
-        match event.WhichOneof("kind"):
+        if (kind := event.WhichOneof("kind")) in MOVING_ON:
+            self.delay = None
+        match kind:
+            case "run_delayed":
+                self.delay = event.run_delayed
+                yield changes.Delayed(self.delay)
             case "model_started":
                 yield from self._start(changes.StepStarted(step, agent))
             case "text_discarded" if message := self._messages.pop(step, None):

@@ -22,13 +22,21 @@ class Fault(Enum):
     NO_CREDIT = "PROVIDER_OUT_OF_CREDIT"
     RATE_LIMITED = "PROVIDER_RATE_LIMITED"
     UNAVAILABLE = "PROVIDER_UNAVAILABLE"
+    # A mistake in the client's own code.
+    BROKEN = "PROVIDER_ADAPTER_FAILED"
 
 
 class ProviderError(Exception):
     """A failed attempt. The caller reads the message."""
 
     def __init__(
-        self, fault: Fault, message: str, retry_after: float | None = None, *, context_window: int | None = None
+        self,
+        fault: Fault,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        context_window: int | None = None,
+        overloaded: bool = False,
     ) -> None:
         super().__init__(message)
         self.fault = fault
@@ -36,6 +44,13 @@ class ProviderError(Exception):
         self.retry_after = retry_after
         # The model's real window, if a refusal for length names it.
         self.context_window = context_window
+        # The provider turns away any request, so nobody else need try it to be sure.
+        self.overloaded = overloaded or fault is Fault.RATE_LIMITED
+
+    def saying(self, message: str) -> "ProviderError":
+        """The same failure in other words, and with no traceback."""
+        window, overloaded = self.context_window, self.overloaded
+        return ProviderError(self.fault, message, self.retry_after, context_window=window, overloaded=overloaded)
 
 
 @dataclass(frozen=True)

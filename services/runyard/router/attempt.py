@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ from runyard.router.prepared import Prepared, reworded
 from runyard.router.prices import FREE, MILLION
 from runyard.router.quotas import Quotas, exceeded
 from runyard.router.redaction import Redaction
+from runyard.router.silence import Silence
 from runyard.v1.message_pb2 import Error, Usage
 from runyard.v1.router_pb2 import (
     STOP_REASON_ALLOWANCE,
@@ -53,6 +55,16 @@ log = logging.getLogger(__name__)
 MAX_MESSAGE_LENGTH = 400
 OLLAMA_FINGERPRINT = "fp_ollama"
 SMALLEST_WINDOW = 512
+MISTAKES = (
+    AssertionError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
 STOPPED = Error(reason="SHUTTING_DOWN", message="the router stopped before the model had finished")
 BROKE = Error(reason="INTERNAL", message="an internal error; the router's log has the cause")
 
@@ -69,13 +81,23 @@ class Shared:
     tracer: Tracer
     redaction: Redaction
     attached: Attached
-    retries: int
+    retries: int | None
     # Each is a model, an output schema that its API has refused, and whether tools were offered with it.
     refused_schemas: TTLCache[tuple[str, int, bool], bool] = field(default_factory=lambda: TTLCache(1024, 86400))
 
 
 class Attempt:
-    def __init__(self, shared: Shared, model: Model, request: GenerateRequest, caller: Caller, outbox: Outbox) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        model: Model,
+        request: GenerateRequest,
+        caller: Caller,
+        outbox: Outbox,
+        flowing: Callable[[], None],
+    ) -> None:
+        """`flowing` is called while a long answer keeps coming."""
+        self._flowing = flowing
         self._shared, self._model, self._request, self._caller, self._outbox = shared, model, request, caller, outbox
         self._redactor: Redactor | None = None
         self._limited_by = ""
@@ -140,7 +162,8 @@ class Attempt:
         limited = self._request.allowance.ListFields()
         hidden = HiddenOutput(self._outbox, lambda: _output_tokens(call, call.unwritten)) if limited else None
         try:
-            answer = await client.generate(call)
+            silence = Silence(self._model.endpoint, lambda: text.characters + call.unwritten, self._flowing)
+            answer = await silence.bound(client.generate(call))
             if call.fingerprint == OLLAMA_FINGERPRINT and estimate_input(call.request) > SMALLEST_WINDOW:
                 await self._check_uncut(call)
             completion = self._whole(answer, prepared)
@@ -150,7 +173,7 @@ class Attempt:
             outcome = "OK"
             span.set_attribute("gen_ai.response.finish_reasons", [_word(completion.stop_reason)])
         except Exception as cause:
-            fault = cause.fault if isinstance(cause, ProviderError) else Fault.UNAVAILABLE
+            fault = _fault_of(cause)
             outcome, billed, self.sent_tokens = fault.value, fault is Fault.MALFORMED, estimate_input(call.request)
             raise self._readable(cause) from None
         finally:
@@ -192,14 +215,12 @@ class Attempt:
         """The failure with no secret in its message, which callers see and runs keep."""
         if not isinstance(cause, ProviderError):
             log.error("the adapter for %s failed", self._model.name, exc_info=cause)
-            cause = ProviderError(Fault.UNAVAILABLE, f"its adapter raised {type(cause).__name__}; see the router's log")
+            cause = ProviderError(_fault_of(cause), f"its adapter raised {type(cause).__name__}; see the router's log")
         message, endpoint = column_text(str(cause)), self._model.endpoint
         for secret in (endpoint.api_key, *endpoint.headers.values()):
             if secret and len(secret) >= 8:
                 message = message.replace(secret, "[secret]")
-        return ProviderError(
-            cause.fault, message[:MAX_MESSAGE_LENGTH], cause.retry_after, context_window=cause.context_window
-        )
+        return cause.saying(message[:MAX_MESSAGE_LENGTH])
 
     def _so_far(self, call: ModelCall, text: LiveText) -> tuple[Usage, Usage]:
         read = Usage(input_tokens=estimate_input(call.request), unpriced=self._model.tariff is None)
@@ -233,6 +254,13 @@ class Attempt:
                     "runyard.cost_usd": self.usage.cost_usd,
                 }
             )
+
+
+def _fault_of(cause: Exception) -> Fault:
+    """What else a client lets escape is most likely its network library's, and may pass."""
+    if isinstance(cause, ProviderError):
+        return cause.fault
+    return Fault.BROKEN if isinstance(cause, MISTAKES) else Fault.UNAVAILABLE
 
 
 def _output_tokens(call: ModelCall, characters: int) -> int:

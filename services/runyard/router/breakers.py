@@ -1,17 +1,18 @@
-"""Rests a model that fails, on every replica."""
+"""Rests a model that fails, on every replica, and lets a few calls through to see whether it is back."""
 
 import json
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
-from runyard.ext import Fault, ProviderError
+from runyard.ext import Endpoint, Fault, ProviderError
 from runyard.kit.bus import Bus
-from runyard.router.models import Model
+from runyard.kit.identity import Caller
 
+# How long calls that have another model keep away.
 REST_SECONDS = {
     Fault.RATE_LIMITED: 60,
     Fault.UNAVAILABLE: 30,
@@ -20,24 +21,92 @@ REST_SECONDS = {
     Fault.NO_CREDIT: 300,
 }
 WHOLE_PROVIDER = (Fault.BAD_KEY, Fault.NO_CREDIT)
+PASSING = (Fault.UNAVAILABLE, Fault.RATE_LIMITED)
+# Calls that have no other model send one probe in this time, which grows with the trouble's age.
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 5
+# A longer Retry-After may be a mistake, or about one request, and would shut everybody out. It is probed slowly.
+LONGEST_BELIEVED_SECONDS, DOUBTING_PAUSE_SECONDS = 60, 10
+# Calls that are sent away are told to come back no faster than this, within the time above.
+RETURNS_PER_SECOND = 100
+# For so long after a rest has run out, still only probes are sent.
+WARY_SECONDS = 30
+# For so long a call is known to have failed before.
+REPEAT_SECONDS = 180
+# For so long a healthy model is not asked about again, so another replica's rest may be seen this late.
+HEALTHY_SECONDS = 0.5
+
+
+class Guarded(Protocol):
+    """A model, of any kind."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def account(self) -> str: ...
+    @property
+    def endpoint(self) -> Endpoint: ...
+
+
+class Call(NamedTuple):
+    """Stays the same over all the tries of one request."""
+
+    user: str
+    id: str
+
+    @classmethod
+    def of(cls, caller: Caller, id: str) -> "Call":
+        user = f"{caller.tenant!r}{caller.user!r}"
+        return cls(user, user + id)
 
 
 class Rest(NamedTuple):
+    since: float
+    # 0 while only one call has failed, which may be that call's own fault.
     until: float
-    reason: str
-    # The provider named this time, so it holds even when no other model is left.
+    # Before this not even a probe is sent.
+    quiet_until: float
+    # The provider asked for that quiet.
     demanded: bool
+    # Of the last failure.
+    reason: str
+    message: str
+    user: str
+    call: str
+
+    @property
+    def in_force(self) -> bool:
+        return self.until > time.time()
+
+    @property
+    def pause(self) -> float:
+        return min(max((time.time() - self.since) / 4, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+
+    @property
+    def demanded_wait(self) -> float:
+        return max(0, self.quiet_until - time.time()) if self.demanded else 0
+
+    def as_error(self, call: Call) -> ProviderError:
+        """A provider may quote a request, so its words are only for the user who got them."""
+        fault = Fault(self.reason)
+        told = f"it is resting after other calls met {'a rate limit' if fault is Fault.RATE_LIMITED else 'failures'}"
+        return ProviderError(fault, self.message if call.user == self.user else told)
 
 
-def _keys(model: Model) -> tuple[str, str]:
+def _keys(model: Guarded) -> tuple[str, str]:
     """A new address or key does not inherit the old one's rest."""
-    return f"rest:{model.account}:{model.name}", f"rest:{model.account}:{model.endpoint.name}"
+    return f"breaker:{model.account}:{model.name}", f"breaker:{model.account}:{model.endpoint.name}"
 
 
 class Breakers:
     def __init__(self, bus: Bus, meter: Meter) -> None:
         self._bus = bus
         self._open_until: LRUCache[str, float] = LRUCache(1024)
+        # What this replica last saw, so that an answer from a healthy model costs no write.
+        self._seen: TTLCache[str, Rest] = TTLCache(1024, max(REST_SECONDS.values()))
+        self._healthy_until: LRUCache[str, float] = LRUCache(1024)
+        self._last_return: LRUCache[str, float] = LRUCache(1024)
         meter.create_observable_gauge(
             "runyard.model.breaker.open", [self._observe], description="1 while a model rests after a failure."
         )
@@ -46,25 +115,73 @@ class Breakers:
         now = time.time()
         return [Observation(int(until > now), {"model": label}) for label, until in list(self._open_until.items())]
 
-    async def rests(self, models: Sequence[Model]) -> dict[str, Rest]:
-        """By name, for those that rest now."""
+    async def rests(self, models: Sequence[Guarded]) -> dict[str, Rest]:
+        """By name, for those that take only probes now."""
+        now = time.monotonic()
+        models = [model for model in models if self._healthy_until.get(model.name, 0) < now]
         values = await self._bus.get([key for model in models for key in _keys(model)]) if models else []
         rests = {}
         for position, model in enumerate(models):
-            if found := [Rest(*json.loads(value)) for value in values[2 * position : 2 * position + 2] if value]:
-                rests[model.name] = max(found)
-            self._open_until[model.label] = max(found).until if found else 0
+            found = [Rest(*json.loads(value)) for value in values[2 * position : 2 * position + 2] if value]
+            self._note(model, rest := max(found, key=lambda each: each.until, default=None))
+            if not rest:
+                self._healthy_until[model.name] = now + HEALTHY_SECONDS
+            elif rest.until:
+                rests[model.name] = rest
         return rests
 
-    async def trip(self, model: Model, error: ProviderError) -> None:
-        demanded = error.retry_after if error.fault is Fault.RATE_LIMITED else None
-        seconds = REST_SECONDS.get(error.fault, 0) if demanded is None else demanded
-        if seconds >= 0.001:
-            rest = Rest(time.time() + seconds, error.reason, demanded is not None)
-            self._open_until[model.label] = rest.until
-            await self._bus.put(_keys(model)[error.fault in WHOLE_PROVIDER], json.dumps(rest).encode(), seconds)
+    def _note(self, model: Guarded, rest: Rest | None) -> None:
+        self._open_until[model.label] = rest.until if rest else 0
+        if rest:
+            self._seen[model.name] = rest
+        elif self._seen:
+            self._seen.pop(model.name, None)
 
-    async def reset(self, model: Model) -> None:
-        self._open_until[model.label] = 0
-        for key in _keys(model):
-            await self._bus.put(key, b"", 1)
+    async def probe(self, model: Guarded, rest: Rest, *, needed: bool) -> float:
+        """Gives 0 if this call may try the model, or else how long to wait. It is `needed` if the call has no other."""
+        if (wait := max(rest.quiet_until, 0 if needed else rest.until) - time.time()) > 0:
+            return wait
+        key = f"probe:{needed}:{rest.since}:{_keys(model)[0]}"
+        return await self._bus.take(key, 1, rest.pause if needed else REST_SECONDS[Fault.UNAVAILABLE])
+
+    def turn_to_return(self, model: Guarded, wait: float) -> float:
+        """When to come back, for a call that must wait so long at least. A crowd is spread out."""
+        now = time.time()
+        turn = max(now + wait, self._last_return.get(model.name, 0) + 1 / RETURNS_PER_SECOND)
+        self._last_return[model.name] = min(turn, now + LONGEST_BELIEVED_SECONDS)
+        return max(wait, self._last_return[model.name] - now)
+
+    async def failed(self, model: Guarded, error: ProviderError, call: Call) -> None:
+        if error.fault not in REST_SECONDS:
+            return
+        key, repeat_key = _keys(model)[error.fault in WHOLE_PROVIDER], f"failed:{call.id}:{model.name}"
+        stored, is_repeat = await self._bus.get([key, repeat_key])
+        before, now, asked = Rest(*json.loads(stored)) if stored else None, time.time(), error.retry_after or 0
+        rest = Rest(before.since if before else now, 0, 0, bool(asked), error.reason, str(error), *call)
+        quiet = wait_after(error) or rest.pause
+        quiet_until, until = now + quiet, before.until if before else 0
+        # One request that always fails rests a model once at most, and only if the provider blames itself.
+        by_others = before is not None and before.call != call.id
+        if error.fault not in PASSING or by_others or ((error.overloaded or asked) and not is_repeat):
+            until = now + (min(asked, LONGEST_BELIEVED_SECONDS) or REST_SECONDS[error.fault])
+        rest = rest._replace(until=until, quiet_until=quiet_until)
+        if before and before.demanded and before.quiet_until > quiet_until:
+            rest = rest._replace(quiet_until=before.quiet_until, demanded=True)
+        self._note(model, rest)
+        await self._bus.put(key, json.dumps(rest).encode(), max(until - now, quiet) + WARY_SECONDS)
+        self._healthy_until.clear()
+        await self._bus.put(repeat_key, b"1", REPEAT_SECONDS)
+
+    async def answered(self, model: Guarded) -> None:
+        """Ends a rest. A call that was already under way does not void a wait that the provider has asked for."""
+        if (rest := self._seen.get(model.name)) and not (rest.until and rest.demanded_wait):
+            self._note(model, None)
+            self._last_return.pop(model.name, None)
+            for key in _keys(model):
+                await self._bus.put(key, b"", 1)
+
+
+def wait_after(error: ProviderError) -> float:
+    """As much of a Retry-After as is believed."""
+    asked = error.retry_after or 0
+    return DOUBTING_PAUSE_SECONDS if asked > LONGEST_BELIEVED_SECONDS else asked

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import random
 import re
-import time
 from collections import Counter
+from functools import partial
 
 from runyard.ext import Fault, ProviderError
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, RunyardError, Unavailable
 from runyard.kit.identity import Caller
+from runyard.kit.ids import new_id
 from runyard.router.attempt import Attempt, Shared
-from runyard.router.breakers import REST_SECONDS, WHOLE_PROVIDER, Rest
+from runyard.router.breakers import PASSING, REST_SECONDS, WHOLE_PROVIDER, Call, Rest, wait_after
 from runyard.router.models import Model
 from runyard.router.outbox import Outbox
 from runyard.v1.message_pb2 import Usage
@@ -19,9 +20,10 @@ from runyard.v1.router_pb2 import Completion, Fitting, GenerateRequest, Generate
 
 log = logging.getLogger(__name__)
 
+# For a caller that does not come back by itself.
+RETRIES = 5
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 8
-# The most that a call waits in all. A provider that asks for more is given up at once.
 PATIENCE_SECONDS = 60
 # How often a request that the provider finds too long is halved.
 MAX_SHRINKS = 5
@@ -29,7 +31,6 @@ MAX_SHRINKS = 5
 MAX_CORRECTIONS = 2
 ABOUT_A_SCHEMA = re.compile(r"schema|format|grammar|output_config|structured|json|optional param|union", re.I)
 
-PASSING = (Fault.UNAVAILABLE, Fault.RATE_LIMITED)
 ERROR_OF: dict[Fault, type[RunyardError]] = {
     Fault.REJECTED: InvalidArgument,
     Fault.TOO_LONG: InvalidArgument,
@@ -41,55 +42,85 @@ ERROR_OF: dict[Fault, type[RunyardError]] = {
 class Failover:
     def __init__(self, shared: Shared, request: GenerateRequest, caller: Caller, outbox: Outbox) -> None:
         self._shared, self._request, self._caller, self._outbox = shared, request, caller, outbox
+        self._call, self._has_id = Call.of(caller, request.call_id or new_id("call")), bool(request.call_id)
+        request.ClearField("call_id")
         # Copies, since an error's traceback would hold this object, and with it the request, in a cycle.
         self._failures: dict[str, ProviderError] = {}
         self._tries: Counter[str] = Counter()
         self._retries = 0
         self._patience: float = PATIENCE_SECONDS
         self._counted = False
+        self._ending_rest: asyncio.Task[None] | None = None
 
     async def run(self, models: list[Model]) -> None:
         breakers = self._shared.breakers
         while True:
-            rests = await breakers.rests(models)
-            model = await self._next(models, rests)
+            model = await self._next(models, await breakers.rests(models))
             try:
                 completion = await self._try(model)
             except ProviderError as error:
                 log.warning("a model call failed", extra={"model": model.name, "reason": error.reason})
-                self._failures[model.name] = ProviderError(error.fault, str(error), error.retry_after)
-                await breakers.trip(model, error)
+                self._failures[model.name] = error.saying(str(error))
+                await breakers.failed(model, error, self._call)
                 if error.fault in WHOLE_PROVIDER:
                     models = [other for other in models if other.endpoint is not model.endpoint]
                 elif error.fault not in PASSING:
                     models = [other for other in models if other is not model]
                 continue
-            if model.name in rests:
-                await breakers.reset(model)
+            await breakers.answered(model)
             return self._outbox.send(GenerateResponse(completion=completion))
 
     async def _next(self, models: list[Model], rests: dict[str, Rest]) -> Model:
-        """The first untried model that is not resting. Failing that, one is tried despite its rest, after a pause."""
-        if fresh := [model for model in models if model.name not in rests and not self._tries[model.name]]:
-            return fresh[0]
-        waits = {name: rest.until - time.time() for name, rest in rests.items() if rest.demanded}
-        for name, wait in waits.items():
-            if wait > self._patience and name not in self._failures:
-                self._failures[name] = ProviderError(Fault.RATE_LIMITED, f"it asked for a wait of {wait:.0f} s", wait)
-        models = [model for model in models if waits.get(model.name, 0) <= self._patience]
+        """The first untried model that is not resting, or that is due a probe."""
+        for model in models:
+            rest = rests.get(model.name)
+            if not (self._tries[model.name] or (rest and await self._shared.breakers.probe(model, rest, needed=False))):
+                return model
         if not models:
-            raise self._gave_up()
-        model = min(models, key=lambda model: (self._tries[model.name], waits.get(model.name, 0)))
-        wait = waits.get(model.name, 0)
+            raise self._gave_up(None)
+        if self._has_id and self._shared.retries is None:
+            return await self._probe_or_send_away(models, rests)
+        return await self._wait_and_retry(models, rests)
+
+    async def _probe_or_send_away(self, models: list[Model], rests: dict[str, Rest]) -> Model:
+        breakers, waits = self._shared.breakers, {}
+        can_pass = [model for model in models if self._tries[model.name] or Fault(rests[model.name].reason) in PASSING]
+        if not can_pass:
+            return models[0]  # Its key or name may have been put right, and if not the caller must know now.
+        for model in models:
+            rest, failure = rests.get(model.name), self._failures.get(model.name)
+            if failure:
+                waits[model.name] = max(wait_after(failure), rest.demanded_wait if rest else 0)
+            elif wait := await breakers.probe(model, rests[model.name], needed=True):
+                waits[model.name] = wait
+            else:
+                return model
+        for model in can_pass:
+            self._failures[model.name] = self._failures.get(model.name) or rests[model.name].as_error(self._call)
+        soonest = min(can_pass, key=lambda model: waits[model.name])
+        raise self._gave_up(breakers.turn_to_return(soonest, waits[soonest.name]))
+
+    async def _wait_and_retry(self, models: list[Model], rests: dict[str, Rest]) -> Model:
+        """A model is tried despite its rest, though never before the time that its provider asked for."""
+        waits = {model.name: rests[model.name].demanded_wait if model.name in rests else 0 for model in models}
+        model = min(models, key=lambda each: (waits[each.name] > self._patience, self._tries[each.name]))
+        wait, most = waits[model.name], RETRIES if self._shared.retries is None else self._shared.retries
+        if wait > self._patience or (self._tries[model.name] and self._retries >= most):
+            failure = self._failures.get(model.name) or rests[model.name].as_error(self._call)
+            self._failures[model.name] = failure
+            # A retry delay would tell a run to wait on, beyond `model_retries`.
+            raise self._gave_up(None if self._has_id else failure.retry_after or wait or REST_SECONDS[failure.fault])
         if self._tries[model.name]:
-            if self._retries >= self._shared.retries:
-                raise self._gave_up()
             backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10), LONGEST_BACKOFF_SECONDS)
-            wait = max(wait, backoff * random.uniform(0.5, 1))
+            wait = max(wait, wait_after(self._failures[model.name]), backoff * random.uniform(0.5, 1))
             self._retries += 1
         self._patience = max(0, self._patience - wait)
         await asyncio.sleep(wait)
         return model
+
+    def _end_rest(self, model: Model) -> None:
+        """An answer may take minutes, and those who wait for its model need not see its end."""
+        self._ending_rest = self._ending_rest or asyncio.create_task(self._shared.breakers.answered(model))
 
     async def _try(self, model: Model) -> Completion:
         """Where a failure shows how the request must change, the same model gets the changed one at once."""
@@ -101,7 +132,7 @@ class Failover:
         room: int | None = None
         too_long, mistake, shrinks, corrections = "", "", 0, 0
         while True:
-            attempt = Attempt(shared, model, request, self._caller, self._outbox)
+            attempt = Attempt(shared, model, request, self._caller, self._outbox, partial(self._end_rest, model))
             try:
                 completion = await attempt.run(
                     Fitting(room=room or 0, schema_in_words=in_words, mistake=mistake), self._counted
@@ -144,11 +175,11 @@ class Failover:
         if allowance.HasField("cost_usd"):
             allowance.cost_usd = max(0, allowance.cost_usd - usage.cost_usd)
 
-    def _gave_up(self) -> RunyardError:
-        """Has the status of the first model's failure. It is never an Outage, which a run would wait out."""
-        first = next(iter(self._failures.values()))
+    def _gave_up(self, retry_after: float | None) -> RunyardError:
+        """Has the status of the first failure, or with a time to retry, of the first that may pass."""
+        failures = list(self._failures.values())
+        first = next((each for each in failures if retry_after is not None and each.fault in PASSING), failures[0])
         message = "; ".join(f"{name} failed: {error}" for name, error in self._failures.items())
-        retry_after = first.retry_after or REST_SECONDS[first.fault] if first.fault in PASSING else None
         return ERROR_OF.get(first.fault, FailedPrecondition)(first.reason, message, retry_after=retry_after)
 
 

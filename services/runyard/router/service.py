@@ -108,7 +108,7 @@ class Router:
         aliases = self._shared.models.aliases
         resolved = await self._shared.models.resolve(request.models or list(aliases), caller)
         models = [await self._shared.models.as_served(model) for model in resolved]
-        rests = await self._shared.breakers.rests(models)
+        rests = {name: rest for name, rest in (await self._shared.breakers.rests(models)).items() if rest.in_force}
         return api.ListModelsResponse(
             models=[
                 api.ModelStatus(
@@ -160,7 +160,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
             attached=attached,
             retries=settings.model_retries,
         )
-        hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, redaction))
+        hosted = generation.part(Hosted.made_from(settings), partial(Hosted, settings, database, redaction, breakers))
         return Router(shared, calls, embedder, hosted, database)
 
     async with aclosing(redaction), reloadable(build, node.settings, lifecycle) as router:

@@ -120,6 +120,8 @@ class Runner:
                 raise  # The run waits for the peer, rather than answer without it.
             return unknown(error.message)
         except RunyardError as error:
+            if call.effect == EFFECT_READ and error.is_provider_trouble:
+                raise
             return failed(error.message)
         except (Exception, SystemExit) as error:
             log.exception("a tool raised an exception", extra={"tool": name})

@@ -5,6 +5,7 @@ import {
   Decision,
   WaitEnd,
   type Approval,
+  type Delay,
   type Plan,
   type Progress,
   type Run,
@@ -58,6 +59,8 @@ export interface RunLog {
   steps: ReadonlyMap<string, Step>;
   notices: readonly string[];
   waiting: boolean;
+  /** The provider's trouble that the run sits out, until anything comes of it again. */
+  delay?: Delay;
   progress?: Progress;
   finished?: Run;
 }
@@ -79,10 +82,13 @@ function settledAs({ decision, closedAs }: Approval) {
   return decision === Decision.SKIP ? "Skipped" : decision === Decision.ALREADY_DONE ? "Already done" : undefined;
 }
 
+const MOVING_ON = ["textDelta", "modelFinished", "toolFinished", "contextAssembled", "runWaiting", "runFinished"];
+
 export function fold(before: RunLog, event: RunEvent): RunLog {
   const time = event.time ? timestampMs(event.time) : before.lastTime;
-  const log = event.sequence ? { ...before, sequence: event.sequence, lastTime: time } : before;
   const { step: key, agent, kind } = event;
+  const timed = event.sequence ? { ...before, sequence: event.sequence, lastTime: time } : before;
+  const log = timed.delay && MOVING_ON.includes(kind.case ?? "") ? { ...timed, delay: undefined } : timed;
   const put = (kind: Step["kind"], change: Partial<Step>, id = `${kind}:${key}`): RunLog => {
     const step = log.steps.get(id) ?? { id, kind, key, agent, name: "", start: time, text: "" };
     return { ...log, steps: new Map(log.steps).set(id, { ...step, ...change }) };
@@ -181,6 +187,8 @@ export function fold(before: RunLog, event: RunEvent): RunLog {
       return put("plan", { plan: kind.value, end: time });
     case "progress":
       return { ...log, progress: kind.value };
+    case "runDelayed":
+      return { ...log, delay: kind.value };
     case "runWaiting":
       return { ...log, waiting: true };
     case "runResumed": {
@@ -217,13 +225,14 @@ export function tree(log: RunLog): Branch[] {
 
 export const isOpen = ({ approval, wait, end }: Step) => Boolean(approval ?? wait) && !end;
 
-/** What followed each failed attempt at a model call, by its id: the same model again, or another. */
+/** What followed each failed attempt at a model call, by its id: a model that was tried before, or a new one. */
 export function sequels(log: RunLog) {
   const attempts = [...log.steps.values()].filter((step) => step.kind === "attempt" && step.name);
   return new Map(
-    attempts.flatMap(({ id, key, name }, index) => {
+    attempts.flatMap(({ id, key }, index) => {
       const next = attempts.slice(index + 1).find((later) => later.key === key) ?? log.steps.get(`model:${key}`);
-      return next?.name ? [[id, next.name === name ? "Retry" : "Failover"] as const] : [];
+      const again = attempts.slice(0, index + 1).some((earlier) => earlier.key === key && earlier.name === next?.name);
+      return next?.name ? [[id, again ? "Retry" : "Failover"] as const] : [];
     }),
   );
 }

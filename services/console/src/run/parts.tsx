@@ -1,11 +1,12 @@
 // Pieces of a run that several pages show.
+import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { Download, LoaderCircle, Wrench } from "lucide-react";
 import { OrchestratorService } from "@proto/orchestrator_pb";
-import { RunState, type Plan, type Run } from "@proto/run_pb";
+import { RunState, type Delay, type Plan, type Run } from "@proto/run_pb";
 import { plainly } from "@/api/errors";
 import { useAction } from "@/api/queries";
 import { call } from "@/api/transport";
-import { download } from "@/lib/browser";
+import { download, useNow } from "@/lib/browser";
 import { plural, words } from "@/lib/format";
 import { Button } from "@/ui/buttons";
 import { Code } from "@/ui/Exact";
@@ -68,12 +69,23 @@ export function ToolCall({ call: { name, input, text, failed, remark }, busy }: 
   );
 }
 
+function Delayed({ delay: { cause, retryTime } }: { delay: Delay }) {
+  const seconds = Math.ceil(((retryTime ? timestampMs(retryTime) : 0) - useNow(true)) / 1000);
+  return (
+    <Notice tone="warn">
+      <span className="strong">{words(cause?.reason)}:</span> {plainly(cause?.message ?? "")}. The run waits, within its
+      time limit. <span aria-live="off">{seconds > 0 ? `Next try in ${seconds} s.` : "Trying again…"}</span>
+    </Notice>
+  );
+}
+
 export function StreamNotices({ log, broken, error }: Watched) {
   return (
     <>
       {[...new Set(log.notices)].map((notice) => (
         <Notice key={notice}>{plainly(notice)}</Notice>
       ))}
+      {log.delay && <Delayed delay={log.delay} />}
       {broken && <Notice tone="warn">The connection broke. Reconnecting… The run carries on meanwhile.</Notice>}
       <Problem error={error} />
     </>

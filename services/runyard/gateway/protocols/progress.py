@@ -2,7 +2,7 @@
 
 from runyard.client import changes
 from runyard.gateway.outcomes import failure_of_run
-from runyard.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_FAILED, Run
+from runyard.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_FAILED, Delay, Run
 
 
 def describe(change: changes.Change) -> str:
@@ -14,9 +14,16 @@ def describe(change: changes.Change) -> str:
             return f"{agent} is calling {tool}"
         case changes.MemberStarted(agent=agent):
             return f"{agent} has started"
+        case changes.Delayed(delay=delay):
+            return delayed(delay)
         case changes.Logged(event=event):
             return event.progress.text
     return ""
+
+
+def delayed(delay: Delay) -> str:
+    """On one line."""
+    return " ".join(f"Waiting for a provider until {delay.retry_time.ToJsonString()}: {delay.cause.message}".split())
 
 
 def caveats(run: Run) -> list[str]:

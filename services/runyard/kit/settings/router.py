@@ -31,7 +31,7 @@ class ProviderSettings(Section):
     region: str | None = None
     """Bedrock's region. By default, the AWS environment's."""
     timeout_seconds: PositiveFloat = 120
-    """The longest silence before an attempt counts as failed."""
+    """The longest time with no text, thinking or tool arguments before an attempt counts as failed."""
     accept_unfinished_streams: bool = False
     """For a chat server that ends whole answers with neither a finish reason nor `[DONE]`."""
     options: dict[str, Any] = {}
@@ -80,6 +80,6 @@ class RouterSettings(Section):
     """By `provider/model`, where genai-prices has none or yours differs."""
     model_limits: dict[str, ModelLimits] = {}
     """What a model can take, by `provider/model`."""
-    model_retries: NonNegativeInt = 5
-    """Further attempts, with backoff, once every model in a list has failed."""
+    model_retries: NonNegativeInt | None = None
+    """Further attempts once every model in a list has failed, after which a run fails. By default a run waits."""
     quotas: Quotas = Quotas()

@@ -1,6 +1,7 @@
 """A model scores an answer."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import aclosing
 
@@ -9,8 +10,9 @@ from runyard.ext.text import dump_json, parse_json
 from runyard.ext.turns import user_says
 from runyard.kit.errors import RunyardError
 from runyard.kit.identity import Caller
+from runyard.kit.ids import new_id
 from runyard.kit.messages import add_usage
-from runyard.kit.retry import patiently
+from runyard.kit.retry import patiently, time_to_retry
 from runyard.kit.rpc.peers import Peers
 from runyard.v1.agent_pb2 import Example
 from runyard.v1.cases_pb2 import Trial
@@ -69,7 +71,8 @@ def request_for(model: str, example: Example, run: Run, log: Sequence[LogEntry])
 
 async def judge(peers: Peers, caller: Caller, request: GenerateRequest, trial: Trial) -> None:
     """Adds the score to the trial, and a miss if it is too low or there is none."""
-    judgement = trial.model_labelled
+    judgement, began, held_up = trial.model_labelled, time.monotonic(), ""
+    request.call_id = new_id("call")
 
     async def reply() -> str:
         async with aclosing(peers.stream(caller, peers.router.Generate, request)) as events:
@@ -79,16 +82,27 @@ async def judge(peers: Peers, caller: Caller, request: GenerateRequest, trial: T
             add_usage(judgement.usage, completion.usage)
         return "".join(part.text for completion in completions for part in completion.message.parts)
 
+    async def reply_despite_trouble() -> str:
+        nonlocal held_up
+        while True:
+            try:
+                return await patiently(reply)
+            except RunyardError as error:
+                if not error.is_provider_trouble:
+                    raise
+                held_up = f": {error.message}"
+                await asyncio.sleep(time_to_retry(error, time.monotonic() - began))
+
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
             for _ in range(TRIES):
-                text = json_in(await patiently(reply), SCHEMA)
+                text = json_in(await reply_despite_trouble(), SCHEMA)
                 if not (problem := mismatch(SCHEMA, text)):
                     break
     except RunyardError as error:
         problem = error.message
     except TimeoutError:
-        problem = f"it did not answer in {PATIENCE_SECONDS} s"
+        problem = f"it did not answer in {PATIENCE_SECONDS} s{held_up}"
     if problem:
         trial.unjudged = True
         trial.misses.append(f"the judge gave no score: {problem[:LONGEST_REASON]}")

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from runyard.ext import RunFailed
 from runyard.ext.text import clean
-from runyard.kit.messages import timestamp
+from runyard.kit.messages import seconds_of, timestamp
 from runyard.kit.node import Lifecycle
 from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record
@@ -124,14 +124,16 @@ class Execution:
 
     async def _begin(self, run: HeldRun) -> None:
         row, spec, began = self.row, run.spec, bool(self._log.entries)
-        handed_over = began and not run.fold.parked and not row.orphaned
+        handed_over = began and not (run.fold.parked or run.fold.delayed or row.orphaned)
         if not began:
             versions = {agent.name: agent.version for agent in spec.agents.values()}
             started = pb.RunStarted(agent_versions=versions, limits=spec.limits)
             run.record(LogEntry(event=pb.RunEvent(run_started=started)))
         if began or row.orphaned:
-            resumed = pb.RunResumed(takeover=handed_over or row.orphaned, handed_over=handed_over)
-            run.record(LogEntry(event=pb.RunEvent(run_resumed=resumed)))
+            # To its log, a delayed run that comes back on time has never left.
+            if row.orphaned or not (run.fold.delayed and run.fold.delay_lasts()):
+                resumed = pb.RunResumed(takeover=handed_over or row.orphaned, handed_over=handed_over)
+                run.record(LogEntry(event=pb.RunEvent(run_resumed=resumed)))
             for step in run.fold.unfinished_steps():
                 step.taken_over()
             # Stored before anything can crash again, so that it counts.
@@ -180,13 +182,16 @@ class Execution:
     async def _supervise(self, run: HeldRun, program: Program) -> str | None:
         """The program's output, or None if the run must end otherwise, has parked or goes to another replica."""
         signals, draining, parks = self._signals, self._engine.lifecycle.draining, False
+        delay = None
         work = asyncio.create_task(program.perform())
         work.add_done_callback(lambda _: signals.attention.set())
         try:
             while not (run.ending or work.done() or self._leaving):
+                run.end_doomed_delays()
                 if signals.unread or run.waits_to_drop():
                     await self._heed(run)
                 elif (parks := run.idle) or (draining.is_set() and not run.calls_in_flight):
+                    delay = run.next_delay
                     break
                 elif (left := self._seconds_left(run)) <= 0:
                     await self._run_out_of_time(run)
@@ -203,7 +208,7 @@ class Execution:
             if work.cancel():
                 await asyncio.wait([work])
         if parks:
-            self._park(run, program)
+            await self._park(run, program, delay)
         return None
 
     async def _run_out_of_time(self, run: HeldRun) -> None:
@@ -213,22 +218,37 @@ class Execution:
         self.renewed()
         if self._seconds_left(run) <= 0:
             limit = run.spec.limits.timeout.ToMicroseconds() / 1e6
-            run.end(pb.RUN_STATE_FAILED, "TIME_LIMIT", f"the run used up its {limit:g} seconds (timeout)")
+            message = f"the run used up its {limit:g} seconds (timeout)"
+            if delay := run.next_delay or run.fold.delay:
+                message += f", held up by {delay.cause.reason}: {delay.cause.message}"
+            run.end(pb.RUN_STATE_FAILED, "TIME_LIMIT", message)
 
     def _summary(self, run: HeldRun, program: Program, state: pb.RunState.ValueType) -> pb.Run:
         summary = pb.Run.FromString(self.row.brief)
         summary.state, summary.input, summary.takeovers = state, run.spec.request.input, run.fold.takeovers
         summary.active_time.FromMicroseconds(max(0, round((run.fold.active_seconds - self._stalls.seconds) * 1e6)))
+        summary.ClearField("delay")
         program.describe(summary)
         return summary
 
-    def _park(self, run: HeldRun, program: Program) -> None:
-        columns, wakes_at = brief_columns(self._summary(run, program, pb.RUN_STATE_WAITING)), run.next_deadline
+    async def _park(self, run: HeldRun, program: Program, delay: pb.Delay | None) -> None:
+        """A delayed run needs nobody and its clock goes on, so it is queued rather than waiting."""
+        state, wakes_at = pb.RUN_STATE_QUEUED if delay else pb.RUN_STATE_WAITING, run.next_deadline
+        if delay:
+            wakes_at = min(wakes_at or math.inf, seconds_of(delay.retry_time), time.time() + self._seconds_left(run))
+            if not run.fold.delayed:
+                run.record(LogEntry(event=pb.RunEvent(run_delayed=delay)))
+        summary = self._summary(run, program, state)
+        summary.MergeFrom(pb.Run(delay=delay))
+        columns = brief_columns(summary)
 
         def park(connection: Connection) -> None:
-            if leases.park(connection, self.row, self._signals.seen, wakes_at, **columns):
+            if leases.park(connection, self.row, self._signals.seen, wakes_at, state, **columns):
                 self._ready_next = self.row.id
 
+        if delay:
+            await self._log.flush_and(park)
+            return
         with_cards = [wait.id for wait in run.open_waits if wait.HasField("approval")]
         waiting = pb.RunWaiting(wait_ids=run.fold.open_waits, approval_ids=with_cards)
         run.record(LogEntry(event=pb.RunEvent(run_waiting=waiting)), rider=park)

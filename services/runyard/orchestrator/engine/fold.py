@@ -1,10 +1,14 @@
 """What a run's log adds up to. Each entry is applied once, whether it is read at a resume or appended just now."""
 
+import time
 from dataclasses import dataclass
 
 from runyard.kit.messages import seconds_of
 from runyard.v1.log_pb2 import LogEntry
-from runyard.v1.run_pb2 import RunEnding, RunSteered, Wait
+from runyard.v1.run_pb2 import Delay, RunEnding, RunSteered, Wait
+
+# A delayed run that is claimed later than this after its time has been kept in the queue, which is not its own time.
+LATE_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,25 +66,36 @@ class Fold:
         # The ids of the messages that no model has been given.
         self.unheard: list[str] = []
         self.ending: RunEnding | None = None
-        self.parked = False
+        # What the last entry says.
+        self.parked = self.delayed = False
+        # The last one, until a step or a wait moves on.
+        self.delay: Delay | None = None
         self.takeovers = 0
         # Owners that have died since a step or a wait last moved on.
         self.fruitless_takeovers = 0
-        # Up to the last entry: time with an owner and a working database.
+        # Up to the last entry: time with an owner or in a delay, and with a working database.
         self.active_seconds = 0.0
         self.last_time = 0.0
 
     def unfinished_steps(self) -> list[Step]:
         return [step for step in self.steps.values() if not step.finished]
 
+    def delay_lasts(self) -> bool:
+        return self.delay is not None and time.time() < seconds_of(self.delay.retry_time) + LATE_SECONDS
+
     def keep_time(self, entry: LogEntry) -> None:
         event, moment = entry.event, seconds_of(entry.event.time)
         if event.HasField("run_resumed"):
             self.takeovers += event.run_resumed.takeover
             self.fruitless_takeovers += event.run_resumed.takeover and not event.run_resumed.handed_over
+            if self.delayed and self.delay:
+                self.active_seconds += max(0.0, min(moment, seconds_of(self.delay.retry_time)) - self.last_time)
         elif self.last_time:
             self.active_seconds += max(0.0, moment - self.last_time) - entry.stalled_seconds
         self.last_time, self.parked = moment, event.HasField("run_waiting")
+        self.delayed = event.HasField("run_delayed")
+        if self.delayed:
+            self.delay, self.fruitless_takeovers = event.run_delayed, 0
 
     def apply(self, entry: LogEntry, step: Step | None) -> None:
         event = entry.event
@@ -105,4 +120,4 @@ class Fold:
                 self.open_waits[wait.id] = step
         step.apply(entry)
         if moves_wait or step.finished:
-            self.fruitless_takeovers = 0
+            self.delay, self.fruitless_takeovers = None, 0

@@ -3,20 +3,26 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NoReturn
 
 from sqlalchemy import Connection
 
+from runyard.kit.errors import RunyardError
 from runyard.kit.ids import new_id
+from runyard.kit.messages import seconds_of, timestamp
+from runyard.kit.retry import time_to_retry
 from runyard.kit.sql import Record
 from runyard.orchestrator.engine import waits
-from runyard.orchestrator.engine.branches import Abandoned, Branches, Fork, current_fork
+from runyard.orchestrator.engine.branches import Abandoned, Branches, Fork, current_fork, in_doomed_branch
 from runyard.orchestrator.engine.fold import Fold, Place, Step
 from runyard.orchestrator.engine.log import Rider, RunLog, until_cancelled
 from runyard.v1 import run_pb2 as pb
 from runyard.v1.log_pb2 import LogEntry, RunSpec
 from runyard.v1.message_pb2 import Error
+
+# A shorter delay is spent on the replica.
+PARK_DELAY_SECONDS = 1
 
 
 class Signals:
@@ -56,6 +62,7 @@ class HeldRun:
         self.ending: pb.RunEnding | None = None
         self.calls_in_flight = 0
         self._awaited: dict[str, tuple[asyncio.Future[None], Fork | None]] = {}
+        self._delayed: dict[asyncio.Event, tuple[pb.Delay, Fork | None]] = {}
         self._opened: set[str] = set()
 
     def apply(self, entry: LogEntry, step: Step | None) -> None:
@@ -125,7 +132,7 @@ class HeldRun:
             yield
         finally:
             self.calls_in_flight -= 1
-            if self._awaited or self._draining.is_set():
+            if self._awaited or self._delayed or self._draining.is_set():
                 self._signals.attention.set()
 
     def open_wait(self, step: Step, entry: LogEntry, premise: str | None = None, rider: Rider | None = None) -> None:
@@ -170,6 +177,35 @@ class HeldRun:
             raise Abandoned("ABANDONED", wait.note)
         return wait
 
+    async def sit_out(self, trouble: RunyardError, step: Step | None = None) -> None:
+        """Returns when it is time to try again. The run may park meanwhile, and then resumes at that time."""
+        now = time.time()
+        start = seconds_of(self.fold.delay.start_time) if self.fold.delay else now
+        seconds, cause = time_to_retry(trouble, now - start), Error(reason=trouble.reason, message=trouble.message)
+        delay = pb.Delay(cause=cause, start_time=timestamp(start), retry_time=timestamp(now + seconds))
+        self.record(LogEntry(event=pb.RunEvent(run_delayed=delay)), step)
+        self._delayed[doomed := asyncio.Event()] = delay, current_fork.get()
+        self._signals.attention.set()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await doomed.wait()
+        finally:
+            self._delayed.pop(doomed, None)
+        if in_doomed_branch():
+            raise Abandoned("ABANDONED", "Another branch of the run failed while this one was delayed.")
+
+    def end_doomed_delays(self) -> None:
+        for doomed in [each for each, (_, fork) in self._delayed.items() if fork and fork.doomed]:
+            del self._delayed[doomed]
+            doomed.set()
+
+    @property
+    def next_delay(self) -> pb.Delay | None:
+        """Of the branches that are delayed now, the first to go on."""
+        delays = (delay for delay, _ in self._delayed.values())
+        return min(delays, key=lambda delay: seconds_of(delay.retry_time), default=None)
+
     def record_closed(self, wait: pb.Wait) -> None:
         event = self._rules[wait.kind].event(wait)
         event.wait.CopyFrom(wait)
@@ -198,5 +234,7 @@ class HeldRun:
 
     @property
     def idle(self) -> bool:
-        """Every branch waits."""
-        return len(self._awaited) >= self.branches.count and not self.calls_in_flight
+        """Every branch waits, or is delayed for long."""
+        if len(self._awaited) + len(self._delayed) < self.branches.count or self.calls_in_flight:
+            return False
+        return not (delay := self.next_delay) or seconds_of(delay.retry_time) > time.time() + PARK_DELAY_SECONDS

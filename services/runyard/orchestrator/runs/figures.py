@@ -1,4 +1,4 @@
-"""The time and usage of runs that are under way. A run's row gets them only as it waits or ends."""
+"""The time, usage and delay of runs that are under way. A run's row gets them only as it waits or ends."""
 
 import time
 from collections import OrderedDict
@@ -24,6 +24,8 @@ class _Tally:
             return
         self.sequence = event.sequence
         self.fold.keep_time(entry)
+        if event.WhichOneof("kind") in ("model_finished", "tool_finished", "context_assembled"):
+            self.fold.delay = None
         add_usage(self.usage, event.model_finished.usage)
         add_usage(self.usage, event.model_failed.usage)
 
@@ -36,7 +38,7 @@ class Figures:
         self._tallies: OrderedDict[str, _Tally] = OrderedDict()
 
     async def bring_up_to_date(self, run: Run, row: Record) -> None:
-        if row.ended_at is not None or row.state != RUN_STATE_RUNNING:
+        if row.ended_at is not None or not (row.state == RUN_STATE_RUNNING or run.HasField("delay")):
             return
         tally = self._tallies.setdefault(row.id, _Tally())
         self._tallies.move_to_end(row.id)
@@ -48,3 +50,6 @@ class Figures:
         since_last_entry = time.time() - fold.last_time if fold.last_time and not fold.parked else 0
         run.active_time.FromMicroseconds(max(0, round((fold.active_seconds + since_last_entry) * 1e6)))
         run.usage.CopyFrom(tally.usage)
+        run.ClearField("delay")
+        if fold.delayed or fold.delay_lasts():
+            run.MergeFrom(Run(delay=fold.delay))

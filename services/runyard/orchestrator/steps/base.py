@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
+from runyard.kit.errors import RunyardError
 from runyard.kit.identity import Caller, Viewpoint
 from runyard.kit.messages import seconds_of
 from runyard.kit.retry import patiently
@@ -67,8 +68,22 @@ class Means:
 
     async def call(self, method: "UnaryUnaryMultiCallable[Request, T]", request: Request) -> T:
         """A call that is safe to repeat, tried until a peer answers or the run's time is up."""
-        async with self.run.reaching_out():
-            return await patiently(lambda: self.peers.call(self.caller, method, request))
+
+        async def once() -> T:
+            async with self.run.reaching_out():
+                return await patiently(lambda: self.peers.call(self.caller, method, request))
+
+        return await self.despite_trouble(once)
+
+    async def despite_trouble(self, action: Callable[[], Awaitable[T]], step: Step | None = None) -> T:
+        """Repeats an action for as long as a provider that it needs is down or rate limited."""
+        while True:
+            try:
+                return await action()
+            except RunyardError as error:
+                if not error.is_provider_trouble:
+                    raise
+                await self.run.sit_out(error, step)
 
 
 class RunStep(Step):

@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 
 from runyard.ext import Reply, RunFailed
 from runyard.kit.errors import Outage, RunyardError
+from runyard.kit.ids import derived_id
 from runyard.kit.retry import patiently
 from runyard.orchestrator.steps.base import RunStep
 from runyard.orchestrator.steps.spending import Meter
@@ -28,6 +29,7 @@ class ModelStep(RunStep):
     open_call: ModelStarted | None = None
     at_stake: Usage | None = None
     _outcome: LogEntry | None = None
+    _models_tried: tuple[str, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -41,20 +43,26 @@ class ModelStep(RunStep):
             self.at_stake = event.model_spending.at_stake
         elif event.HasField("model_failed"):
             totals.spend(self.place.agent, event.model_failed.usage)
-            totals.failovers += bool(event.model_failed.model)
+            self._tried(event.model_failed.model)
             self.at_stake = self.open_call and self.open_call.at_stake
         elif event.HasField("model_finished"):
             finished = event.model_finished
             totals.spend(self.place.agent, finished.usage)
             totals.activity(self.place.agent).steps += 1
             totals.model = finished.model
+            self._tried(finished.model)
             totals.truncated |= finished.stop_reason == router.STOP_REASON_LENGTH and not finished.aside
             if not (finished.aside or self.place.scope):
                 totals.exchange.append(Said(entry.messages[0]))
-        if entry.ends_call:
+        if entry.ends_call or event.HasField("run_delayed"):
             self.open_call = self.at_stake = None
         if entry.final or event.HasField("model_finished"):
             self._outcome = entry
+
+    def _tried(self, model: str) -> None:
+        if model and model not in self._models_tried:
+            self.means.totals.failovers += bool(self._models_tried)
+            self._models_tried += (model,)
 
     def taken_over(self) -> None:
         if self.open_call:
@@ -72,6 +80,7 @@ class ModelStep(RunStep):
         self.record(LogEntry(event=RunEvent(model_failed=failure), fitting=fitting, ends_call=ends_call, final=final))
 
     async def generate(self, request: router.GenerateRequest, aside: bool) -> None:
+        request.call_id = derived_id("call", self.means.run.row.id, self.place.key)
         await _Generation(self, request, aside).run()
 
     def reply(self) -> Reply:
@@ -102,11 +111,11 @@ class _Generation:
             if means.budget.limited:
                 self._worst_case = await means.call(means.peers.router.EstimateCall, self._request)
             with suppress(_AllowanceSpent):
-                return await patiently(lambda: self._call(self._worst_case))
+                return await self._until_answered(self._worst_case)
             # A failover can use up one attempt's worst case while the run still has room.
             if not self._had_all_that_was_left:
                 with suppress(_AllowanceSpent):
-                    return await patiently(lambda: self._call(None))
+                    return await self._until_answered(None)
             await means.run.fail(*means.budget.exhausted(self._worst_case))
         except RunyardError as error:
             failure = router.AttemptFailed(error=Error(reason=error.reason, message=error.message))
@@ -115,6 +124,9 @@ class _Generation:
             if step.open_call:
                 self._failed(router.AttemptFailed(error=INTERRUPTED, usage=self._meter.spent()), ends_call=True)
             raise
+
+    async def _until_answered(self, reservation: Usage | None) -> None:
+        await self._means.despite_trouble(lambda: patiently(lambda: self._call(reservation)), self._step)
 
     async def _call(self, reservation: Usage | None) -> None:
         means, step = self._means, self._step

@@ -11,6 +11,7 @@ from runyard.kit.settings import Settings
 from runyard.kit.sharing import Threads
 from runyard.kit.sql import Database
 from runyard.kit.telemetry import Tracer
+from runyard.router.breakers import Breakers
 from runyard.router.redaction import Redaction
 from runyard.v1.router_pb2 import Embedding, EmbedRequest, EmbedResponse, RerankRequest, RerankResponse
 
@@ -46,11 +47,11 @@ class _Lazy(Generic[T]):
 class Hosted(_Lazy["HostedModel"]):
     """The embedding model at its provider, if it is not a local one."""
 
-    def __init__(self, settings: Settings, database: Database, redaction: Redaction) -> None:
+    def __init__(self, settings: Settings, database: Database, redaction: Redaction, breakers: Breakers) -> None:
         def load() -> "HostedModel":
             from runyard.router.embedding.hosted import open_hosted
 
-            return open_hosted(settings, database, redaction)
+            return open_hosted(settings, database, redaction, breakers)
 
         super().__init__(load)
 
@@ -84,7 +85,7 @@ class Embedder:
             if settings.model.startswith("local/"):
                 response = await self._embed_here(texts, self._query_threads if request.query else self._threads)
             else:
-                response = await (await hosted.get()).embed(texts, caller, request.redact_pii)
+                response = await (await hosted.get()).embed(texts, caller, request.redact_pii, request.query)
             span.set_attribute("gen_ai.usage.input_tokens", response.usage.input_tokens)
         if settings.passage_prefix:
             response.model += f" after {settings.passage_prefix!r}"

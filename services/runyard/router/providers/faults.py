@@ -1,5 +1,6 @@
 """Turns every API's errors, in a status or inside a stream, into faults."""
 
+import errno
 import re
 import time
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ BY_STATUS = {
     413: Fault.TOO_LONG,
     424: Fault.UNAVAILABLE,
     429: Fault.RATE_LIMITED,
+    501: Fault.REJECTED,
+    505: Fault.REJECTED,
 }
 # An error inside a stream has a name but no status.
 STATUS_OF_NAME = {
@@ -35,6 +38,8 @@ STATUS_OF_NAME = {
     "rate_limit_exceeded": 429,
     "slow_down": 429,
     "throttlingException": 429,
+    "serviceUnavailableException": 503,
+    "overloaded_error": 529,
 }
 # These faults come under many statuses, or inside a stream with none, and are known by their code or type.
 BY_NAME = {
@@ -82,7 +87,9 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = 
         message = "the API key was rejected, or may not use this model"
     window = int(found[1]) if (found := STATED_WINDOW.match(message)) else None
     message = f"{message} (HTTP {status})" if status else message
-    return ProviderError(fault, message, _retry_after(headers or {}), context_window=window)
+    return ProviderError(
+        fault, message, _retry_after(headers or {}), context_window=window, overloaded=code in (503, 529)
+    )
 
 
 def _error_in(body: Any) -> dict[str, Any]:
@@ -105,4 +112,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def unreachable(error: Exception) -> ProviderError:
-    return ProviderError(Fault.UNAVAILABLE, f"it cannot be reached or did not answer: {error.__cause__ or error}")
+    cause = error.__cause__ or error
+    refused = getattr(cause.__cause__, "errno", None) in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
+    return ProviderError(Fault.UNAVAILABLE, f"it cannot be reached or did not answer: {cause}", overloaded=refused)

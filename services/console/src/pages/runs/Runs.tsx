@@ -119,6 +119,7 @@ function RunList() {
                 cell: (run) => (
                   <>
                     <StateBadge state={run.state} />{" "}
+                    {run.delay && <Badge tone="warn">{words(run.delay.cause?.reason)}</Badge>}{" "}
                     {run.unknownOutcomes > 0 && <Badge tone="bad">Outcome unknown</Badge>}{" "}
                     {run.purpose > RunPurpose.ORDINARY && <Badge>{words(RunPurpose[run.purpose])}</Badge>}{" "}
                     {run.rating > 0 && (

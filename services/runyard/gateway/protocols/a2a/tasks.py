@@ -69,6 +69,10 @@ def status_of(base_url: str, run: pb.Run, waits: Sequence[pb.Wait]) -> a2a.TaskS
         status.message.CopyFrom(_message(run, waits[-1].id, a2a.ROLE_AGENT, text))
         shapes = [shape_of_wait(wait).model_dump(mode="json", by_alias=True, exclude_none=True) for wait in waits]
         status.message.parts.add(data=ParseDict({"waits": shapes}, Value()), media_type="application/json")
+    elif run.HasField("delay"):
+        key = str(run.delay.retry_time.ToMilliseconds())
+        status.state = a2a.TASK_STATE_WORKING
+        status.message.CopyFrom(_message(run, key, a2a.ROLE_AGENT, progress.delayed(run.delay)))
     return status
 
 

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from ag_ui import core as ui
+from google.protobuf.json_format import MessageToDict
 
 from runyard.client import RunView, changes
 from runyard.client.view import for_somebody
@@ -93,6 +94,8 @@ class Projection:
             case changes.StepStarted(step=step) | changes.MemberStarted(step=step):
                 self._steps.append(step)
                 yield ui.StepStartedEvent(step_name=step, metadata={"agent": change.agent})
+            case changes.Delayed(delay=delay):
+                yield ui.CustomEvent(name="runyard.delayed", value=MessageToDict(delay))
             case changes.MemberFinished(step=step):
                 yield from self._finish(step)
             case changes.StepFinished(step=step, reply=reply):

@@ -129,6 +129,8 @@ def task_of(base_url: str, run: pb.Run, waits: list[pb.Wait], modes: set[str]) -
         return task | {"status": "completed", "result": ended(run)}
     if waits:
         task["statusMessage"] = notices.waiting(base_url, waits)
+    elif run.HasField("delay"):
+        task["statusMessage"] = progress.delayed(run.delay)
     if requests := elicitation.requests_for(waits, modes):
         task |= {"status": "input_required", "inputRequests": requests}
     return task

@@ -6,7 +6,7 @@ from typing import Any
 
 from runyard.client import changes
 from runyard.ext.text import dump_json
-from runyard.gateway.protocols import notices, sse
+from runyard.gateway.protocols import notices, progress, sse
 from runyard.gateway.protocols.openai.reply import Reply, digits
 from runyard.gateway.protocols.openai.requests import ChatRequest
 
@@ -54,6 +54,9 @@ class Completion:
                     case changes.TextRestarted(is_answer=True) if gap:
                         sent.append(notices.RESTARTED)
                         gap = ""
+                    case changes.Delayed(delay=delay):
+                        yield f": {progress.delayed(delay)}\n\n"  # A comment, which clients skip.
+                        continue
                     case _:
                         continue
                 yield self._chunk({"content": sent[-1]})

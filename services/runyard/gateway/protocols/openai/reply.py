@@ -153,6 +153,7 @@ class Reply:
             "conversation_id": self.run.conversation_id,
             "unheard": self.unheard,
             "unknown_outcomes": self.run.unknown_outcomes,
+            "delay": MessageToDict(self._view.delay) if self._view.delay else None,
             "waits": [shape_of_wait(wait).model_dump(exclude_none=True) for wait in self.waits],
             "citations": [MessageToDict(hit) for hit in self.run.citations] if self.succeeded else [],
         }
