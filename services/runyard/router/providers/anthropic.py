@@ -47,7 +47,7 @@ class AnthropicClient:
         self._options = dict(endpoint.options)
         # Given no key, the SDK would look for one in the environment and in files.
         sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
-        self._api = DirectApi(endpoint, sdk.base_url, "v1/messages", sdk.default_headers)
+        self._api = DirectApi(sdk.base_url, "v1/messages", sdk.default_headers)
 
     async def body(self, call: ModelCall) -> Json:
         return messages_body(call.model, call.request) | self._options

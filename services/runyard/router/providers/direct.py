@@ -1,6 +1,5 @@
 """Streams from an HTTP API with no SDK in the way, since an SDK's layers cost more CPU than the request itself."""
 
-import asyncio
 import ipaddress
 import json
 import urllib.request
@@ -13,7 +12,6 @@ import httpx2
 import orjson
 from yarl import URL
 
-from runyard.ext import Endpoint
 from runyard.kit.allocator import make_room_for
 from runyard.router.providers.content import Json
 from runyard.router.providers.faults import classify, unreachable
@@ -21,14 +19,12 @@ from runyard.router.providers.wire import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, S
 from runyard.v1.router_pb2 import Completion
 
 MAX_ERROR_BYTES = 2**20
-# A silence may last this share longer than its limit, so that its timer need not be set anew for every chunk.
-SLACK = 0.01
 
 
 class DirectApi:
-    def __init__(self, endpoint: Endpoint, base_url: object, path: str, headers: Mapping[str, object]) -> None:
+    def __init__(self, base_url: object, path: str, headers: Mapping[str, object]) -> None:
         """The address and headers are those that the vendor's SDK would use. Of two with one name, the later counts."""
-        self._url, self._silence_seconds = URL(str(base_url)) / path, endpoint.timeout_seconds
+        self._url = URL(str(base_url)) / path
         named = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
         if self._url.user or self._url.password:  # A login in the address takes the key's place.
             named.pop("authorization", None)
@@ -47,8 +43,8 @@ class DirectApi:
     async def stream(self, body: Json, parser: StreamParser) -> Completion:
         response = None
         try:
-            async with asyncio.timeout(self._silence_seconds) as silence, await self._post(body) as response:
-                pieces = self._pieces(response.content, silence)
+            async with await self._post(body) as response:
+                pieces = response.content.iter_any()
                 if response.status >= 300:
                     raise classify(response.status, await _error_in(pieces), response.headers)
                 return await parse_stream(pieces, parser)
@@ -63,15 +59,6 @@ class DirectApi:
         return await self._session.post(
             self._url, data=content, headers=self._headers, proxy=self._proxy, allow_redirects=False
         )
-
-    async def _pieces(self, body: aiohttp.StreamReader, silence: asyncio.Timeout) -> AsyncIterator[bytes]:
-        clock, limit, until = asyncio.get_running_loop().time, self._silence_seconds, 0.0
-        while True:
-            if until < (needed := clock() + limit):
-                silence.reschedule(until := needed + SLACK * limit)
-            if not (piece := await body.readany()):
-                return
-            yield piece
 
     async def close(self) -> None:
         await self._session.close()

@@ -11,6 +11,7 @@ from typing import Any
 from runyard.ext import Fault, ProviderError
 
 MAX_RETRY_AFTER = 3600
+NO_WAY_IN = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 BY_STATUS = {
     401: Fault.BAD_KEY,
@@ -113,5 +114,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 def unreachable(error: Exception) -> ProviderError:
     cause = error.__cause__ or error
-    refused = getattr(cause.__cause__, "errno", None) in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
-    return ProviderError(Fault.UNAVAILABLE, f"it cannot be reached or did not answer: {cause}", overloaded=refused)
+    refused = any(getattr(each, "errno", None) in NO_WAY_IN for each in (cause, cause.__cause__))
+    message = f"it cannot be reached or did not answer: {str(cause) or 'it timed out'}"
+    return ProviderError(Fault.UNAVAILABLE, message, overloaded=refused)

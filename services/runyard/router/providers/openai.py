@@ -39,7 +39,7 @@ class OpenAiClient:
 
     def __init__(self, endpoint: Endpoint) -> None:
         sdk, self.endpoint = openai_client(endpoint), endpoint
-        self.api = DirectApi(endpoint, sdk.base_url, self.path, {**sdk.auth_headers, **sdk.default_headers})
+        self.api = DirectApi(sdk.base_url, self.path, {**sdk.auth_headers, **sdk.default_headers})
 
     async def close(self) -> None:
         await self.api.close()
