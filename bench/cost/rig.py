@@ -122,7 +122,8 @@ class Runyard(Contender):
 @asynccontextmanager
 async def runyard(rig, cluster=False, env=None, **settings):
     """`runyard serve` with default settings, or each service as a process of its own on PostgreSQL and Redis."""
-    settings["providers"] = {"scripted": {"api": "openai-chat", "base_url": f"{rig.provider}/v1", "api_key": "none"}}
+    scripted = {"api": "openai-chat", "base_url": f"{rig.provider}/v1", "api_key": "none"}
+    settings["providers"] = {"scripted": scripted, **settings.get("providers", {})}
     settings["models"] = {"default": "scripted/scripted"}
     folder, stores = rig.new_folder(), []
     if cluster:
