@@ -17,6 +17,7 @@ from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
 from tests.support.runs import (
     all_events,
+    answer,
     apply,
     create,
     decide,
@@ -136,6 +137,20 @@ async def test_a_message_stops_a_member_that_sleeps_in_a_loop(start_shop, provid
     await steer(mesh, run, "Stop.")
     assert len(of_kind(await all_events(mesh, run), "wait_opened")) == 1
     assert "STEERED" in results_in(provider.requests[-1])[0]
+
+
+async def test_what_a_stopped_member_had_been_told_reaches_its_caller(start_shop, provider):
+    mesh = await start_shop()
+    await team(mesh, agent("clerk", tools=["ask_user", "wait_for_event", "refund"]), agent("boss", members=["clerk"]))
+    asks = Turn(calls=[("ask_user", {"question": "Where?"}), ("wait_for_event", {"name": "paid"})])
+    provider.script = [call("clerk", input="pay"), asks, call("refund"), "end"]
+    await send_event(mesh, run := await create(mesh, agent="boss"), "paid", 77)
+    await answer(mesh, *await open_waits(mesh, run), "staging")
+    await pending(mesh, run)
+    await steer(mesh, run, "Only half.")
+    await finished(mesh, run)
+    [told] = results_in(provider.requests[-1])
+    assert ("""an answer to 'Where?': "staging\"""" in told, "the event 'paid': 77" in told) == (True, True)
 
 
 async def test_a_crash_after_the_turn_is_stored_does_not_reopen_the_run(start_shop, provider, stores):

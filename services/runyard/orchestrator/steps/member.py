@@ -1,6 +1,6 @@
 """A call to one of an agent's members."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from runyard.ext import MemberFailed, RunFailed
 from runyard.ext.loop import NEW_MESSAGE
@@ -11,10 +11,13 @@ from runyard.ext.writes import with_writes
 from runyard.kit.errors import InvalidArgument, RunyardError
 from runyard.orchestrator.engine.branches import Abandoned
 from runyard.orchestrator.steps.base import RunStep
+from runyard.orchestrator.steps.texts import shortened
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.log_pb2 import LogEntry
-from runyard.v1.message_pb2 import Error
+from runyard.v1.message_pb2 import WAIT_KIND_EVENT, Error
 from runyard.v1.run_pb2 import MemberFinished, MemberStarted, RunEvent
+
+ANSWER_BYTES = 8000
 
 
 def steered() -> RunFailed:
@@ -60,5 +63,13 @@ class MemberStep(RunStep):
         assert self._outcome
         if self._outcome.HasField("error"):
             error, writes = self._outcome.error, self.means.totals.writes_under(self.place.key)
-            raise MemberFailed(error.reason, with_writes(f"{agent.name} failed: {error.message}", writes))
+            message = "\n".join([f"{agent.name} failed: {error.message}", *self._answers()])
+            raise MemberFailed(error.reason, with_writes(message, writes))
         return self._outcome.output
+
+    def _answers(self) -> Iterator[str]:
+        """The answers and events that the member had been given. Nobody will send them a second time."""
+        steps = (step for key, step in self.means.run.fold.steps.items() if key.startswith(f"{self.place.key}/"))
+        for wait in (wait for step in steps for wait in step.waits.values() if wait.answer_json and not wait.is_error):
+            source = f"the event {wait.name!r}" if wait.kind == WAIT_KIND_EVENT else f"an answer to {wait.prompt!r}"
+            yield f"It had been given {source}: {shortened(wait.answer_json, ANSWER_BYTES)}"
