@@ -137,7 +137,8 @@ class History:
 
         def append(connection: Connection) -> None:
             totals = connection.execute(_GROW, conversation).one()
-            # A conversation's runs end in order, so one from before a deletion can only be the first.
+            # A run that began before a deletion must not bring the conversation back. Runs end in order, so only a
+            # turn that would be the first can be such a run's.
             first = totals.message_count == len(body.messages) and request.HasField("run_create_time")
             if first and deleted_since(connection, key, seconds_of(request.run_create_time)):
                 raise _Unwanted

@@ -35,7 +35,11 @@ def page_of_turns(most_bytes: int) -> Select[int]:
 
 
 def note_deletion(connection: Connection, key: str) -> None:
-    """Leaves a row for the caller to delete. Claiming it puts a racing first turn wholly before this, or after."""
+    """Notes when a conversation was deleted, so that a run from before then does not bring it back.
+
+    It first inserts the conversation's row if there is none, for the caller to delete. A first turn that is being
+    stored at the same moment needs that row too, so it comes wholly before the deletion or wholly after.
+    """
     blank = {column.name: column.type.python_type() for column in conversations.c if not column.nullable}
     connection.execute(upsert(conversations).values(blank | {"key": key}).on_conflict_do_nothing())
     moment = {"deleted_at": time.time()}

@@ -25,7 +25,7 @@ CALL_SCHEMA = {"properties": {"name": {"type": "string"}, "arguments": {"type": 
 
 
 def stand_in(server: Toolset, own_name: str, pinned: CallToolRequest | None = None) -> Entry | None:
-    """The two for a whole server outlast the lock, for the runs that have pinned them."""
+    """None if the name needs no stand-in. LIST and CALL stay after a sign-in, for the runs that have pinned them."""
     title, policy = server.name.removesuffix(".*"), server.policy(own_name)
     make, origin = partial(Tool, name=f"{title}.{own_name}"), server.origin
     if not server.surroundings.credentials.is_a_users(server.credential):

@@ -7,12 +7,10 @@ from runyard.kit.errors import FailedPrecondition, Unavailable
 from runyard.kit.identity import Caller
 from runyard.kit.rpc.peers import Peers
 from runyard.orchestrator.agents.team import references
+from runyard.orchestrator.strategies import RELAYS
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.agents_pb2 import Problem
 from runyard.v1.retrieval_pb2 import CheckCollectionsRequest, CheckCollectionsResponse
-
-# These strategies ask no model themselves, so they have no use for context but to pass it on.
-RELAYS = ("sequential", "parallel", "graph")
 
 
 class Findings(NamedTuple):

@@ -1,4 +1,7 @@
-"""Runs that are apart: replays and tests. Each has a precedent, a `RunSpec` with what it takes from an earlier run."""
+"""Replays and tests. Such a run is "apart": it belongs to whoever started it, and joins no conversation or memory.
+
+Each has a "precedent": a `RunSpec` that holds what it takes from an earlier run, such as the request and a recording.
+"""
 
 import time
 
@@ -17,7 +20,7 @@ _OF_ONE_RUN = ("conversation_id", "request_id", "joining", "labels", "credential
 async def precedent_of(
     database: Database, row: Record, purpose: RunPurpose.ValueType, *, with_tools: bool = True
 ) -> RunSpec:
-    """It needs nothing more of the run, so it may be stored. Erasing `apart.user` must then remove it."""
+    """A whole copy, which may outlive the run. Whoever stores it must remove it when `apart.user` is erased."""
     first, entries = await read_spec(database, row), [entry async for entry in read_log(database, row)]
     for field, _ in first.request.ListFields():
         if field.name in _OF_ONE_RUN:
@@ -42,7 +45,7 @@ def attachments_of(spec: RunSpec) -> list[Attachment]:
 
 
 def follow(spec: RunSpec, precedent: RunSpec, caller: Caller) -> None:
-    """Sets a pinned run apart."""
+    """Makes a newly pinned run a replay or a test of its precedent."""
     spec.recording.extend(precedent.recording)
     spec.apart.CopyFrom(precedent.apart)
     spec.replayed_time.FromNanoseconds(precedent.replayed_time.ToNanoseconds() or time.time_ns())

@@ -22,7 +22,8 @@ def turn_request(means: Means, run: Run) -> AppendTurnRequest:
     request.run_create_time.CopyFrom(run.create_time)
     turn = request.turn
     turn.CopyFrom(Turn(run_id=run.id, usage=run.usage, duration=run.active_time, activity=run.activity))
-    # A conversation that began with its caller's history can go on without it. Only words, so that none is a write.
+    # A first run's own history is stored, so that later requests need not send it. Its calls are left out, since
+    # only the caller says that they were made.
     for message in given.history if means.run.row.turn == 1 else ():
         if words := [part for part in message.parts if part.text]:
             turn.messages.add(speaker=message.speaker, parts=words)
@@ -62,18 +63,19 @@ def _transcript(means: Means, exchange: Sequence[Said], output: str) -> Iterator
 
 
 def _kept(said: Said, tools: Sequence[str]) -> list[Message]:
+    """A message and its results, without the calls that the strategy answered itself, such as those to members."""
     parts = list(said.message.parts)
     calls = [part.tool_call for part in parts if part.HasField("tool_call")]
     kept = [call for call in calls if call.id in said.results or call.tool in tools]
     if len(kept) < len(calls):
-        # The strategy answered the others itself. Thinking is valid only beside all that it led to.
+        # A provider refuses signed thinking unless all the calls that it led to are there.
         parts = [part for part in parts if part.text] + [Part(tool_call=call) for call in kept]
     results = tools_say(said.results[call.id]() for call in kept if call.id in said.results)
     return [message for message in (Message(speaker=said.message.speaker, parts=parts), results) if message.parts]
 
 
 def _behind_the_scenes(means: Means, shown_calls: set[str]) -> Iterator[Reference]:
-    """What members and plans had found. A member that gave an answer is known by that alone."""
+    """What members and plans had found when the run failed. A member's answer stands for all that it did."""
     entries = means.run.log.entries
     answered = tuple(f"{entry.event.step}/" for entry in entries if entry.event.member_finished.output)
     for entry in entries:

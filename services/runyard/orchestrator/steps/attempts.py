@@ -73,7 +73,10 @@ class Attempts:
             return CallToolResponse(result=error.message, is_error=True, outcome_unknown=not is_read)
 
     def _lacks_connections(self) -> bool:
-        """A test has its starter's, unless its case was made from a run of that same user."""
+        """Whether the call must do without the OAuth connections of the user who owns the run.
+
+        A replay always must. A test may use its starter's, unless its case was made from that same user's run.
+        """
         apart = self._means.spec.apart
         return apart.purpose == RUN_PURPOSE_REPLAY or bool(apart.run_id and apart.user == self._row.user_id)
 
@@ -115,6 +118,7 @@ class Attempts:
         return response
 
     async def settle_at_the_end(self) -> ToolFinished:
+        """For a run that is ending, and so cannot wait long for a tool service that is down."""
         down_since = None
         for tries in count():
             try:

@@ -48,7 +48,7 @@ class Budget:
 
     @asynccontextmanager
     async def reserve(self, need: Usage | None) -> AsyncIterator[tuple[Allowance, bool]]:
-        """Holds a call's worst case. If that does not fit, or with None, it waits to hold all that is left.
+        """Holds a call's worst case, `need`. If that is None or will not fit, it waits to hold all that is left.
 
         Also tells whether the allowance is all that is left. Record the call's usage before leaving the block.
         """

@@ -1,4 +1,8 @@
-"""Where a list of messages is cut when it outgrows its window, and what stays word for word."""
+"""Where a list of messages is cut when it outgrows its window, and what stays word for word.
+
+A cut has three parts. The oldest messages are `covered` by a summary. A few of those are also `kept` as they were
+written, since a summary may get the user's words wrong. The newest messages are left alone.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -57,6 +61,7 @@ def size_of(messages: Iterable[Message]) -> int:
 
 
 def cut_conversation(messages: Sequence[Message], room: Room, most_messages: int) -> Cut:
+    """Cuts a conversation's earlier turns down to about half of `most_messages`, before a run begins."""
     half = most_messages // 2
     start = _start_of_newest(messages, room.for_newest, half)
     said = _said(messages[:start])
@@ -64,13 +69,14 @@ def cut_conversation(messages: Sequence[Message], room: Room, most_messages: int
     latest = dict(list(said.items())[-count:] if count else [])
     asked = [position for position in said if messages[position].speaker == SPEAKER_USER]
     first = min(latest, default=start)
+    # What stays must open with a question, not with the answer to one that has gone.
     if first < len(messages) and messages[first].speaker != SPEAKER_USER:
         latest |= {position: said[position] for position in [each for each in asked if each < first][-1:]}
     return _keeping(start, latest, max(asked, default=0), (), room)
 
 
 def cut_task(messages: Sequence[Message], room: Room, history_length: int, writes: Sequence[Write]) -> Cut:
-    """The step that the model has yet to see always stays."""
+    """Cuts a run's own messages in mid-task. The last reply and its results stay, since the model has not read them."""
     task = next((at for at in range(history_length, len(messages)) if _said([messages[at]])), history_length)
     replies = (position for position, message in enumerate(messages) if message.speaker == SPEAKER_ASSISTANT)
     unseen = max(task, max(replies, default=0))
@@ -80,7 +86,7 @@ def cut_task(messages: Sequence[Message], room: Room, history_length: int, write
     results = sum(len(message.parts) for message in messages[start:] if message.speaker == SPEAKER_TOOL)
     if not results or size_of(messages[start:]) <= spare:
         return cut
-    # It is too large by itself, so it is summarised too, and stays with its results shortened.
+    # That last step is too large by itself. It is summarised too, and stays with its results shortened.
     share = max(spare * BYTES_PER_TOKEN // 2 // results, LEAST_SHORTENED_BYTES)
     last_step = {position: _with_short_results(messages[position], share) for position in range(start, len(messages))}
     return Cut(len(messages), cut.kept | last_step, cut.writes)
@@ -100,7 +106,7 @@ def _size_of_writes(writes: Sequence[Write]) -> int:
 
 
 def _start_of_newest(messages: Sequence[Message], tokens: int, count: int) -> int:
-    """Of the longest ending within both bounds that parts no call from its results."""
+    """Where the newest messages start: as many as fit both bounds, with no call parted from its results."""
     start = len(messages)
     for position in reversed(range(max(0, len(messages) - count), len(messages))):
         if (tokens := tokens - estimate_message(messages[position])) < 0:
@@ -121,7 +127,10 @@ def _said(messages: Sequence[Message]) -> dict[int, Message]:
 
 
 def _keeping(covered: int, said: dict[int, Message], task: int, writes: Sequence[Write], room: Room) -> Cut:
-    """In this order: the task, the caller's instructions, the user's latest messages, the writes, and the answers."""
+    """Chooses what stays word for word, until the room for that is used up.
+
+    The task comes first, then the caller's instructions, the user's latest messages, the writes and the answers.
+    """
     kept: dict[int, Message] = {}
     left = room.for_kept
 
@@ -159,7 +168,7 @@ def _with_short_results(message: Message, most_bytes: int) -> Message:
 
 
 def transcript(messages: Iterable[Message]) -> Iterator[str]:
-    """All that they say, but for an earlier summary."""
+    """The messages as lines for a summary. An earlier summary is left out, since it is passed on by itself."""
     for message in messages:
         speaker = "User" if message.speaker == SPEAKER_USER else "Assistant"
         for part in message.parts:

@@ -52,7 +52,10 @@ def _fit(tools: Sequence[ToolDefinition], most: int) -> bool:
 
 
 def to_pin(tools: Sequence[ToolDefinition], listed: Sequence[str], most: int) -> Sequence[ToolDefinition]:
-    """All, if they fit a request. Otherwise the search, with those that are listed by their own names if they fit."""
+    """The definitions that a run starts with: all of them, if they fit one request.
+
+    Otherwise it is the search, with the tools that the agent lists by name and not by a glob, if those fit.
+    """
     if _fit(tools, most):
         return tools
     named = [tool for tool in tools if tool.name in listed]

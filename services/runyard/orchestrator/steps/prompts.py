@@ -24,15 +24,13 @@ from runyard.orchestrator.steps.tool import ToolStep
 from runyard.orchestrator.steps.twins import Asking
 from runyard.orchestrator.steps.wait import SteeringStep
 from runyard.orchestrator.steps.window import Window, room_for, summary_note, with_notes
-from runyard.orchestrator.strategies import BUILTIN
+from runyard.orchestrator.strategies import BUILTIN, RELAYS
 from runyard.v1.agent_pb2 import Agent
 from runyard.v1.message_pb2 import EFFECT_READ, SPEAKER_USER, Message, Part, Reference, ToolCall, ToolDefinition
 from runyard.v1.router_pb2 import GenerateRequest
 from runyard.v1.run_pb2 import RunEvent, ToolFinished, ToolStarted
 
 SAY_SOMETHING = "Your last reply was empty. Give your answer as text."
-# Their members answer the caller themselves.
-WITHOUT_A_MODEL = ("sequential", "parallel", "graph")
 BUILTIN_NAMES = {strategy.name for strategy in BUILTIN.strategies}
 
 
@@ -73,14 +71,15 @@ class Prompts:
         self._context_sequence = step.sequence
         *messages, retrieved = step.entry.messages
         history_length = step.entry.event.context_assembled.history_messages
-        # Apart from the agent's input, which stays just what its caller gave it.
+        # Writes that no shown turn holds get a message of their own, so the input stays just what the caller gave.
         if untold := told(write for write in step.entry.writes if not write.tool_call_id):
             note = Reference(label="writes", source="earlier in this conversation", text=untold)
             messages.insert(history_length, references_only([note]))
         references = [part.reference for part in retrieved.parts]
         messages += [with_notes(opening, [each for each in references if each.label != SUMMARY]), *following]
         spec = means.spec
-        if spec.request.instructions and (not self._prefix or spec.agents[spec.root].strategy in WITHOUT_A_MODEL):
+        # A relay's members answer the caller themselves, so the caller's instructions are for them.
+        if spec.request.instructions and (not self._prefix or spec.agents[spec.root].strategy in RELAYS):
             messages.insert(0, user_says(STANDING + spec.request.instructions))
             history_length += 1
         # At the front it stays the same from turn to turn, so the provider's cache holds.

@@ -64,7 +64,7 @@ class RequestWriter:
         return GenerateRequest(**fields, tools=tools)
 
     def _without_attachments(self, message: Message) -> Message:
-        """The spec holds the run's own, so each is named by its place there. No real one lacks data."""
+        """The spec already holds the run's attachments, so the log has a stub for each, named by its position there."""
         given = self._spec.request.attachments
         if not (given and any(part.HasField("attachment") for part in message.parts)):
             return message

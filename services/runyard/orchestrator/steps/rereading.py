@@ -16,7 +16,7 @@ from runyard.v1.message_pb2 import APPROVER_NONE, EFFECT_READ, Message, Part, To
 from runyard.v1.run_pb2 import ToolFinished
 
 MOST_BYTES, EXCERPT_LENGTH = 32_000, 200
-# The model chooses where to start, and redaction would miss the second half of personal data.
+# A page must not start inside a word or number: redaction would not recognise half of an address or phone number.
 _INSIDE_A_VALUE = re.compile(r"(?<=[\w@.+-])|(?<= )\d")
 
 TOOL = ToolDefinition(

@@ -34,7 +34,10 @@ class CompactionStep(OneEntryStep):
 
 
 def place_aside(key: str, agent: Agent, asked: str) -> Place:
-    """For a step that a resumed strategy need not come back to. Like a member's, it has a scope of its own."""
+    """The place of a step that Runyard takes for itself, which a resumed strategy need not come back to.
+
+    It has a scope of its own, as a member's step has, so it is no part of the first agent's exchange with the user.
+    """
     return Place(key, key, agent.name, asked)
 
 
@@ -62,7 +65,7 @@ async def summarise(
     while position < len(text):
         piece_bytes = (readable - OVERHEAD_TOKENS) * BYTES_PER_TOKEN - len(summary.encode())
         piece = piece_of(text, max(piece_bytes, LEAST_PIECE_BYTES), position)
-        # By its input, since the pieces are others if the model is changed between two resumes.
+        # Keyed by its input: if the model is changed between two resumes, the text falls into other pieces.
         place = place_aside(f"{key}/{id_of(summary + piece)}", agent, "model")
         step = means.run.fold.steps.get(place.key) or ModelStep(means, place)
         assert isinstance(step, ModelStep)

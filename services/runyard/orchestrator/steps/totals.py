@@ -22,11 +22,12 @@ class Said:
 
 @dataclass(frozen=True)
 class Recapped:
-    """The first agent's last compaction, where it stands for the conversation and the start of the exchange."""
+    """The first agent's latest compaction, if it covers all earlier turns. The next run then starts from it."""
 
     entry: LogEntry
     # Of the conversation as it was loaded.
     position: Position
+    # How many messages of the run's own exchange it covers.
     said: int
 
 

@@ -69,6 +69,7 @@ class Window:
         self._density = 1.0
 
     def open_with(self, context: Sequence[Message], history_length: int, assembled: LogEntry) -> None:
+        """Takes the messages that the agent starts from, of which the first `history_length` are earlier turns."""
         self._context, self._history_length, self._assembled = list(context), history_length, assembled
 
     @property
@@ -84,6 +85,7 @@ class Window:
             return False
         compaction = _Compaction(list(messages[: step.entry.event.context_compacted.messages]), step.entry)
         self._compactions.append(compaction)
+        # A summary that covers the whole conversation so far is stored with the run's turn, for the next run to use.
         if self._holds_conversation and self._context and compaction.covered[: len(self._context)] == self._context:
             totals, covered = self._means.totals, set(map(id, compaction.covered))
             count = len(list(takewhile(lambda said: id(said.message) in covered, totals.exchange)))
@@ -91,6 +93,7 @@ class Window:
         return True
 
     def measure(self, request: GenerateRequest, input_tokens: int) -> None:
+        """Learns from the provider's count how far the estimate falls short, so that the next cut comes in time."""
         if input_tokens >= LEAST_MEASURED_TOKENS and (estimate := estimate_input(request)) >= LEAST_MEASURED_TOKENS:
             self._density = min(max(self._density, input_tokens / estimate), MOST_DENSITY)
 
@@ -103,6 +106,7 @@ class Window:
             return request
         writes = [*self._assembled.writes, *self._means.totals.writes.values()]
         cut = cut_task(request.messages, room, request.history_length, writes)
+        # A cut that covers nothing beyond the last one would only summarise a summary.
         if cut.covered <= len(request.messages) - fresh:
             return request
         leaving, key_of_cut = request.messages[: cut.covered], f"{key}/@compact"
@@ -141,7 +145,10 @@ class Window:
 
 
 def _entry(compacted: ContextCompacted, cut: Cut, history_length: int, writes: int) -> LogEntry:
-    """Its messages stand in place of those covered. The notes join one of the user's, ahead of its text."""
+    """The log's entry for a cut. Its messages stand in place of those covered.
+
+    The summary and the list of writes go at the front of the last of the user's messages that is kept.
+    """
     notes = [summary_note(compacted.summary)]
     if writes:
         left_out = SOME_LEFT_OUT.format(writes - len(cut.writes)) if len(cut.writes) < writes else ""

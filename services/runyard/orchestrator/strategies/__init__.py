@@ -9,6 +9,8 @@ from runyard.v1.message_pb2 import ToolDefinition
 
 HELPFUL = "Answer briefly and truthfully. Use a tool when it helps, and cite passages by their number, as in [1]."
 RESEARCH_TOOLS = ("document_search", "memory_search", "web_search", "web_fetch")
+# These strategies ask no model themselves. They only pass work on to their members.
+RELAYS = ("sequential", "parallel", "graph")
 
 BUILTIN = Extension(
     "Runyard",

@@ -85,7 +85,7 @@ class Firing:
         return await self._run_of(await self._write_down(row, firing_id, body))
 
     async def fire(self, caller: Caller, request: RunTriggerRequest) -> str:
-        """The same, for a firing that an admin asks for."""
+        """The id of the run of a firing that an admin asks for, or nothing if it was skipped."""
         if (row := await self._database.fetch_one(_STATE.where(trigger_named(caller.tenant, request.name)))) is None:
             raise NotFound("TRIGGER_NOT_FOUND", f"no trigger {request.name!r}")
         firing_id = derived_id("fire", row.id, "asked", caller.user, request.request_id or new_id("fire"))
