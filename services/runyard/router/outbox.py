@@ -68,7 +68,9 @@ class LiveText:
             if not self.characters:
                 self._flush()
             else:
-                self._timer = asyncio.get_running_loop().call_later(MERGE_SECONDS, self._flush)
+                # All streams send on the same beat, and so share their wake-ups and packets.
+                loop = asyncio.get_running_loop()
+                self._timer = loop.call_later(MERGE_SECONDS - loop.time() % MERGE_SECONDS, self._flush)
 
     def _flush(self) -> None:
         text, self._waiting, self._timer = self._waiting, "", None
