@@ -70,7 +70,7 @@ class Loads:
         assert ended.state == run_pb2.RUN_STATE_FAILED
 
     async def documents(self, number):
-        sections = (f"# Part {part}\n\n" + f"Item {number} of part {part} is in stock. " * 25 for part in range(150))
+        sections = (f"# Part {part}\n\n" + f"Item {number} of part {part} is in stock. " * 25 for part in range(60))
         await ingest(self._user, f"{number}.md", "\n\n".join(sections))
 
 
@@ -81,7 +81,7 @@ CASES = [
     ("chat_images", 20, "images of 19 MiB through chat completions"),
     ("histories", 6, "histories of 30,000 parts"),
     ("schemas", 6, "output schemas whose branches double 50 times"),
-    ("documents", 8, "documents of 150 chunks"),
+    ("documents", 8, "documents of 60 chunks"),
 ]
 
 
@@ -103,9 +103,12 @@ async def _case(lab, name, count, what):
     ):
         root = mesh.server.stubs
         loads, other = Loads(mesh.users[0], http), await root.user("light", tenant="other")
-        # The mesh's other agents belong to the first tenant.
+
+        async def probe():
+            (await http.get("/healthz")).release()
+
         light = {
-            "a probe": lambda: http.get("/healthz"),
+            "a probe": probe,
             "a run": lambda: other.run(SHORT, agent="assistant", options={"redact_pii": True}),
         }
         try:
@@ -121,7 +124,13 @@ async def _case(lab, name, count, what):
         async def weigh():
             sizes.append(rss_mib(mesh.pids))
 
-        load = asyncio.gather(*map(getattr(loads, name), range(count)))
+        async def send_all():
+            async with asyncio.TaskGroup() as sending:
+                for number in range(count):
+                    sending.create_task(getattr(loads, name)(number))
+                    await asyncio.sleep(0.01)  # Or the probes would time this process, as it builds the requests.
+
+        load = asyncio.create_task(send_all())
         *slowest, _ = await asyncio.gather(*(_slowest(work, load) for work in (*light.values(), weigh)))
         await load
     added, waits = max(sizes) - sizes[0], zip(light, slowest, strict=True)

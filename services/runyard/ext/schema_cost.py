@@ -141,7 +141,7 @@ def _next_level(level: list[Any]) -> tuple[list[Any], Counter[object]]:
 
 def _on_parts(node: dict[str, Any], sizes: Counter[object]) -> Iterator[tuple[object, Any]]:
     properties = _named(node, "properties")
-    yield from ((name, properties[name]) for name in min(properties, sizes, key=len) if name in properties)
+    yield from ((name, properties[str(name)]) for name in properties.keys() & sizes.keys())
     yield _ANY_MEMBER, list(_named(node, "patternProperties").values())
     for keyword, held in node.items():
         if keyword in ("prefixItems", "items") and isinstance(held, list):

@@ -12,7 +12,7 @@ from runyard.ext.text import parse_json
 from runyard.gateway.shapes import Shape
 from runyard.gateway.upstream import Upstream
 from runyard.kit.errors import FailedPrecondition, InvalidArgument
-from runyard.kit.rpc.arrivals import GUESSED_BYTES, SMALL_BYTES
+from runyard.kit.rpc.arrivals import SMALL_BYTES
 from runyard.kit.settings.core import MIB
 from runyard.kit.sharing import Gate, offload, working_for
 from runyard.v1.admin_pb2 import WhoAmIRequest
@@ -21,7 +21,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Shape)
 
 # Of the large bodies of open requests. Each takes about three times its size.
-HELD_BYTES, SPARE_BYTES = 64 * MIB, 32 * MIB
+HELD_BYTES, SPARE_BYTES = 48 * MIB, 24 * MIB
 # A stream may stay open for days, and must not keep others out for that long.
 HELD_SECONDS = 120
 _BOUND = "runyard.bodies"
@@ -63,7 +63,7 @@ async def read_body(request: Request, limit: int, setting: str) -> bytes:
     share, body = None, bytearray()
     if _may_be_large(request):
         gate, ending = request.scope[_BOUND]
-        share = ending.enter_context(await gate.enter(length or GUESSED_BYTES))
+        share = ending.enter_context(await gate.enter(length or limit // 4))
         ending.callback(asyncio.get_running_loop().call_later(HELD_SECONDS, share.resize, 0).cancel)
     async for chunk in request.stream():
         body += chunk

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-import orjson
 from google.protobuf.json_format import MessageToJson
 
 from runyard.ext import Endpoint, ModelCall, ProviderError
@@ -11,6 +10,7 @@ from runyard.kit.errors import InvalidArgument
 from runyard.kit.identity import Caller
 from runyard.router.attempt import Shared
 from runyard.router.prepared import Prepared, reworded
+from runyard.router.providers.content import Content
 from runyard.v1.router_pb2 import GenerateRequest, ShowRequestRequest, ShowRequestResponse
 
 NO_ATTEMPT = "No attempt of this step has ended, so this is what its first model would be sent now."
@@ -33,7 +33,7 @@ async def show(shared: Shared, asked: ShowRequestRequest, caller: Caller) -> Sho
         async with shared.attached.loaded(prepared.request, caller):
             if body_of := getattr(await models.client(model), "body", None):
                 call = ModelCall(model.id, prepared.request, lambda _: None, context_window=model.window)
-                text = orjson.dumps(await body_of(call) | _without_secrets(model.endpoint)).decode()
+                text = Content(await body_of(call) | _without_secrets(model.endpoint)).whole().decode()
             else:  # This is what the extension's client was given.
                 text = _as_json(prepared.request)
     except (InvalidArgument, ProviderError) as error:

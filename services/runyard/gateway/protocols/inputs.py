@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from runyard.gateway.shapes import bad_request
 from runyard.kit.errors import InvalidArgument
 from runyard.kit.messages import MEDIA_TYPES
-from runyard.v1.message_pb2 import Attachment, Part
+from runyard.v1.message_pb2 import Part
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,7 +36,9 @@ def file_part(field: str, data: bytes, media_type: str, name: str = "") -> Part:
     if media_type in ("", "application/octet-stream"):
         media_type = mimetypes.guess_type(name)[0] or media_type
     if media_type in MEDIA_TYPES:
-        return Part(attachment=Attachment(name=name, media_type=media_type, data=data))
+        part = Part()
+        part.attachment.name, part.attachment.media_type, part.attachment.data = name, media_type, data
+        return part
     if not (media_type.startswith("text/") or media_type == "application/json"):
         raise unsupported(field, f"a file must be text or one of {', '.join(MEDIA_TYPES)}, not {media_type!r}")
     try:
@@ -48,8 +50,8 @@ def file_part(field: str, data: bytes, media_type: str, name: str = "") -> Part:
 def encoded_part(field: str, text: str, media_type: str = "", name: str = "") -> Part:
     """From a data URL or bare base64. No other URL is fetched, or a caller could reach what the gateway can."""
     if text[:5].lower() == "data:":
-        head, _, text = text[5:].partition(",")
-        media_type = head or media_type
+        head, _, text = text.partition(",")
+        media_type = head[5:] or media_type
         if not head.lower().endswith(";base64"):
             return file_part(field, unquote_to_bytes(text), media_type, name)
     elif ":" in text:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from runyard.ext.text import dump_json
+from runyard.kit.attachments import attached_to
+from runyard.kit.messages import copy_into
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, SPEAKER_TOOL, SPEAKER_USER, Message, Part, ToolCall, ToolResult
 from runyard.v1.run_pb2 import CallerTool, CreateRunRequest
 
@@ -33,7 +35,7 @@ class Transcript:
             speaker = {"user": SPEAKER_USER, "assistant": SPEAKER_ASSISTANT, "tool": SPEAKER_TOOL}[role]
             if role == "user" or not self._messages or self._messages[-1].speaker != speaker:
                 self._messages.append(Message(speaker=speaker))
-            self._messages[-1].parts.extend(parts)
+            copy_into(self._messages[-1].parts, parts)
 
     def add_call(self, call_id: str, tool: str, arguments: str) -> None:
         self.add("assistant", [Part(tool_call=ToolCall(id=call_id, tool=tool, arguments_json=arguments or "{}"))])
@@ -60,12 +62,10 @@ class Transcript:
         history, said = list(self._messages), Message()
         if history and history[-1].speaker == SPEAKER_USER:
             said = history.pop()
-        return CreateRunRequest(
-            input=text_of(said.parts),
-            attachments=[part.attachment for part in said.parts if part.HasField("attachment")],
-            history=_paired(history),
-            instructions="\n\n".join(filter(None, self.instructions)),
-        )
+        request = CreateRunRequest(input=text_of(said.parts), instructions="\n\n".join(filter(None, self.instructions)))
+        copy_into(request.attachments, attached_to([said]))
+        copy_into(request.history, _paired(history))
+        return request
 
 
 def _paired(messages: Sequence[Message]) -> list[Message]:

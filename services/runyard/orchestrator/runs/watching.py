@@ -28,6 +28,7 @@ POLL_BATCH = 1000
 SHARE_SECONDS = 4.0
 # A watcher that falls further behind reads from the log instead.
 MAX_INBOX = 256
+OPENING_EVENTS = 8
 
 _LAST = select(func.max(run_log.c.sequence)).where(run_log.c.run_id == runs.c.id).scalar_subquery()
 _PROGRESS = select(*runs.c["id", "tenant", "user_id", "state", "ended_at"], _LAST.label("sequence")).where(
@@ -46,12 +47,15 @@ class Feed:
         self._hub = hub
         self._run_id = run_id
         self.sequence = 0
+        # The run's first events, while they are all that it has. A watcher who comes just after it needs no query.
+        self.opening: list[RunEvent] = []
         self._texts: dict[str, tuple[str, list[str]]] = {}
         self._shared_until = time.monotonic() + SHARE_SECONDS if shared else 0.0
 
     def stored(self, events: Sequence[RunEvent]) -> None:
         self._send(events)
         self.sequence = events[-1].sequence
+        self.opening = [*self.opening, *events] if self.sequence <= OPENING_EVENTS else []
 
     def text(self, step: str, agent: str, piece: str, offset: int) -> None:
         self._texts.setdefault(step, (agent, []))[1].append(piece)
@@ -179,6 +183,9 @@ class Hub:
         with self._registered(run_id, cursor) as watcher:
             feed = self._feeds.get(run_id)
             behind, watcher.lacks_text = feed is None or feed.sequence != cursor, True
+            if feed and cursor < feed.sequence == len(feed.opening):
+                behind = False
+                watcher.inbox.append((0, feed.opening))
             while True:
                 if behind:
                     progress = await patiently(lambda: self._database.fetch_one(_PROGRESS, {"ids": [run_id]}))

@@ -10,7 +10,7 @@ import httpx2
 import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
-from runyard.router.providers.content import Json
+from runyard.router.providers.content import Content, Json
 from runyard.router.providers.direct import DirectApi
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.messages_request import messages_body
@@ -78,7 +78,7 @@ class BedrockClient:
         return body
 
     async def generate(self, call: ModelCall) -> Completion:
-        body = json.loads(orjson.dumps(await self.body(call)))
+        body = json.loads(Content(await self.body(call)).whole())
         try:
             response = await self._sdk.post("/v1/messages", cast_to=httpx2.Response, stream=True, body=body)
         except anthropic.APIStatusError as error:

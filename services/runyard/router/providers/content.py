@@ -1,8 +1,10 @@
 """What the request builders have in common."""
 
 import json
+import math
 import re
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 import pybase64
@@ -12,17 +14,50 @@ from runyard.v1.router_pb2 import GenerateRequest
 
 Json: TypeAlias = dict[str, Any]
 
+# Base64 takes three bytes at a time.
+PIECE_BYTES = 3 * 2**16
 PDF = "application/pdf"
 OPENAI_REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 
 
-def base64_of(attachment: Attachment, prefix: str = "") -> orjson.Fragment:
-    """A finished JSON string, since megabytes that need no escaping need not be decoded and scanned either."""
-    return orjson.Fragment(b"".join([orjson.dumps(prefix)[:-1], pybase64.b64encode(attachment.data), b'"']))
+class Base64(NamedTuple):
+    """In a body, it stands for a JSON string."""
+
+    attachment: Attachment
+    prefix: str = ""
 
 
-def data_url(attachment: Attachment) -> orjson.Fragment:
-    return base64_of(attachment, f"data:{attachment.media_type};base64,")
+class Content:
+    """A body as JSON. Attachments are encoded only as it is read, in pieces, which saves three copies of each."""
+
+    def __init__(self, body: Json) -> None:
+        self._files: list[bytes] = []
+        # JSON has no NUL of its own.
+        self._between = orjson.dumps(body, default=self._leave_gap).split(b"\0")
+        self.size = sum(map(len, self._between)) + sum(4 * math.ceil(len(file) / 3) for file in self._files)
+
+    def _leave_gap(self, encoded: Base64) -> orjson.Fragment:
+        self._files.append(encoded.attachment.data)
+        return orjson.Fragment(orjson.dumps(encoded.prefix)[:-1] + b'\0"')
+
+    @property
+    def is_one_piece(self) -> bool:
+        return len(self._between) == 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        """It can be read once, and lets go of each file as it is done."""
+        for text in self._between:
+            yield text
+            file = self._files.pop(0) if self._files else b""
+            for start in range(0, len(file), PIECE_BYTES):
+                yield pybase64.b64encode(file[start : start + PIECE_BYTES])
+
+    def whole(self) -> bytes:
+        return b"".join(self)
+
+
+def data_url(attachment: Attachment) -> Base64:
+    return Base64(attachment, f"data:{attachment.media_type};base64,")
 
 
 def pdf_file(attachment: Attachment) -> Json:

@@ -9,11 +9,10 @@ from functools import cached_property
 
 import aiohttp
 import httpx2
-import orjson
 from yarl import URL
 
 from runyard.kit.allocator import make_room_for
-from runyard.router.providers.content import Json
+from runyard.router.providers.content import Content, Json
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.wire import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, StreamParser, broken, parse_stream
 from runyard.v1.router_pb2 import Completion
@@ -52,16 +51,24 @@ class DirectApi:
             raise (broken if response else unreachable)(error) from None
 
     async def _post(self, body: Json) -> aiohttp.ClientResponse:
-        content = orjson.dumps(body)
+        content = Content(body)
         body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
-        make_room_for(len(content))
+        data: bytes | AsyncIterator[bytes]
+        if content.is_one_piece:
+            data, headers = content.whole(), self._headers
+            make_room_for(content.size)
+        else:
+            data, headers = _pieces(content), self._headers | {"content-length": str(content.size)}
         # A redirect would take the prompt and any custom headers elsewhere.
-        return await self._session.post(
-            self._url, data=content, headers=self._headers, proxy=self._proxy, allow_redirects=False
-        )
+        return await self._session.post(self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False)
 
     async def close(self) -> None:
         await self._session.close()
+
+
+async def _pieces(content: Content) -> AsyncIterator[bytes]:
+    for piece in content:
+        yield piece
 
 
 async def _error_in(pieces: AsyncIterator[bytes]) -> object:

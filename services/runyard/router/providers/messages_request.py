@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from anthropic import transform_schema
 
-from runyard.router.providers.content import PDF, Json, base64_of, function_of, given, instructions_for
+from runyard.router.providers.content import PDF, Base64, Json, function_of, given, instructions_for
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Part
 from runyard.v1.router_pb2 import GenerateRequest
 
@@ -57,7 +57,7 @@ def _block(part: Part) -> Json:
                 "is_error": result.is_error,
             }
         case "attachment":
-            source = {"type": "base64", "media_type": part.attachment.media_type, "data": base64_of(part.attachment)}
+            source = {"type": "base64", "media_type": part.attachment.media_type, "data": Base64(part.attachment)}
             return {"type": "document" if part.attachment.media_type == PDF else "image", "source": source}
     return {"type": "text", "text": part.text}
 

@@ -88,7 +88,7 @@ class _Exchange:
             return self._refuse(error)
         if not isinstance(reply, AsyncGenerator):
             return JSONResponse(self._success(reply), media_type=self._media_type)
-        return sse.event_stream(
+        return sse.EventStream(
             self._upstream, self._frames(reply), lambda error: sse.frame(dump_json(self._failure(error)), "error")
         )
 

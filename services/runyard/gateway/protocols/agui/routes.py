@@ -94,7 +94,7 @@ async def _run(upstream: Upstream, http: Request) -> Response:
         run = await _create(link, request)
         runs.setdefault(run.id, (run, 0))
     projection = Projection(link, given, notices.public_url(upstream, http))
-    return sse.event_stream(upstream, projection.frames(list(runs.values())), projection.error_frame)
+    return sse.EventStream(upstream, projection.frames(list(runs.values())), projection.error_frame)
 
 
 async def _current(link: HttpLink, thread: str) -> tuple[pb.Run, dict[str, int]]:

@@ -187,7 +187,7 @@ class _Endpoint:
             finally:
                 self._open.pop(key, None)
 
-        return sse.event_stream(
+        return sse.EventStream(
             self._upstream, frames(), lambda error: sse.frame(dump_json(wire.failure_of(error, request_id)), "message")
         )
 

@@ -22,10 +22,11 @@ class Completion:
 
     async def whole(self) -> dict[str, Any]:
         reply, said = self._reply, ""
-        async with aclosing(reply.live()) as stream:
-            async for change in stream:
-                if isinstance(change, changes.StepFinished) and change.agent == reply.run.agent:
-                    said = change.reply.text if change.reply and change.reply.tool_calls else ""
+        if not await reply.ends_unaided():
+            async with aclosing(reply.live()) as stream:
+                async for change in stream:
+                    if isinstance(change, changes.StepFinished) and change.agent == reply.run.agent:
+                        said = change.reply.text if change.reply and change.reply.tool_calls else ""
         if reply.failure:
             raise reply.failure
         text = reply.run.output if reply.succeeded else "\n\n".join(filter(None, [said, reply.notice]))
@@ -45,6 +46,8 @@ class Completion:
         # JSON has no room for a preamble or a restart, so it comes in one piece.
         held = self._asked.response_format.type != "text"
         yield self._chunk({"role": "assistant", "content": ""})
+        # All that surrounds a piece of text is written once.
+        before, _, after = self._chunk({"content": "text"}).rpartition('"text"')
         async with aclosing(reply.live()) as stream:
             async for change in stream:
                 match change:
@@ -59,7 +62,7 @@ class Completion:
                         continue
                     case _:
                         continue
-                yield self._chunk({"content": sent[-1]})
+                yield before + dump_json(sent[-1]) + after
         if reply.failure:
             raise reply.failure
         if rest := (reply.run.output if reply.succeeded and not sent else reply.notice):

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from runyard.client import RunView, changes
-from runyard.client.view import for_somebody
+from runyard.client.view import ENDED, for_somebody
 from runyard.gateway.link import HttpLink
 from runyard.gateway.outcomes import failure_of_run, shape_of_wait
 from runyard.gateway.protocols import notices, progress
@@ -57,6 +57,13 @@ class Reply:
 
     def live(self) -> AsyncGenerator[changes.Change, None]:
         return self._within(self._link.follow(self._view), as_logged=self.background)
+
+    async def ends_unaided(self) -> bool:
+        """Waits for the end or a rest without following the run, which is far cheaper. After a rest, read `live`."""
+        if self.seen or (run := await self._link.wait(self.run)).state not in ENDED:
+            return False
+        self._view.run, self.usage, self.is_over = run, run.usage, True
+        return True
 
     def so_far(self) -> AsyncGenerator[changes.Change, None]:
         return self._within(self._stored(), as_logged=True)

@@ -83,7 +83,7 @@ async def _complete(upstream: Upstream, http: Request) -> Response:
     asked, transcript, request = await _read(upstream, http, ChatRequest)
     completion = Completion(await Opening(upstream, http).from_history(asked, transcript, request), asked)
     if asked.stream:
-        return sse.event_stream(
+        return sse.EventStream(
             upstream, completion.frames(), lambda error: sse.frame(dump_json({"error": _error(error)}))
         )
     return JSONResponse(await while_connected(http.receive, completion.whole()))
@@ -108,7 +108,7 @@ async def _respond(upstream: Upstream, http: Request) -> Response:
 
 
 def _stream(upstream: Upstream, builder: ResponseBuilder) -> Response:
-    return sse.event_stream(upstream, builder.frames(), lambda error: builder.error_frame(_error(error)))
+    return sse.EventStream(upstream, builder.frames(), lambda error: builder.error_frame(_error(error)))
 
 
 def _id(http: Request) -> str:
