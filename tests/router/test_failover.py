@@ -136,21 +136,22 @@ async def test_a_probe_ends_the_rest_that_a_retry_after_of_an_hour_began(start_m
     assert (await generate(mesh, "openai-chat/m", "bedrock/b")).tried == ["openai-chat/m"]
 
 
-@pytest.mark.parametrize("status", [500, 503])
-async def test_one_request_that_always_fails_keeps_the_model_from_nobody(start_mesh, provider, monkeypatch, status):
+@pytest.mark.parametrize(("status", "calls", "rests_once"), [(500, "a", False), (503, "a", True), (500, "ab", True)])
+async def test_requests_that_always_fail_do_not_keep_a_model_from_others(
+    start_mesh, provider, monkeypatch, status, calls, rests_once
+):
     monkeypatch.setattr(breakers, "LONGEST_PAUSE_SECONDS", 0.000001)
     mesh = await start_mesh("router", **provider.settings)
     provider.script = lambda body: Turn(status=status) if "poison" in str(body) else "ok"
 
     async def poison():
-        return (await generate(mesh, "mock/a", call_id="bad", messages=[user("poison")])).error
+        for call in calls * 3:
+            assert (await generate(mesh, "mock/a", call_id=call, messages=[user("poison")])).error.is_provider_trouble
+        return (await generate(mesh, "mock/a", "mock/b")).tried
 
-    if status == 503:  # The provider blames itself, and is believed once.
-        await poison()
-        assert (await generate(mesh, "mock/a", call_id="probe")).text == "ok"
-    for _ in range(3):
-        assert (await poison()).is_provider_trouble
-    assert (await generate(mesh, "mock/a", "mock/b")).tried == ["mock/a"]
+    assert await poison() == ["mock/b" if rests_once else "mock/a"]
+    assert (await generate(mesh, "mock/a", call_id="probe")).text == "ok"
+    assert await poison() == ["mock/a"]
 
 
 class Stalling(HttpServer):

@@ -172,6 +172,14 @@ async def test_every_fallback_may_be_down_and_only_a_change_of_model_is_a_failov
     assert (run.output, run.model, run.failovers) == ("ok", "mock/a", 1)
 
 
+async def test_an_answer_that_keeps_breaking_off_is_paid_for_ever_more_rarely(start_mesh, provider, monkeypatch):
+    mesh, waits = await start_mesh(**provider.settings), []
+    monkeypatch.setattr(held, "time_to_retry", lambda trouble, _: waits.append(trouble.retry_after) or 0)
+    provider.script = [*[Turn("A long", sever=True)] * 6, "ok"]
+    assert (await mesh.run()).output == "ok"
+    assert (max(waits[:2]) < 1, waits[2:]) == (True, [2, 4, 8, 16])
+
+
 async def test_what_waiting_cannot_cure_fails_at_once(start_mesh, provider):
     mesh = await start_mesh(**provider.settings)
     for status in (400, 501, 404, 401, 402):

@@ -123,7 +123,7 @@ class Breakers:
         rests = {}
         for position, model in enumerate(models):
             found = [Rest(*json.loads(value)) for value in values[2 * position : 2 * position + 2] if value]
-            self._note(model, rest := max(found, key=lambda each: each.until, default=None))
+            self._note(model, rest := max(found, key=lambda each: (each.until > 0, each.quiet_until), default=None))
             if not rest:
                 self._healthy_until[model.name] = now + HEALTHY_SECONDS
             elif rest.until:
@@ -139,10 +139,11 @@ class Breakers:
 
     async def probe(self, model: Guarded, rest: Rest, *, needed: bool) -> float:
         """Gives 0 if this call may try the model, or else how long to wait. It is `needed` if the call has no other."""
-        if (wait := max(rest.quiet_until, 0 if needed else rest.until) - time.time()) > 0:
-            return wait
-        key = f"probe:{needed}:{rest.since}:{_keys(model)[0]}"
-        return await self._bus.take(key, 1, rest.pause if needed else REST_SECONDS[Fault.UNAVAILABLE])
+        # The failed probes of those who need it must not keep the others from ever looking.
+        pause = rest.pause if needed else REST_SECONDS[Fault(rest.reason)]
+        earliest = rest.quiet_until if needed else min(rest.until, rest.since + pause)
+        wait = max(earliest - time.time(), rest.demanded_wait)
+        return wait or await self._bus.take(f"probe:{needed}:{rest.since}:{_keys(model)[0]}", 1, pause)
 
     def turn_to_return(self, model: Guarded, wait: float) -> float:
         """When to come back, for a call that must wait so long at least. A crowd is spread out."""
@@ -157,16 +158,17 @@ class Breakers:
         key, repeat_key = _keys(model)[error.fault in WHOLE_PROVIDER], f"failed:{call.id}:{model.name}"
         stored, is_repeat = await self._bus.get([key, repeat_key])
         before, now, asked = Rest(*json.loads(stored)) if stored else None, time.time(), error.retry_after or 0
-        rest = Rest(before.since if before else now, 0, 0, bool(asked), error.reason, str(error), *call)
-        quiet = wait_after(error) or rest.pause
-        quiet_until, until = now + quiet, before.until if before else 0
-        # One request that always fails rests a model once at most, and only if the provider blames itself.
-        by_others = before is not None and before.call != call.id
-        if error.fault not in PASSING or by_others or ((error.overloaded or asked) and not is_repeat):
+        blames_itself, after_another = error.overloaded or asked > 0, before is not None and before.call != call.id
+        until = before.until if before else 0
+        # A request that always fails must not keep a model from the others, so its repeats weigh less.
+        is_trouble = after_another and (blames_itself or until > 0) if is_repeat else after_another or blames_itself
+        if is_trouble or error.fault not in PASSING:
             until = now + (min(asked, LONGEST_BELIEVED_SECONDS) or REST_SECONDS[error.fault])
-        rest = rest._replace(until=until, quiet_until=quiet_until)
-        if before and before.demanded and before.quiet_until > quiet_until:
-            rest = rest._replace(quiet_until=before.quiet_until, demanded=True)
+        rest = Rest(before.since if before else now, until, 0, asked > 0, error.reason, str(error), *call)
+        quiet, demanded_earlier = wait_after(error) or rest.pause, before.demanded_wait if before else 0
+        if demanded_earlier > quiet:
+            rest, quiet = rest._replace(demanded=True), demanded_earlier
+        rest = rest._replace(quiet_until=now + quiet)
         self._note(model, rest)
         await self._bus.put(key, json.dumps(rest).encode(), max(until - now, quiet) + WARY_SECONDS)
         self._healthy_until.clear()

@@ -18,6 +18,7 @@ from runyard.v1.run_pb2 import ModelFinished, ModelSpending, ModelStarted, RunEv
 INTERRUPTED = Error(reason="INTERRUPTED", message="the call was dropped as the run ended or was handed over")
 OWNER_LOST = Error(reason="OWNER_LOST", message="the replica that made this call stopped")
 CUT = Error(reason="ALLOWANCE_EXCEEDED", message="the answer was cut by the run's token or cost limit")
+FREELY_REPEATED = 2
 
 
 class _AllowanceSpent(Exception):
@@ -28,6 +29,8 @@ class ModelStep(RunStep):
     # Of a Generate call whose end the log lacks: how it began, and what it is charged if that end never comes.
     open_call: ModelStarted | None = None
     at_stake: Usage | None = None
+    # Attempts that broke off after output that is paid for.
+    paid_failures = 0
     _outcome: LogEntry | None = None
     _models_tried: tuple[str, ...] = ()
 
@@ -44,6 +47,7 @@ class ModelStep(RunStep):
         elif event.HasField("model_failed"):
             totals.spend(self.place.agent, event.model_failed.usage)
             self._tried(event.model_failed.model)
+            self.paid_failures += event.model_failed.usage.output_tokens > 0
             self.at_stake = self.open_call and self.open_call.at_stake
         elif event.HasField("model_finished"):
             finished = event.model_finished
@@ -152,6 +156,10 @@ class _Generation:
                     raise _AllowanceSpent from None
                 if error.reason == "QUOTA_HELD":  # Other calls hold the money, and will spend far less of it.
                     raise Outage(error.reason, error.message) from None
+                if error.is_provider_trouble and step.paid_failures > FREELY_REPEATED:
+                    # An answer that always breaks off would otherwise be paid for every few seconds.
+                    doubling = 2 ** min(step.paid_failures - FREELY_REPEATED, 8)
+                    error.retry_after = max(error.retry_after or 0, doubling)
                 raise
 
     async def _stream(self) -> None:
