@@ -5,12 +5,13 @@ import asyncio
 
 from bench.cost.rig import Rig
 from bench.scale.common import Lab
-from bench.scale.crowds import concurrent, held, overload, overload_watched
+from bench.scale.crowds import concurrent, held
 from bench.scale.finding import finding
 from bench.scale.footprint import footprint
 from bench.scale.growth import steps, stored, turns
 from bench.scale.large_results import large_results
 from bench.scale.neighbours import after_an_image, neighbours
+from bench.scale.pressure import beside_hungry, beside_slow, beside_spread, tenfold, twice, twice_on_two
 from bench.scale.soak import soak
 from bench.scale.waiting import sleeping, waiting
 
@@ -24,8 +25,12 @@ USUAL = (
     large_results,
     neighbours,
     after_an_image,
-    overload,
-    overload_watched,
+    twice,
+    tenfold,
+    twice_on_two,
+    beside_slow,
+    beside_hungry,
+    beside_spread,
     waiting,
     sleeping,
     footprint,

@@ -43,11 +43,11 @@ class Lab:
         print(f"- {finding}" + {None: "", True: ": met", False: ": **missed**"}[met], flush=True)
 
     @asynccontextmanager
-    async def mesh(self, cluster=False):
+    async def mesh(self, cluster=False, **settings):
         """A warm Runyard. Its agent `shop` has a tool that needs approval, and `long` may take many steps."""
         env = {"PYTHONPATH": str(Path(__file__).with_name("probe")), "TASK_COUNTS": str(self._task_counts)}
         tools = {"http": [{"name": "refund", "url": f"{self.rig.provider}/refund"}]}
-        async with runyard(self.rig, cluster or self.options.cluster, env, tools=tools) as mesh:
+        async with runyard(self.rig, cluster or self.options.cluster, env, tools=tools, **settings) as mesh:
             root, limits = mesh.server.stubs, {"max_steps": 1000, "max_tool_calls": 1000}
             await apply(root, name="shop", instructions=INSTRUCTIONS, tools=["refund"])
             await apply(root, name="long", instructions=INSTRUCTIONS, tools=["calculator"], limits=limits)

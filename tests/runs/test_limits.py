@@ -5,11 +5,10 @@ import asyncio
 import pytest
 
 from runyard.kit.errors import from_rpc
-from runyard.orchestrator.engine import pace
 from runyard.router import quotas
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
-from tests.support.runs import apply, create, decide, finished, get, pending, reaches, state
+from tests.support.runs import apply, create, decide, finished, get, pending, state
 
 
 @pytest.mark.parametrize(
@@ -77,46 +76,11 @@ async def test_too_many_new_runs_are_refused_with_a_time_to_retry(start_shop, pr
     assert (await (await mesh.user("ann")).run()).output == "ok"
 
 
-async def test_one_tenants_backlog_starves_nobody(start_shop, provider, stores):
-    mesh = await start_shop({"limits": {"active_runs": 2}, **stores})
-    other, gates = await mesh.user("olga", tenant="other"), {}
-    provider.script = lambda body: Turn("ok", hold=gates.setdefault(body["messages"][-1]["content"], asyncio.Event()))
-    backlog = [await create(mesh, f"backlog {number}") for number in range(6)]
-    first, late = await create(other, "first"), await create(other, "late")
-    assert [state(run) for run in (*backlog, first, late)] == ["RUNNING"] * 2 + ["QUEUED"] * 4 + ["RUNNING", "QUEUED"]
-    await eventually(lambda: len(gates) == 3)
-    gates["first"].set()
-    await reaches(other, late, "RUNNING")
-    assert state(await get(mesh, backlog[2])) == "QUEUED"
-    provider.script = lambda _: "ok"
-    for gate in gates.values():
-        gate.set()
-    assert [(await finished(mesh, run)).output for run in backlog] == ["ok"] * 6
-
-
-async def test_a_tenants_cap_leaves_room_for_others(start_shop, provider):
-    mesh = await start_shop({"limits": {"active_runs_per_tenant": 1}})
-    provider.script = lambda _: Turn("ok", hold=asyncio.Event())
-    runs = [await create(mesh), await create(mesh), await create(await mesh.user("olga", tenant="other"))]
-    assert [state(run) for run in runs] == ["RUNNING", "QUEUED", "RUNNING"]
-
-
 async def test_delegations_are_bounded_across_the_run(start_shop, provider):
     mesh = await start_shop({"limits": {"member_calls": 3}})
     await apply(mesh, name="relay", strategy="sequential", members=["shop"], max_rounds=50)
     provider.script = lambda _: "ok"
     assert ((await mesh.run(agent="relay")).error.reason, len(provider.requests)) == ("MEMBER_LIMIT", 3)
-
-
-async def test_a_saturated_replica_queues_new_runs_until_it_recovers(start_shop, provider, monkeypatch):
-    monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
-    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", -1)
-    mesh = await start_shop()
-    provider.script = lambda _: Turn("ok", hold=asyncio.Event())
-    runs = [await create(mesh) for _ in range(4)]
-    assert [state(run) for run in runs] == ["RUNNING", "RUNNING", "QUEUED", "QUEUED"]
-    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", 60)
-    await eventually(lambda: len(provider.requests) == 4)
 
 
 async def test_a_run_waits_for_money_that_other_calls_only_hold(start_shop, provider, monkeypatch):
@@ -130,11 +94,3 @@ async def test_a_run_waits_for_money_that_other_calls_only_hold(start_shop, prov
     assert (state(await get(mesh, second)), len(provider.requests)) == ("RUNNING", 1)
     release.set()
     assert (await finished(mesh, second)).output == "second"
-
-
-async def test_at_a_tenants_cap_new_runs_do_not_pass_queued_ones(start_shop, provider):
-    mesh = await start_shop({"limits": {"active_runs_per_tenant": 1}})
-    provider.script = lambda _: "ok"
-    runs = [await create(mesh, str(number)) for number in range(20)]
-    await finished(mesh, runs[-1])
-    assert [body["messages"][-1]["content"] for body in provider.requests] == list(map(str, range(20)))

@@ -17,7 +17,7 @@ from tests.support.runs import apply, at_rest, create, decide, finished, open_wa
 GROWING = "runs|earlier|run_log|waits|run_messages|doubts|payloads|payload_holders"
 GROWING += "|turns|conversations|tool_calls|audit_log|run_terms(_\\d+)?|run_texts"
 # These hold only what is unfinished.
-SMALL_INDEX = r"\w+_(open|owned|premised|due|unfinished|unindexed)\b"
+SMALL_INDEX = r"\w+_(open|owned|in_line|premised|due|unfinished|unindexed)\b"
 WHOLE_HISTORY_ON_SQLITE = re.compile(
     rf"SCAN ({GROWING})\b(?!.*{SMALL_INDEX})|SEARCH ({GROWING}) .*\(tenant=\?( AND user_id=\?)?\)"
 )

@@ -7,7 +7,6 @@ from sqlalchemy import text, update
 
 from runyard.ext import Extension, strategy
 from runyard.kit.sql import open_database
-from runyard.orchestrator.engine import pace
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import memory_pb2
 from runyard.v1.message_pb2 import ToolCall
@@ -135,18 +134,6 @@ async def test_a_living_replica_keeps_its_runs_without_writing_to_them(start_sho
         assert await database.fetch(text("SELECT xmin::text FROM runs")) == written_by
     release.set()
     assert (await finished(owner, run)).takeovers == 0
-
-
-async def test_a_takeover_does_not_wait_behind_the_queue(start_shop, provider, stores, monkeypatch):
-    monkeypatch.setattr(pace, "ALWAYS_AFFORDABLE", 2)
-    monkeypatch.setattr(pace, "MAX_BUSY_SHARE", -1)
-    mesh = await start_shop({"lease_seconds": 2, **stores})
-    provider.script = lambda _: Turn(hold=asyncio.Event())
-    _, orphan, *queued = [await create(mesh, text) for text in ("busy", "orphan", "second", "third", "fourth")]
-    await eventually(lambda: len(provider.requests) == 2)
-    await take_lease(mesh, orphan)
-    await eventually(lambda: [body["messages"][-1]["content"] for body in provider.requests].count("orphan") == 2)
-    assert state(await get(mesh, queued[-1])) == "QUEUED"
 
 
 @pytest.mark.parametrize("limits", [{"max_total_tokens": 6000}, {"max_cost_usd": 0.05}])

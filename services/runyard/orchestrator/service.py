@@ -88,7 +88,7 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
     lifecycle.on_drain.append(drain)
     async with AsyncExitStack() as stack:
         if not node.one_off:
-            metrics.observe(scheduler.held, lifecycle)
+            metrics.observe(scheduler, lifecycle)
             lifecycle.every(5, partial(deliver_owed_turns, database, peers))
             lifecycle.every(SWEEP_SECONDS, indexer.sweep)
             lifecycle.every(RECHECK_SECONDS, approvals.withdraw_stale)

@@ -97,12 +97,14 @@ class Limits(Section):
     history_window: PositiveInt = 50
     """Messages of the conversation that a run sees, unless the agent sets its own."""
     active_runs: PositiveInt = 1000
-    """Runs that one replica works on at once. More are queued, as are those beyond 64 while its CPU is saturated.
-    Free room goes to runs that have already started, and then to the least served tenant.
-    A tenant with none may always start one."""
-    active_runs_per_tenant: PositiveInt = 1000
-    """How many of those one tenant may hold."""
-    runs_per_second_per_user: PositiveInt = 200
+    """Runs that one replica works on at once. More are queued, as are those that it has no time to start. Up to half as
+    many again are kept for tenants, keys and users that hold few, and for runs that are already under way."""
+    active_runs_per_tenant: PositiveInt | None = None
+    """The most that one tenant may hold on a replica, with nothing kept on top. By default there is no such cap."""
+    queued_runs: PositiveInt = 1000
+    """Runs that may wait to start, in the whole mesh. Whoever has filled the queue is then refused, with the time at
+    which to retry. Up to three eighths as many again are kept for tenants, keys and users that have few in it."""
+    runs_per_second_per_user: PositiveInt = 1000
     """New runs. More are refused, with the time at which to retry."""
 
 

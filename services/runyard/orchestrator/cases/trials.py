@@ -81,7 +81,7 @@ class Trials:
             try:
                 trial = await patiently(lambda: self._try(testing, slot))
             except RunyardError as error:
-                if isinstance(error, ResourceExhausted) and error.reason == "RATE_LIMITED":
+                if isinstance(error, ResourceExhausted) and error.reason in ("RATE_LIMITED", "QUEUE_FULL"):
                     await asyncio.sleep(error.retry_after or 1)
                     continue
                 trial = Trial(unanswered=True, misses=[f"the run was refused: {error.message}"])

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Integer,
     Select,
     Update,
+    and_,
     bindparam,
     case,
     exists,
@@ -23,6 +24,7 @@ from sqlalchemy import (
 )
 
 from runyard.kit.sql import Database, Record, no_unnoticed_restore, now, upsert
+from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.tables import RUN_FORMAT, replicas, runs
 from runyard.v1.run_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING, RUN_STATE_WAITING
 
@@ -39,9 +41,7 @@ UNFINISHED_BEFORE = select(EARLIER.c.id).where(
 )
 # A cancelled run need not wait for its turn in the conversation.
 _HAS_ITS_TURN = or_(runs.c.cancelled_by.is_not(None), ~exists(UNFINISHED_BEFORE))
-CLAIMABLE = (runs.c.due_at <= now()) & (runs.c.format <= RUN_FORMAT) & _HAS_ITS_TURN
-# As an expression, or SQLite would prefer an index of the tenant's whole history to that of due runs.
-_TENANT = (runs.c.tenant + "").label("tenant")
+_DUE = (runs.c.due_at <= now()) & (runs.c.format <= RUN_FORMAT)
 _THIS_RUN = runs.c.id == bindparam("run")
 
 
@@ -53,16 +53,26 @@ def _unlocked(chosen: Select[Any]) -> ColumnElement[bool]:
 
 
 def _claim(which: ColumnElement[bool]) -> Update:
-    chosen = select(runs.c.id).where(which, CLAIMABLE).order_by(runs.c.due_at).limit(bindparam("most"))
+    in_order = select(runs.c.id).order_by(runs.c.epoch.desc(), runs.c.due_at)
+    chosen = in_order.where(which, _DUE, _HAS_ITS_TURN).limit(bindparam("most"))
     lease = {"owner": bindparam("me"), "epoch": runs.c.epoch + 1, "due_at": None}
     taken = update(runs).values(**lease, state=RUN_STATE_RUNNING, orphaned=runs.c.state == RUN_STATE_RUNNING)
     return taken.where(_unlocked(chosen), no_unnoticed_restore()).returning(runs)
 
 
-_CLAIM_RUN, _CLAIM_FOR_TENANT = _claim(_THIS_RUN), _claim(bindparam("of_tenant") == _TENANT)
-_CLAIM_RESUMED = _claim((bindparam("of_tenant") == _TENANT) & (runs.c.epoch > 0))
-_DUE = select(_TENANT).where(runs.c.due_at <= now()).distinct().subquery()
-_TENANTS_WITH_WORK = select(_DUE).where(exists(select(runs.c.id).where(_DUE.c.tenant == _TENANT, CLAIMABLE)))
+_SENDER = runs.c[Sender._fields]
+_OF_SENDER = and_(*(column == bindparam(f"of_{column.name}") for column in _SENDER))
+_CLAIM_RUN, _CLAIM_FOR_SENDER = _claim(_THIS_RUN), _claim(_OF_SENDER & (runs.c.epoch >= bindparam("least_epoch")))
+# Materialised, or the grouping would choose an index that also holds every sleeping run.
+_DUE_RUNS = select(*_SENDER, runs.c.epoch, runs.c.due_at, _HAS_ITS_TURN.label("has_turn")).where(_DUE)
+_due = _DUE_RUNS.cte("due").prefix_with("MATERIALIZED").c
+_LINE = _due[(*Sender._fields, "has_turn")]
+_COUNT_DUE = select(
+    *_LINE,
+    func.count().label("runs"),
+    func.count().filter(_due.epoch > 0).label("under_way"),
+    (now() - func.min(_due.due_at)).label("seconds"),
+).group_by(*_LINE)
 _LEASE = upsert(replicas).values(id=bindparam("me"), lease_end=now() + bindparam("lease", type_=Double()))
 _PEER = replicas.alias("peer")
 _FIRST_LAPSE = select(func.min(_PEER.c.lease_end) - now()).where(_PEER.c.id != bindparam("me")).scalar_subquery()
@@ -84,11 +94,13 @@ _CONCLUDE = _RELEASE.values(concluding=True).returning(runs.c.signals)
 _RETIRE = _RELEASE.where(runs.c.ended_at.is_(None))
 _CONVERSATION = ("tenant", "user_id", "conversation_id")
 FIRST_UNFINISHED = (
-    select(runs.c.id, runs.c.state)
+    select(runs.c.id, runs.c.state, runs.c.turn)
     .where(*(column == bindparam(column.name) for column in runs.c[_CONVERSATION]), runs.c.ended_at.is_(None))
     .order_by(runs.c.turn)
     .limit(1)
 )
+# The wait for its turn in the conversation is no part of a run's time in the queue.
+_READY_FROM_NOW = update(runs).where(_THIS_RUN, runs.c.epoch == 0).values(due_at=now())
 _UNSIGNALLED = runs.c.signals == bindparam("seen")
 _PARK = _RELEASE.values(
     owner=None,
@@ -120,12 +132,15 @@ class Leases:
     async def claim(self, run_id: str) -> Sequence[Record]:
         return await self._database.execute(_CLAIM_RUN, {**self.terms, "run": run_id, "most": 1})
 
-    async def claim_for(self, tenant: str, most: int, *, resumed: bool) -> Sequence[Record]:
-        statement = _CLAIM_RESUMED if resumed else _CLAIM_FOR_TENANT
-        return await self._database.execute(statement, {**self.terms, "of_tenant": tenant, "most": most})
+    async def claim_for(self, sender: Sender, most: int, *, under_way: bool) -> Sequence[Record]:
+        """Its runs that are under way come first, and are the only ones to be claimed if that is asked."""
+        whose = {f"of_{name}": value for name, value in sender._asdict().items()}
+        parameters = {**self.terms, **whose, "most": most, "least_epoch": int(under_way)}
+        return await self._database.execute(_CLAIM_FOR_SENDER, parameters)
 
-    async def tenants_with_work(self) -> list[str]:
-        return [row.tenant for row in await self._database.fetch(_TENANTS_WITH_WORK)]
+    async def count_due(self) -> Sequence[Record]:
+        """For each sender, the runs that are ready, and in another row those that wait for their conversation."""
+        return await self._database.fetch(_COUNT_DUE)
 
     async def renew(self) -> float:
         """Gives the seconds until the first of the other replicas' leases ends."""
@@ -162,6 +177,8 @@ def conversation_of(run: Record) -> dict[str, str]:
 
 def next_in_conversation(connection: Connection, run: Record) -> str | None:
     first = connection.execute(FIRST_UNFINISHED, conversation_of(run)).first()
+    if first and first.turn > run.turn:
+        connection.execute(_READY_FROM_NOW, {"run": first.id})
     return first.id if first else None
 
 

@@ -1,40 +1,55 @@
-"""How many runs this process has the CPU for.
+"""How fast this process has the time to start runs.
 
-Most runs only wait for a model, and a thousand cost little. But once the CPU is the limit, each further run only
-slows the others, and the calls that accept new ones. Those are better left in the queue.
+Most runs only wait for a model, and a thousand cost little. But once the event loop is never idle, each further run
+only slows the others. So a start costs a token, and a token is earned each time that the loop is found idle.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
-# So many may always be active, however slow the machine is.
-ALWAYS_AFFORDABLE = 64
-TICK_SECONDS = 0.1
-# Of the event loop's thread, which gets little more when saturated: other threads need the interpreter's lock too.
-# Late timers would be no sign, since gRPC hands over its backlog in small pieces.
-MAX_BUSY_SHARE = 0.7
-GROWTH_PER_TICK = 16
+# So many runs may be active without a token. They keep a core busy, and still leave a newcomer its first token in time.
+ALWAYS_AFFORDABLE = 10
+MOST_TOKENS = 64
+LOOK_SECONDS = 0.005
+# The loop is idle if it makes this many turns within this time. Its share of the CPU would be no sign, since it may
+# be waiting for a core or for the interpreter's lock.
+IDLE_TURNS, IDLE_SECONDS = 3, 0.0003
+# With no token left, newcomers start on credit. Their debt shrinks by this much at each look, however busy the loop is.
+FORGIVEN = 0.05
 
 
 class Pace:
-    def __init__(self, active: Callable[[], int], on_change: Callable[[], None]) -> None:
-        self._active, self._on_change = active, on_change
-        self._watching = False
-        self._busy_share = 0.0
-        self.affordable = ALWAYS_AFFORDABLE
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._tokens, self._debt, self._looking = MOST_TOKENS, 0.0, False
 
-    def watch(self) -> None:
-        """Call it as a run starts. With few runs there is no timer."""
-        if not self._watching and self._active() > ALWAYS_AFFORDABLE // 2:
-            self._watching = True
-            asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick, time.monotonic(), time.thread_time())
+    def credit_needed(self, active: int) -> int:
+        """For one more run, beside this many."""
+        return 0 if active < ALWAYS_AFFORDABLE or self._tokens else math.ceil(self._debt) + 1
 
-    def _tick(self, since: float, cpu_before: float) -> None:
-        latest = (time.thread_time() - cpu_before) / (time.monotonic() - since)
-        # Smoothed, so that a pause for the disk is not taken for spare time.
-        self._busy_share = 0.7 * self._busy_share + 0.3 * latest
-        grown = self._active() + GROWTH_PER_TICK if self._busy_share < MAX_BUSY_SHARE else 0
-        self.affordable, self._watching = max(ALWAYS_AFFORDABLE, grown), False
-        self._on_change()
-        self.watch()
+    def spend(self, active: int) -> None:
+        if active < ALWAYS_AFFORDABLE:
+            return
+        if self._tokens:
+            self._tokens -= 1
+        else:
+            self._debt += 1
+        self._look_later()
+
+    def _look_later(self) -> None:
+        if not self._looking and (self._debt or self._tokens < MOST_TOKENS):
+            self._looking = True
+            asyncio.get_running_loop().call_later(LOOK_SECONDS, lambda: self._look(time.monotonic(), IDLE_TURNS))
+
+    def _look(self, since: float, turns_left: int) -> None:
+        if turns_left:
+            asyncio.get_running_loop().call_soon(self._look, since, turns_left - 1)
+            return
+        needed = self.credit_needed(ALWAYS_AFFORDABLE)
+        self._tokens = min(MOST_TOKENS, self._tokens + (time.monotonic() - since < IDLE_SECONDS))
+        self._debt, self._looking = max(0, self._debt - FORGIVEN), False
+        if self.credit_needed(ALWAYS_AFFORDABLE) < needed:
+            self._on_change()
+        self._look_later()

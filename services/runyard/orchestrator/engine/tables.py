@@ -15,6 +15,8 @@ runs = Table(
     Column("id", Text, primary_key=True),
     Column("tenant", Text, nullable=False),
     Column("user_id", Text, nullable=False),
+    # Whose credential it was. It differs from `user_id` when a key acts for someone.
+    Column("started_by", Text, nullable=False, server_default=""),
     Column("conversation_id", Text, nullable=False),
     Column("turn", Integer, nullable=False),
     Column("request_key", Text, unique=True),
@@ -54,6 +56,8 @@ runs = Table(
 )
 _due, _unfinished = runs.c.due_at.is_not(None), runs.c.ended_at.is_(None)
 Index("runs_due", runs.c.due_at, runs.c.tenant, sqlite_where=_due, postgresql_where=_due)
+_in_line = *runs.c["tenant", "user_id", "started_by"], runs.c.epoch.desc(), runs.c.due_at
+Index("runs_in_line", *_in_line, sqlite_where=_due, postgresql_where=_due)
 _owned = runs.c.owner.is_not(None)
 Index("runs_owned", runs.c.owner, sqlite_where=_owned, postgresql_where=_owned)
 _joinable = runs.c.exchange.is_not(None)

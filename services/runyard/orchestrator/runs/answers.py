@@ -16,6 +16,7 @@ from runyard.kit.rpc.peers import Peers
 from runyard.kit.settings.core import Limits
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases, waits
+from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.log import Rider
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import run_messages, runs
@@ -75,7 +76,7 @@ class Answers:
             return now, bool(request_id) and (now.request_id, now.answer) == (request_id, payloads.pack(answer).data)
 
         closed, ours = await self._database.transact(work)
-        await self._scheduler.wake(row.run_id, row.tenant)
+        await self._scheduler.wake(row.run_id, Sender.of(row))
         return (await waits.read(self._database, [closed]))[0], ours
 
     async def answer(self, caller: Caller, request: api.AnswerWaitRequest) -> pb.Wait:
@@ -158,7 +159,7 @@ class Answers:
             connection.execute(update(runs).where(runs.c.id == run.id).values(messages=now.messages + 1))
 
         await self._database.transact(work)
-        await self._scheduler.wake(run.id, run.tenant)
+        await self._scheduler.wake(run.id, Sender.of(run))
 
 
 def _message_id(run: Record, caller: Caller, kind: str, request_id: str) -> str:

@@ -13,6 +13,7 @@ from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
 from runyard.orchestrator.agents.offerings import is_unseen
 from runyard.orchestrator.engine import leases, waits
+from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import runs
@@ -31,6 +32,7 @@ from runyard.v1.tool_pb2 import ListToolsRequest, PrepareCallRequest
 RECHECK_SECONDS = 10
 
 _row = wait_rows.c
+_BRIEFLY = select(*_row["id", "run_id", *Sender._fields])
 _PREMISES = select(_row.premise, _row.tenant).where(_row.premise.is_not(None)).distinct()
 
 
@@ -118,10 +120,9 @@ class Approvals:
         """A step checks again before it sends. This is so that nobody is shown a card that has lost its meaning."""
         for text, tenant in await self._database.fetch(_PREMISES):
             if change := await self._change_in(Premise(*json.loads(text)), tenant):
-                stale = select(_row.id, _row.run_id).where(_row.premise == text, _row.tenant == tenant)
-                for row in await self._database.fetch(stale):
+                for row in await self._database.fetch(_BRIEFLY.where(_row.premise == text, _row.tenant == tenant)):
                     await self._database.transact(partial(_withdraw, row, f"It was withdrawn: {change}."))
-                    await self._scheduler.wake(row.run_id, tenant)
+                    await self._scheduler.wake(row.run_id, Sender.of(row))
 
     async def _change_in(self, premise: Premise, tenant: str) -> str:
         runyard, peers = Caller(tenant, "runyard", ROLE_ADMIN, "runyard"), self._peers

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from contextlib import ExitStack
 from typing import Any
 
 from sqlalchemy import Connection, Double, bindparam, func, select
@@ -16,6 +17,7 @@ from runyard.kit.messages import timestamp
 from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
 from runyard.kit.sql import Database, Record, now, upsert
+from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import RUN_FORMAT, brief_columns, run_log, runs
@@ -64,6 +66,29 @@ def _digest(request: CreateRunRequest, replay_of: str = "") -> str:
     return hashlib.sha256(replay_of.encode() + body.SerializeToString(deterministic=True)).hexdigest()
 
 
+def _sender(caller: Caller) -> Sender:
+    return Sender(caller.tenant, caller.actor, caller.user)
+
+
+def _new_run(caller: Caller, request: CreateRunRequest, spec: RunSpec, replay_of: str, trigger: str) -> Run:
+    agent = spec.agents[spec.root]
+    return Run(
+        id=new_id("run"),
+        conversation_id=request.conversation_id or new_id("conv"),
+        trace_id=spec.traceparent[3:35],
+        agent=agent.name,
+        agent_version=agent.version,
+        user=caller.user,
+        input=request.input,
+        create_time=timestamp(time.time()),
+        replay_of=replay_of,
+        labels=request.labels,
+        trigger=trigger,
+        started_by=caller.actor if caller.actor != caller.user else "",
+        purpose=spec.apart.purpose or RUN_PURPOSE_ORDINARY,
+    )
+
+
 class Intake:
     def __init__(
         self,
@@ -102,34 +127,21 @@ class Intake:
             keys["request_hash"] = _digest(request, of)
         if request.joining and (joined := await self._join(caller, request, keys)):
             return await self._rejoin(caller, joined, tokens)
-        try:
-            await self._check_rate(caller)
-            spec = await self._pinner.pin(caller, request, precedent)
-        except RunyardError:
-            # What was accepted once stays accepted, whatever has changed since.
-            if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
-                return await self._repeat(caller, row, keys, tokens)
-            raise
-        if precedent:
-            follow(spec, precedent, caller)
-        agent = spec.agents[spec.root]
-        run = Run(
-            id=new_id("run"),
-            conversation_id=request.conversation_id or new_id("conv"),
-            trace_id=spec.traceparent[3:35],
-            agent=agent.name,
-            agent_version=agent.version,
-            user=caller.user,
-            input=request.input,
-            create_time=timestamp(time.time()),
-            replay_of=of,
-            labels=request.labels,
-            trigger=trigger,
-            started_by=caller.actor if caller.actor != caller.user else "",
-            purpose=spec.apart.purpose or RUN_PURPOSE_ORDINARY,
-        )
-        # The caller may leave at any moment, but a run that is stored as ours must be started.
-        return await self._lifecycle.shielded(self._store(caller, run, spec, keys, tokens, restored))
+        with ExitStack() as place_in_queue:
+            try:
+                place_in_queue.enter_context(self._scheduler.admission.arrival(_sender(caller)))
+                await self._check_rate(caller)
+                spec = await self._pinner.pin(caller, request, precedent)
+            except RunyardError:
+                # What was accepted once stays accepted, whatever has changed since.
+                if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
+                    return await self._repeat(caller, row, keys, tokens)
+                raise
+            if precedent:
+                follow(spec, precedent, caller)
+            run = _new_run(caller, request, spec, of, trigger)
+            # The caller may leave at any moment, but a run that is stored as ours must be started.
+            return await self._lifecycle.shielded(self._store(caller, run, spec, keys, tokens, restored))
 
     async def _join(self, caller: Caller, request: CreateRunRequest, keys: dict[str, str | None]) -> Record | None:
         """The run that a request belongs to. If there is none, this fills in its keys and its conversation."""
@@ -162,9 +174,9 @@ class Intake:
         tokens: dict[str, str],
         restored: bool,
     ) -> Run:
-        scheduler, packed = self._scheduler, payloads.pack(spec)
-        values: dict[str, Any] = {"id": run.id, "tenant": caller.tenant, "user_id": caller.user, "agent": run.agent}
-        values |= {"conversation_id": run.conversation_id}
+        scheduler, sender, packed = self._scheduler, _sender(caller), payloads.pack(spec)
+        values: dict[str, Any] = {"id": run.id, "agent": run.agent, "conversation_id": run.conversation_id}
+        values |= sender._asdict()
         values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
         values["copied_from"] = spec.apart.user or None
         queued = {"state": RUN_STATE_QUEUED, "owner": None, "epoch": 0, "due_in": 0}
@@ -192,15 +204,17 @@ class Intake:
                 if row := connection.execute(_BY_REQUEST, keys).first():
                     return row, None
 
-        with scheduler.reserve(caller.tenant) as room:
+        with scheduler.reserve(sender) as room:
             row, behind = await self._database.transact(insert)
         if row.id != run.id:
             return await self._repeat(caller, row, keys, tokens)
         scheduler.adopt(run.id)
         if row.state == RUN_STATE_RUNNING:
             scheduler.work_on(row, spec)
-        elif not behind:
-            await scheduler.offer(run.id, caller.tenant)
+        elif behind:
+            scheduler.admission.hold_behind(sender)
+        else:
+            await scheduler.offer(run.id, sender, under_way=False)
         run.state, run.waiting_behind = row.state, behind or ""
         return run
 

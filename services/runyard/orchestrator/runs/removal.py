@@ -13,6 +13,7 @@ from runyard.kit.retry import pause
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine import leases
+from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import run_log, run_messages, runs, waits
 from runyard.orchestrator.runs.finding import texts
@@ -40,7 +41,7 @@ class Removal:
 
         if run.cancelled_by is None:
             await self._database.transact(work)
-        await self._scheduler.wake(run.id, run.tenant, cancelled=True)
+        await self._scheduler.wake(run.id, Sender.of(run), cancelled=True)
 
     async def _delete(self, tenant: str, ids: Sequence[str], action: str) -> None:
         def work(connection: Connection) -> None:

@@ -27,6 +27,9 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("exchange", sa.Text()))
     joinable = sa.text("exchange IS NOT NULL")
     op.create_index("runs_by_exchange", "runs", ["exchange", "id"], sqlite_where=joinable, postgresql_where=joinable)
+    op.add_column("runs", sa.Column("started_by", sa.Text(), nullable=False, server_default=""))
+    due, in_line = sa.text("due_at IS NOT NULL"), ("tenant", "user_id", "started_by", sa.text("epoch DESC"), "due_at")
+    op.create_index("runs_in_line", "runs", in_line, sqlite_where=due, postgresql_where=due)
     owned = sa.text("owner IS NOT NULL")
     op.create_index("runs_owned", "runs", ["owner"], sqlite_where=owned, postgresql_where=owned)
     op.create_table(
