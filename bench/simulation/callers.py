@@ -12,7 +12,19 @@ from runyard.v1 import run_pb2 as pb
 from runyard.v1.access_pb2 import ROLE_MEMBER
 
 STEPS = {
-    "shop": ["pay", "pay", "refund", "refund", "sync", "clerk", "pay+pay", "pay+look", "pay+refund", "clerk+refund"],
+    "shop": [
+        "pay",
+        "pay",
+        "refund",
+        "refund",
+        "sync",
+        "clerk",
+        "pay+pay",
+        "pay+look",
+        "pay+refund",
+        "clerk+refund",
+        "clerk+porter",
+    ],
     "desk": ["ask_user", "locate", "wait_for_event", "sleep", "pay+ask_user", "refund+sleep", "refund+wait_for_event"],
 }
 LIMITS = 12 * [{}] + [
@@ -37,7 +49,7 @@ class Follower:
             input=f"Run {number} of order {order}: {' '.join(self.plan)}",
             conversation_id=f"order{order}",
             request_id=f"run{number}",
-            options={"limits": dice.choice(LIMITS)},
+            options={"limits": dice.choice(LIMITS), "context": dice.choice([{}, {}, {"history_window": 2}])},
             caller_tools=[{"name": "locate"}] * ("locate" in self.plan),
         )
         # What it does unasked, by the sequence of the event that sets it off.

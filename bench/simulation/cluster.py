@@ -45,8 +45,8 @@ tool._builtins = _no_built_in_tools
 
 
 @cache
-def settings_with(active_runs):
-    return Settings(models={"default": ["scripted/model"]}, limits={"active_runs": active_runs, "tool_seconds": 5})
+def _settings(**limits):
+    return Settings(models={"default": ["scripted/model"]}, limits={"tool_seconds": 5, **limits})
 
 
 def _matters(job):
@@ -145,7 +145,7 @@ class Cluster:
         """Strikes come at some of the first so many `moments`. With none, there is no fault at all."""
         self.kernel, self.storage, self.extension, self.logged = kernel, storage, extension, logged
         dice = kernel.dice
-        self.settings = settings_with(dice.choice([1, 1000, 1000, 1000]))
+        self.settings = _settings(**dice.choice([{}, {}, {}, {"active_runs": 1}, {"approval_seconds": 0.3}]))
         self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
         self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
         self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()

@@ -15,6 +15,7 @@ from runyard.kit.reloading import Reloadable
 from runyard.kit.rpc.peers import Peers
 
 END = object()
+UNHEARD_MODEL_CALL = "path: model call ends before the router's first word"
 
 
 class _Tokens:
@@ -63,9 +64,11 @@ class Call:
     def __init__(self, cluster, client, tokens, service, path, request, metadata):
         self._cluster, self._kernel, self.client, self._caller = cluster, cluster.kernel, client, tokens.last
         _, self._service, self._method = path.split("/")
-        self._replies, self._due, self._handler, self._over = asyncio.Queue(), {}, None, False
+        self._replies, self._due, self._handler = asyncio.Queue(), {}, None
+        self._heard = self._over = False
         self.server = cluster.route(service)
         if not self.server or cluster.mishap("call fails before it is sent", client):
+            self.server = None
             self._send(client, self._replies.put_nowait, _status(grpc.StatusCode.UNAVAILABLE))
             self._over = True
             return
@@ -128,6 +131,8 @@ class Call:
             self.cancel()
 
     def cancel(self):
+        if self._method == "Generate" and self.server and not self._heard:
+            self._kernel.count(UNHEARD_MODEL_CALL)
         self._send(self.server, lambda: self._handler and self._handler.cancel())
         self._end()
 
@@ -139,6 +144,7 @@ class Call:
             raise
         if isinstance(reply, Exception):
             raise reply
+        self._heard = True
         return reply
 
     def __await__(self):

@@ -24,10 +24,13 @@ WAITS = {
     "wait_for_event": {"name": "shipped", "timeout_seconds": 2},
     "sleep": {"seconds": 0.5},
 }
+# Each ships the order.
+MEMBERS = ["clerk", "porter"]
 _SHORT = {"model_settings": {"max_output_tokens": 64}}
 AGENTS = [
     {"name": "clerk", "tools": ["ship"], **_SHORT},
-    {"name": "shop", "tools": ["look", "sync", "pay", "refund"], "members": ["clerk"], **_SHORT},
+    {"name": "porter", "tools": ["ship"], **_SHORT},
+    {"name": "shop", "tools": ["look", "sync", "pay", "refund"], "members": MEMBERS, **_SHORT},
     {"name": "desk", "tools": ["pay", "refund", "ask_user", "wait_for_event", "sleep"], **_SHORT},
 ]
 # A run's input, such as "Run 1 of order 0: pay+look refund", lists the calls of each of its model steps.
@@ -35,6 +38,10 @@ PLAN = re.compile(r"Run (\d+) of order (\d+): ([\w+ ]*)")
 REPLY = re.compile(r"Reply \d+")
 # An answer, an event or a message. Each must reach the model just once.
 GIFT = re.compile(r"<gift \d+>")
+
+
+def write_of(call):
+    return "ship" if call in MEMBERS else call
 
 
 class Outside:
@@ -71,6 +78,11 @@ class Outside:
         kernel, messages = self._kernel, call.request.messages
         if self.cluster.is_down("provider"):
             raise ProviderError(kernel.dice.choice([Fault.UNAVAILABLE, Fault.RATE_LIMITED]), "Try later.")
+        if not call.request.tools:
+            await asyncio.sleep(0.03)
+            return router.Completion(
+                message={"speaker": SPEAKER_ASSISTANT, "parts": [{"text": "A forgetful summary."}]}
+            )
         parts = [part for message in messages for part in message.parts]
         texts = [part.text or part.tool_result.result for part in parts]
         start = max(index for index, text in enumerate(texts) if PLAN.match(text))
@@ -79,12 +91,13 @@ class Outside:
         seen, heard = " ".join(texts), {part.tool_result.tool for part in parts[start:]}
 
         def wanted(tool):
-            return tool not in heard if tool in WAITS else f"Receipt for {tool.replace('clerk', 'ship')}" not in seen
+            return tool not in heard if tool in WAITS else f"Receipt for {write_of(tool)}" not in seen
 
         calls = next(filter(None, (list(filter(wanted, step.split("+"))) for step in plan.split())), [])
         self._replies += 1
         completion = router.Completion(message={"speaker": SPEAKER_ASSISTANT, "parts": [{"text": ""}]})
-        call.usage.input_tokens = estimate_input(call.request)
+        # A little under Runyard's estimate, which is what a broken call is charged.
+        call.usage.input_tokens = estimate_input(call.request) * 4 // 5
         self.tokens_used[int(run)] += call.usage.input_tokens
         for piece in ("Reply ", str(self._replies)):
             call.write(piece)
@@ -97,7 +110,7 @@ class Outside:
                 raise ProviderError(Fault.UNAVAILABLE, "The stream broke.")
         for index, tool in enumerate(calls):
             arguments = WAITS.get(tool, {"order": int(order)})
-            arguments = {"input": f"Run {run} of order {order}: ship"} if tool == "clerk" else arguments
+            arguments = {"input": f"Run {run} of order {order}: ship"} if tool in MEMBERS else arguments
             made = {"id": f"call_{self._replies}_{index}", "tool": tool, "arguments_json": json.dumps(arguments)}
             completion.message.parts.add(tool_call=made)
         if plan == "ship" and not calls and kernel.chance(0.5):

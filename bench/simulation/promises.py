@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
-from bench.simulation.outside import GIFT, REPLY, TOOLS, WAITS, Outside
+from bench.simulation.network import UNHEARD_MODEL_CALL
+from bench.simulation.outside import GIFT, REPLY, TOOLS, WAITS, Outside, write_of
 from runyard.memory.tables import turns
 from runyard.orchestrator.engine.tables import runs, waits
 from runyard.orchestrator.steps.tables import pending_turns
@@ -114,7 +115,7 @@ class Judge:
     def _check_end(self, follower, run, log):
         reason, limits = run.error.reason, follower.request.options.limits
         if run.state == pb.RUN_STATE_SUCCEEDED:
-            tools = {tool.replace("clerk", "ship") for step in follower.plan for tool in step.split("+")}
+            tools = {write_of(tool) for step in follower.plan for tool in step.split("+")}
             missing = [tool for tool in tools - {*WAITS, "look"} if not self.outside.effects[follower.order, tool]]
             is_last = run.output == of_kind(log, "model_finished")[-1].model_finished.text
             self._check(is_last and not missing, FINISHES, f"{run.output!r}, without {missing}")
@@ -160,11 +161,14 @@ class Judge:
         calls = {event.step for event in log if event.HasField("tool_started") or event.HasField("wait")}
         self._check(_steps_of(run.agent, log) <= limits.max_steps, LIMITS_HOLD, "max_steps")
         self._check(len(calls) <= limits.max_tool_calls, LIMITS_HOLD, "max_tool_calls")
-        self._check(used <= (limits.max_total_tokens or used), LIMITS_HOLD, f"the model counted {used} tokens")
+        # A run cannot tell such a call from one that never reached the router, and charges nothing for it.
+        if limits.max_total_tokens and not self._kernel.counts[UNHEARD_MODEL_CALL]:
+            charged = run.usage.input_tokens + run.usage.output_tokens
+            self._check(used <= charged <= limits.max_total_tokens, LIMITS_HOLD, f"{used} used, {charged} charged")
 
 
 def _steps_of(agent, log):
-    return len({event.step for event in of_kind(log, "model_started") if event.agent == agent})
+    return len({e.step for e in of_kind(log, "model_started") if e.agent == agent and not e.model_started.aside})
 
 
 def _rare_path(event, kind):
@@ -178,4 +182,4 @@ def _rare_path(event, kind):
         return f"wait {pb.WaitEnd.Name(event.wait.end).removeprefix('WAIT_END_').lower().replace('_', ' ')}"
     if kind == "run_finished":
         return f"run ends with {event.run_finished.run.error.reason or 'its answer'}"
-    return {"text_discarded": "text discarded", "run_waiting": "run parks"}.get(kind)
+    return {"text_discarded": "text discarded", "run_waiting": "run parks", "context_compacted": "compaction"}.get(kind)
