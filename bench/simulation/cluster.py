@@ -25,7 +25,8 @@ from runyard.orchestrator import service as orchestrator
 from runyard.router import service as router
 from runyard.tool import service as tool
 
-SERVICES = {"orchestrator": orchestrator, "tool": tool, "router": router, "memory": memory}
+SERVICES = {"router": router, "memory": memory, "tool": tool, "orchestrator": orchestrator}
+LONE = "embedded"
 # Background jobs that no checked promise rests on, by a part of their module's name. They would only cost time.
 IDLE_JOBS = re.compile(r"\.(admin|cases|triggers|finding|metrics|sign_ins|credentials|usage|index|holds)\b")
 OUTAGES = ["database", "bus", "provider"]
@@ -61,17 +62,18 @@ class _Lifecycle(Lifecycle):
 class Replica(Process):
     """Starts and stops in the order of `mesh/process.py`."""
 
-    def __init__(self, cluster, service):
+    def __init__(self, cluster, role):
+        """It runs the service of that name, or alone all of them."""
         cluster.starts += 1
-        super().__init__(cluster.kernel, f"{service}-{cluster.starts}")
-        self.cluster, self.service = cluster, service
-        self.bus, self.servicers, self.handlers = RemoteBus(self), {}, set()
+        super().__init__(cluster.kernel, f"{role}-{cluster.starts}")
+        self.cluster, self.role, self.services = cluster, role, list(SERVICES) if role == LONE else [role]
+        self.bus, self.servicers, self.handlers = LocalBus() if role == LONE else RemoteBus(self), {}, set()
         self.serving, self.noticed_frozen, self._stop = False, False, asyncio.Event()
         self.clock_error = cluster.kernel.dice.uniform(-1, 1) * cluster.clock_error
         self.call_later(0, lambda: self.create_task(self._live()), context=contextvars.Context())
 
     async def _live(self):
-        cluster, lifecycle, database = self.cluster, _Lifecycle(), RemoteDatabase(self)
+        cluster, lifecycle, database = self.cluster, _Lifecycle(), RemoteDatabase(self, shared=self.role != LONE)
         node = Node(
             settings=cluster.settings,
             database=database,
@@ -89,8 +91,9 @@ class Replica(Process):
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(lifecycle.close)
-                servicers = await stack.enter_async_context(SERVICES[self.service].serve(node))
-                self.servicers = {descriptor.full_name: servicer for descriptor, servicer in servicers.items()}
+                for service in self.services:
+                    servicers = await stack.enter_async_context(SERVICES[service].serve(node))
+                    self.servicers |= {descriptor.full_name: servicer for descriptor, servicer in servicers.items()}
                 self.serving = True
                 for hook in filter(_matters, lifecycle.on_ready):
                     await hook()
@@ -151,19 +154,19 @@ class Cluster:
         self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()
         self._down_until, self.shared_values = {}, LocalBus()
         self.calls, self.starts, self.troubled_until = {}, 0, 0
-        sizes = {"orchestrator": dice.choice([2, 2, 2, 3]), "tool": dice.choice([1, 2]), "router": 1, "memory": 1}
-        self.replicas = {service: [Replica(self, service) for _ in range(size)] for service, size in sizes.items()}
-
-    @property
-    def everyone(self):
-        return [replica for replicas in self.replicas.values() for replica in replicas]
+        roles = [*SERVICES, "orchestrator", *dice.choice([[], [], ["tool"], ["tool"], ["orchestrator"]])]
+        self.replicas = [Replica(self, role) for role in ([LONE] if kernel.chance(0.15) else roles)]
 
     def replace(self, dead):
-        replicas = self.replicas[dead.service]
-        replicas[replicas.index(dead)] = Replica(self, dead.service)
+        self.replicas[self.replicas.index(dead)] = Replica(self, dead.role)
+
+    def any_orchestrator(self):
+        return self.kernel.dice.choice([each for each in self.replicas if "orchestrator" in each.services])
 
     def route(self, service):
-        reachable = [replica for replica in self.replicas[service] if replica.serving and not replica.noticed_frozen]
+        reachable = [
+            each for each in self.replicas if service in each.services and each.serving and not each.noticed_frozen
+        ]
         return self.kernel.dice.choice(reachable) if reachable else None
 
     def duration(self, scale=1):
@@ -196,7 +199,7 @@ class Cluster:
         if self._moment in self._strikes:
             dice = self.kernel.dice
             victims = [each for each in involved if each is not self.kernel.world]
-            victim = dice.choice(victims if dice.random() < 0.8 else self.everyone)
+            victim = dice.choice(victims if dice.random() < 0.8 else self.replicas)
             self.kernel.world.call_later(dice.choice([0, 0.005, 0.2]) * dice.random(), self._strike, victim)
 
     def _strike(self, victim):
@@ -206,5 +209,5 @@ class Cluster:
             self._down_until[kind] = self.kernel.now + seconds
             self.kernel.count(f"fault: outage of the {kind}", f"for {seconds:.3f} s")
         elif victim.alive:
-            self.kernel.count(f"fault: {kind} of {victim.service}", who=victim)
+            self.kernel.count(f"fault: {kind} of {victim.role}", who=victim)
             getattr(victim, kind)()

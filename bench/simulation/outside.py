@@ -67,7 +67,7 @@ class Outside:
             self._judge.write_arrived(arguments["order"], tool, call)
         # A write in flight is the moment that matters most.
         for _ in range(3):
-            self.cluster.moment(kernel.running, kernel.dice.choice(self.cluster.replicas["orchestrator"]))
+            self.cluster.moment(kernel.running, self.cluster.any_orchestrator())
         await asyncio.sleep(kernel.dice.choice([0.01, 0.1, 0.5]))
         if mishap("endpoint's reply is lost"):
             raise OutcomeUnknown("The connection broke.")
@@ -104,7 +104,7 @@ class Outside:
             completion.message.parts[0].text += piece
             call.usage.output_tokens += 1
             self.tokens_used[int(run)] += 1
-            self.cluster.moment(kernel.running, kernel.dice.choice(self.cluster.replicas["orchestrator"]))
+            self.cluster.moment(kernel.running, self.cluster.any_orchestrator())
             await asyncio.sleep(0.03)
             if self.cluster.mishap("model's stream breaks", kernel.running):
                 raise ProviderError(Fault.UNAVAILABLE, "The stream broke.")

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import select
 
+from bench.simulation.kernel import EPOCH
 from bench.simulation.network import UNHEARD_MODEL_CALL
 from bench.simulation.outside import GIFT, REPLY, TOOLS, WAITS, Outside, write_of
+from runyard.kit.messages import seconds_of
 from runyard.memory.tables import turns
 from runyard.orchestrator.engine.tables import runs, waits
 from runyard.orchestrator.steps.tables import pending_turns
@@ -26,6 +28,12 @@ USED_ONCE = "an answer or a message is used once"
 LIMITS_HOLD = "limits hold"
 TURN_ONCE = "a turn is stored once"
 
+RARE_EVENTS = {
+    "text_discarded": "text discarded",
+    "run_waiting": "run parks",
+    "run_delayed": "provider sat out",
+    "context_compacted": "compaction",
+}
 LIMIT_OF = {"TOOL_CALL_LIMIT": "max_tool_calls", "TOKEN_LIMIT": "max_total_tokens", "TIME_LIMIT": "timeout"}
 _RUNS, _OWED = select(runs.c.id, runs.c.ended_at).order_by(runs.c.turn), select(pending_turns.c.run_id)
 _TURNS = select(turns.c.run_id).order_by(turns.c.through)
@@ -54,16 +62,16 @@ class Judge:
             ended = log and log[-1].HasField("run_finished")
             self._check(event.sequence == len(log) + 1 and not ended, ONE_LOG, f"after {len(log)}")
             log.append(event)
-            self._check_pace()
+            self._check_pace(event)
             self._replies.add(event.model_finished.text)
             if path := _rare_path(event, kind):
                 self._kernel.count(f"path: {path}", who=replica)
 
-    def _check_pace(self):
+    def _check_pace(self, event):
         """A run may be waiting for its turn or for room, so the progress of any counts."""
         silence = self._kernel.now - max(self._progress_at, self.outside.cluster.troubled_until)
         self._check(silence <= TAKEOVER_SECONDS, CARRIES_ON, f"nothing was logged for {silence:.1f} s")
-        self._progress_at = self._kernel.now
+        self._progress_at = max(self._progress_at, self._kernel.now, seconds_of(event.run_delayed.retry_time) - EPOCH)
 
     def cancelled(self, run_id):
         self._cancelled_at[run_id] = len(self._logs[run_id])
@@ -126,9 +134,7 @@ class Judge:
         elif reason == "STEP_LIMIT":
             self._check(_steps_of(run.agent, log) == log[0].run_started.limits.max_steps, FINISHES, run.error)
         else:
-            self._check(
-                (reason == "NO_PROGRESS" and run.takeovers >= 5) or reason.startswith("PROVIDER"), FINISHES, run.error
-            )
+            self._check(reason == "NO_PROGRESS" and run.takeovers >= 5, FINISHES, run.error)
 
     def _check_steps(self, follower, run, log):
         finished = set()
@@ -182,4 +188,4 @@ def _rare_path(event, kind):
         return f"wait {pb.WaitEnd.Name(event.wait.end).removeprefix('WAIT_END_').lower().replace('_', ' ')}"
     if kind == "run_finished":
         return f"run ends with {event.run_finished.run.error.reason or 'its answer'}"
-    return {"text_discarded": "text discarded", "run_waiting": "run parks", "context_compacted": "compaction"}.get(kind)
+    return RARE_EVENTS.get(kind)

@@ -84,10 +84,9 @@ def unreachable():
 
 
 class RemoteDatabase(Database):
-    # Other replicas share it.
-    postgres = True
-
-    def __init__(self, replica):
+    def __init__(self, replica, *, shared):
+        # From this the services know whether they are alone.
+        self.postgres = shared
         self._replica, self._cluster, self._kernel = replica, replica.cluster, replica.kernel
 
     async def fetch(self, statement, parameters=None):
@@ -126,11 +125,12 @@ class RemoteDatabase(Database):
             return reply(result)
 
         delay = cluster.latency(kind, replica)
-        if kind == "write" and cluster.mishap("write lands after its connection broke", replica):
+        # A single statement that is on its way to a server needs its process no longer. A transaction does.
+        on_its_own = self.postgres and kind != "transaction"
+        if on_its_own and kind == "write" and cluster.mishap("write lands after its connection broke", replica):
             reply(error=unreachable())
             delay += cluster.duration()
-        # A transaction needs its process until it commits. A single statement that is on its way does not.
-        (replica if kind == "transaction" else kernel.world).call_later(delay, arrive)
+        (kernel.world if on_its_own else replica).call_later(delay, arrive)
         return done
 
     async def vet(self):
@@ -158,11 +158,10 @@ class RemoteBus(LocalBus):
                 receiver.call_at(self._last_due, receive, receiver.bus)
 
     async def enqueue(self, item):
-        consumer = self._replica.kernel.dice.choice(self._cluster.replicas["orchestrator"])
-        self._send([consumer], lambda bus: bus._queue.put_nowait(item))
+        self._send([self._cluster.any_orchestrator()], lambda bus: bus._queue.put_nowait(item))
 
     def publish(self, topic, message):
-        listeners = [each for each in self._cluster.everyone if topic in each.bus._listeners]
+        listeners = [each for each in self._cluster.replicas if topic in each.bus._listeners]
         self._send(listeners, lambda bus: LocalBus.publish(bus, topic, message))
 
     @property
