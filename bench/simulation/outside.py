@@ -96,8 +96,8 @@ class Outside:
         calls = next(filter(None, (list(filter(wanted, step.split("+"))) for step in plan.split())), [])
         self._replies += 1
         completion = router.Completion(message={"speaker": SPEAKER_ASSISTANT, "parts": [{"text": ""}]})
-        # A little under Runyard's estimate, which is what a broken call is charged.
-        call.usage.input_tokens = estimate_input(call.request) * 4 // 5
+        # Well under Runyard's estimate, which is what a broken call is charged.
+        call.usage.input_tokens = estimate_input(call.request) // 2
         self.tokens_used[int(run)] += call.usage.input_tokens
         for piece in ("Reply ", str(self._replies)):
             call.write(piece)

@@ -54,7 +54,10 @@ class Judge:
         self._cancelled_at = {}
         self._shown, self._progress_at = defaultdict(list), 0
 
-    def logged(self, replica, run_id, sequence, batch):
+    def logged(self, replica, run_id, sequence, batch, unchanged):
+        if unchanged:
+            self._kernel.count("path: append repeated", who=replica)
+            return
         log = self._logs[run_id]
         for entry in LogBatch.FromString(batch).entries if sequence else ():
             event, kind = entry.event, entry.event.WhichOneof("kind")

@@ -14,11 +14,9 @@ from runyard.kit.sql.database import rows_of
 from runyard.kit.sql.migrate import upgrade
 from runyard.orchestrator.engine import log
 
-_SEE = "BEGIN SELECT seen(new.run_id, new.sequence, new.batch); END"
-TRIGGERS = (
-    f"CREATE TEMP TRIGGER appended AFTER INSERT ON run_log {_SEE}",
-    f"CREATE TEMP TRIGGER rewritten AFTER UPDATE ON run_log WHEN new.batch != old.batch {_SEE}",
-)
+_ROW = "new.run_id, new.sequence, new.batch"
+_SHOW = "CREATE TEMP TRIGGER on_{0} AFTER {0} ON run_log BEGIN SELECT seen({1}, {2}); END"
+TRIGGERS = _SHOW.format("INSERT", _ROW, "FALSE"), _SHOW.format("UPDATE", _ROW, "new.batch = old.batch")
 
 
 @compiles(now, "sqlite")
@@ -27,13 +25,13 @@ def _virtual_now(*_, **__):
 
 
 class _Connection(Connection):
+    def __init__(self, engine, log_rows):
+        super().__init__(engine)
+        self._log_rows = log_rows
+
     def execute(self, statement, *args, **options):
-        if statement is not log._APPEND:
-            return super().execute(statement, *args, **options)
-        changes = self.connection.driver_connection.total_changes
-        result = super().execute(statement, *args, **options)
-        # SQLAlchemy has already read the rows of a RETURNING clause, so the statement is over.
-        if self.connection.driver_connection.total_changes == changes:
+        before, result = len(self._log_rows), super().execute(statement, *args, **options)
+        if statement is log._APPEND and len(self._log_rows) == before:
             Kernel.current.count("path: append refused")
         return result
 
@@ -42,11 +40,11 @@ class Storage:
     """One SQLite database in memory, which runs one transaction at a time. It shows each commit to the log."""
 
     def __init__(self):
-        engine = create_engine("sqlite://", isolation_level="AUTOCOMMIT")
-        self.connection, self._log_rows = _Connection(engine), []
+        self._log_rows = []
+        self.connection = _Connection(create_engine("sqlite://", isolation_level="AUTOCOMMIT"), self._log_rows)
         self._driver = self.connection.connection.driver_connection
         self._driver.create_function("virtual_now", 0, lambda: EPOCH + Kernel.current.now, deterministic=True)
-        self._driver.create_function("seen", 3, lambda *row: self._log_rows.append(row))
+        self._driver.create_function("seen", 4, lambda *row: self._log_rows.append(row))
         self._driver.execute("PRAGMA foreign_keys=ON")
 
     def make_tables(self):
