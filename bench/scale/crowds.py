@@ -8,7 +8,7 @@ import aiohttp
 from bench.cost.load import PACE_SECONDS, checked_run, prompt
 from bench.cost.rig import rss_mib
 
-MOST_KIB_EACH, GATHERING_SECONDS = 200, 180
+MOST_KIB_EACH, GATHERING_SECONDS = 150, 180
 
 
 async def _crowd(lab, held):
@@ -22,7 +22,8 @@ async def _crowd(lab, held):
                 await asyncio.sleep(0.2)
                 together = int(await (await provider.get("/held")).text())
             each = (rss_mib(mesh.pids) - before) * 1024 / count
-            lab.say(f"{together:,} of {count:,} were mid-answer together, at {each:.0f} KiB each", together == count)
+            lab.say(f"{together:,} of {count:,} were mid-answer together", together == count)
+            lab.say(f"In mid-answer each took {each:.0f} KiB, of {MOST_KIB_EACH}", each <= MOST_KIB_EACH)
         while not all(task.done() for task in tasks):
             peak = max(peak, rss_mib(mesh.pids))
             (await provider.post("/release")).release()

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Double, bindparam, func, select
 
 from runyard.kit import payloads
+from runyard.kit.attachments import set_apart
 from runyard.kit.audit import audit
 from runyard.kit.bus import Bus
 from runyard.kit.errors import AlreadyExists, FailedPrecondition, ResourceExhausted, RunyardError
@@ -16,12 +17,13 @@ from runyard.kit.ids import derived_id, new_id
 from runyard.kit.messages import timestamp
 from runyard.kit.node import Lifecycle
 from runyard.kit.settings.core import Limits
+from runyard.kit.sharing import offload
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.log import read_spec
 from runyard.orchestrator.engine.scheduler import Scheduler
 from runyard.orchestrator.engine.tables import RUN_FORMAT, brief_columns, run_log, runs
-from runyard.orchestrator.runs.apart import follow, precedent_of
+from runyard.orchestrator.runs.apart import attachments_of, follow, precedent_of
 from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
@@ -174,7 +176,8 @@ class Intake:
         tokens: dict[str, str],
         restored: bool,
     ) -> Run:
-        scheduler, sender, packed = self._scheduler, _sender(caller), payloads.pack(spec)
+        scheduler, sender, attached = self._scheduler, _sender(caller), attachments_of(spec)
+        spec, packed = await offload(set_apart, spec, attached) if attached else (spec, payloads.pack(spec))
         values: dict[str, Any] = {"id": run.id, "agent": run.agent, "conversation_id": run.conversation_id}
         values |= sender._asdict()
         values |= keys | brief_columns(run) | {"restored_at": time.time() if restored else None}
