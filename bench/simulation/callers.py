@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from contextlib import aclosing
 
-from runyard.kit.errors import FailedPrecondition, Outage
+from runyard.kit.errors import FailedPrecondition, Outage, ResourceExhausted
 from runyard.kit.identity import Caller
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
@@ -83,6 +83,9 @@ class Follower:
                 return await self._peers.call(self.caller, getattr(self._peers.orchestrator, method), request)
             except FailedPrecondition as refusal:
                 return self._kernel.count(f"path: refused with {refusal.reason}")
+            except ResourceExhausted as refusal:
+                self._kernel.count(f"path: refused with {refusal.reason}")
+                await asyncio.sleep(refusal.retry_after)
             except Outage:
                 await asyncio.sleep(0.3)
 

@@ -148,7 +148,9 @@ class Cluster:
         """Strikes come at some of the first so many `moments`. With none, there is no fault at all."""
         self.kernel, self.storage, self.extension, self.logged = kernel, storage, extension, logged
         dice = kernel.dice
-        self.settings = _settings(**dice.choice([{}, {}, {}, {"active_runs": 1}, {"approval_seconds": 0.3}]))
+        self.settings = _settings(
+            **dice.choice([{}, {}, {}, {"active_runs": 1, "queued_runs": 1}, {"approval_seconds": 0.3}])
+        )
         self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
         self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
         self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()

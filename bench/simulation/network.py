@@ -142,9 +142,10 @@ class Call:
         except asyncio.CancelledError:
             self.cancel()
             raise
-        if isinstance(reply, Exception):
+        failed = isinstance(reply, Exception)
+        self._heard |= not failed or bool(reply.trailing_metadata())
+        if failed:
             raise reply
-        self._heard = True
         return reply
 
     def __await__(self):
