@@ -60,7 +60,7 @@ class Follower:
         self.messages, self.sent_events, self.refused, self.answers = [], [], [], defaultdict(list)
         # The tools of the cards that it has tried to approve, before a call and after an unknown outcome.
         self.approved, self.reruns = set(), {}
-        self.may_be_cancelled, self.on_cancelled = False, None
+        self.may_be_cancelled = False
 
     async def follow(self):
         self._kernel.note(f"{self.request.input} {self.request.options.limits}".replace("\n", " "))
@@ -139,7 +139,6 @@ class Follower:
         self._kernel.count("race: cancel")
         self.may_be_cancelled = True
         await self._insist("CancelRun", api.CancelRunRequest(id=self.run_id))
-        self.on_cancelled(self.run_id)
 
     async def _steer(self):
         self._kernel.count("race: steer", gift := self._gift())

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from bench.simulation.kernel import EPOCH
 from bench.simulation.network import UNHEARD_MODEL_CALL
@@ -36,6 +36,7 @@ RARE_EVENTS = {
 }
 LIMIT_OF = {"TOOL_CALL_LIMIT": "max_tool_calls", "TOKEN_LIMIT": "max_total_tokens", "TIME_LIMIT": "timeout"}
 _RUNS, _OWED = select(runs.c.id, runs.c.ended_at).order_by(runs.c.turn), select(pending_turns.c.run_id)
+_CANCELLED_BY = select(runs.c.cancelled_by).where(runs.c.id == bindparam("run"))
 _TURNS = select(turns.c.run_id).order_by(turns.c.through)
 _OPEN_WAITS = select(waits.c.id).where(waits.c.ending.is_(None))
 
@@ -50,8 +51,8 @@ class Judge:
         self.outside, self.followers = Outside(kernel, self), []
         # Every event that was ever committed, as the database's own triggers saw it.
         self._logs, self._replies = defaultdict(list), set()
-        # By run: how long its log was once its cancellation had been accepted.
-        self._cancelled_at = {}
+        # The calls whose start was logged while their run had not been cancelled.
+        self._started = set()
         self._shown, self._progress_at = defaultdict(list), 0
 
     def logged(self, replica, run_id, sequence, batch, unchanged):
@@ -67,6 +68,8 @@ class Judge:
             log.append(event)
             self._check_pace(event)
             self._replies.add(event.model_finished.text)
+            if kind == "tool_started" and not self._connection.scalar(_CANCELLED_BY, {"run": run_id}):
+                self._started.add((run_id, event.tool_started.call_id))
             if path := _rare_path(event, kind):
                 self._kernel.count(f"path: {path}", who=replica)
 
@@ -76,17 +79,13 @@ class Judge:
         self._check(silence <= TAKEOVER_SECONDS, CARRIES_ON, f"nothing was logged for {silence:.1f} s")
         self._progress_at = max(self._progress_at, self._kernel.now, seconds_of(event.run_delayed.retry_time) - EPOCH)
 
-    def cancelled(self, run_id):
-        self._cancelled_at[run_id] = len(self._logs[run_id])
-
     def write_arrived(self, order, tool, call):
         keys, followers = self.outside.effects[order, tool], [each for each in self.followers if each.order == order]
         reruns = sum(list(each.reruns.values()).count(tool) for each in followers)
         may_repeat = TOOLS[tool].get("effect") == "idempotent" or len(keys) <= 1 + reruns
         self._check(may_repeat and len(set(keys)) == 1, NEVER_REPEATED, f"{tool} went out as {keys}")
-        log = self._logs[call.run_id][: self._cancelled_at.get(call.run_id)]
-        started = any(event.tool_started.call_id == call.call_id for event in log)
-        cards = (event.wait.approval for event in log)
+        started = (call.run_id, call.call_id) in self._started
+        cards = (event.wait.approval for event in self._logs[call.run_id])
         approved = any(card.tool == tool and card.decision == pb.DECISION_APPROVE for card in cards)
         approved = approved and any(tool in each.approved for each in followers)
         self._check(started and (approved or TOOLS[tool]["approval"] == "none"), APPROVED, tool)

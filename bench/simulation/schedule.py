@@ -65,7 +65,6 @@ class Simulation:
                 async with asyncio.TaskGroup() as following:
                     for number, order in enumerate(orders):
                         judge.followers.append(follower := Follower(kernel, peers, judge.outside, number, order))
-                        follower.on_cancelled = judge.cancelled
                         following.create_task(follower.follow())
                         await asyncio.sleep(kernel.dice.choice([0, 0.1, 1]) * kernel.dice.random())
                 while judge.turns_are_owed:
