@@ -1,6 +1,7 @@
 """More runs than there is room for: what still gets done, and how a light user fares meanwhile."""
 
 import asyncio
+import functools
 import itertools
 import time
 from collections import Counter
@@ -119,12 +120,19 @@ async def twice_on_two(lab):
         await _overload(lab, users, [*mesh.pids, second.process.pid], 2, lab.sized(25))
 
 
-async def _first_tokens(mesh, user):
-    waits = []
-    for _ in range(LIGHT_RUNS):
-        waits.append(await checked_run(lambda text: mesh.stream(text, user), prompt(chunks=5)))
-        await asyncio.sleep(0.05)
+async def _first_tokens(mesh, users):
+    """For each of these users, who take turns."""
+    waits = {name: [] for name in users}
+    for name, user in [*users.items()] * LIGHT_RUNS:
+        waits[name].append(await checked_run(functools.partial(mesh.stream, user=user), prompt(chunks=5)))
+        await asyncio.sleep(0.03)
     return waits
+
+
+async def _gauges(mesh, *names):
+    async with aiohttp.ClientSession() as http, http.get(f"{mesh.server.http}/metrics") as reply:
+        lines = (await reply.text()).splitlines()
+    return [next(float(line.split()[-1]) for line in lines if line.startswith(name)) for name in names]
 
 
 async def _beside_a_flood(lab, text, spread=1, settled=lambda: asyncio.sleep(2)):
@@ -132,15 +140,18 @@ async def _beside_a_flood(lab, text, spread=1, settled=lambda: asyncio.sleep(2))
         root = mesh.server.stubs
         service, stranger = await root.user("backend", "service"), await root.user("olga", "admin", "other")
         await apply(stranger, name="bench", tools=["calculator"])
-        light = {"the same key": service.acting_for("ann"), "the same tenant": mesh.users[0], "another": stranger}
-        idle = {name: median(await _first_tokens(mesh, user)) for name, user in light.items()}
+        light = {"the same key": service.acting_for("ann"), "the same tenant": mesh.users[0], "another tenant": stranger}
+        idle = {name: median(waits) for name, waits in (await _first_tokens(mesh, light)).items()}
         flooders = itertools.cycle([service.acting_for(f"flooder-{number}") for number in range(spread)])
         started = time.monotonic()
         runs = await asyncio.gather(*(create(next(flooders), text, agent="bench") for _ in range(lab.sized(FLOOD))))
         lab.say(f"{len(runs):,} runs were accepted in {time.monotonic() - started:.1f} s")
         await settled()
-        for name, user in light.items():
-            waits, most = await _first_tokens(mesh, user), max(MOST_RATIO * idle[name], QUICK_SECONDS)
+        flooded = await _first_tokens(mesh, light)
+        active, queued = await _gauges(mesh, "runyard_runs_active", "runyard_queue_length")
+        lab.say(f"After the last of the light runs, {active:.0f} were active and {queued:.0f} queued", active > 0)
+        for name, waits in flooded.items():
+            most = max(MOST_RATIO * idle[name], QUICK_SECONDS)
             lab.say(
                 f"A user of {name}: {median(waits) * 1000:.0f} ms to the first token, and {max(waits) * 1000:.0f} at "
                 f"worst, where it was {idle[name] * 1000:.0f} when idle; at most {most * 1000:.0f}",
