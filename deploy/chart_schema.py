@@ -66,7 +66,7 @@ def values_schema() -> Schema:
     amounts = map_of({"type": ["string", "number"]})
     service = only(
         replicas=COUNT,
-        autoscaling=only(enabled=FLAG, maxReplicas=COUNT, cpuPercent=COUNT),
+        autoscaling=only(enabled=FLAG, maxReplicas=COUNT, cpuPercent=COUNT, queueAgeSeconds=COUNT | {"minimum": 0}),
         resources=only(requests=amounts, limits=amounts),
         env=map_of(TEXT),
         egress=list_of(only(to=list_of(OBJECT), ports=list_of(OBJECT))),

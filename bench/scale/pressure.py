@@ -140,7 +140,11 @@ async def _beside_a_flood(lab, text, spread=1, settled=lambda: asyncio.sleep(2))
         root = mesh.server.stubs
         service, stranger = await root.user("backend", "service"), await root.user("olga", "admin", "other")
         await apply(stranger, name="bench", tools=["calculator"])
-        light = {"the same key": service.acting_for("ann"), "the same tenant": mesh.users[0], "another tenant": stranger}
+        light = {
+            "the same key": service.acting_for("ann"),
+            "the same tenant": mesh.users[0],
+            "another tenant": stranger,
+        }
         idle = {name: median(waits) for name, waits in (await _first_tokens(mesh, light)).items()}
         flooders = itertools.cycle([service.acting_for(f"flooder-{number}") for number in range(spread)])
         started = time.monotonic()

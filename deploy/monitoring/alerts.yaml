@@ -25,6 +25,12 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "A ready run has had no owner for {{ $value | humanizeDuration }}."}
+      - alert: RunyardQueueFull
+        expr: sum(rate(runyard_runs_refused_total[5m])) > 0
+        # One burst falls out of the window before this passes.
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The queue is full, and {{ $value | humanize }} runs a second are refused."}
       - alert: RunyardTakeovers
         expr: sum(increase(runyard_takeovers_total[10m])) > 0
         # One crash is absorbed, and falls out of the window before this passes.

@@ -54,7 +54,11 @@ defaults:
 
 services:
   gateway: {}
-  orchestrator: {}
+  orchestrator:
+    autoscaling:
+      # Also add replicas while a ready run has waited longer than this: slow runs fill a replica with little CPU.
+      # It needs an adapter that serves the pods' runyard_queue_age_seconds as a custom metric. 0 is off.
+      queueAgeSeconds: 0
   router:
     # Room for the local models.
     resources:

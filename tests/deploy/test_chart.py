@@ -76,9 +76,19 @@ def test_a_services_values_override_the_defaults_and_tools_get_their_time_and_th
     assert release.pod("tool")["spec"]["terminationGracePeriodSeconds"] > 320
 
 
+def test_the_orchestrator_can_scale_on_the_queues_age():
+    release = Release(TRIAL, {"services": {"orchestrator": {"autoscaling": {"queueAgeSeconds": 5}}}})
+    [cpu, age], [same] = (
+        release.get("HorizontalPodAutoscaler", name)["spec"]["metrics"] for name in ("orchestrator", "tool")
+    )
+    assert (cpu, age["pods"]["metric"]["name"]) == (same, "runyard_queue_age_seconds")
+    assert age["pods"]["target"] == {"type": "AverageValue", "averageValue": "5"}
+
+
 @pytest.mark.parametrize(
     ("values", "named"),
     [
+        ([TRIAL, {"defaults": {"autoscaling": {"queueAgeSeconds": 5}}}], "only the orchestrator"),
         ([PRODUCTION, {"tls": {"secretName": ""}}], "tls.secretName"),
         ([{"tls": {"allowPlaintext": True}}], "secrets.existing.DATABASE_URL"),
         ([TRIAL, {"services": {"ruoter": {}}}], "ruoter"),

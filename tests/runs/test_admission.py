@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 from sqlalchemy import update
 
+from runyard.client import AsyncClient
 from runyard.kit.errors import ResourceExhausted, from_rpc
 from runyard.kit.settings.core import Limits
 from runyard.kit.sql import open_database
@@ -15,6 +16,9 @@ from runyard.orchestrator.engine import fairness, pace, scheduler
 from runyard.orchestrator.engine.admission import Admission
 from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.tables import runs
+from runyard.v1.agent_pb2 import Trigger
+from runyard.v1.agents_pb2 import ApplyRequest, RunTriggerRequest
+from tests.support import cases
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
 from tests.support.runs import at_rest, create, decide, finished, get, state, steer
@@ -131,20 +135,51 @@ async def test_a_full_queue_refuses_only_new_runs_of_whoever_filled_it(start_sho
     assert (await mesh.run(request_id="3")).output == "ok"
 
 
-@pytest.mark.parametrize(
-    ("path", "body"),
-    [
-        ("/api/v1/orchestrate", {"input": {"content": "more"}}),
-        ("/v1/chat/completions", {"model": "shop", "messages": [{"role": "user", "content": "more"}], "stream": True}),
-        ("/v1/responses", {"model": "shop", "input": "more"}),
-    ],
-)
-async def test_over_http_a_refusal_is_429_with_a_time_to_retry(start_shop, gates, path, body):
+@pytest.fixture
+async def full(start_shop, gates):
+    """A mesh whose root user has filled the queue with runs that say "hi"."""
     mesh = await start_shop({"limits": {"active_runs": 1, "queued_runs": 1}})
     for _ in range(2):
         await create(mesh)
-    async with aiohttp.ClientSession(headers=mesh.metadata) as http, http.post(mesh.http + path, json=body) as reply:
-        assert (reply.status, int(reply.headers["retry-after"]) > 0) == (429, True)
+    return mesh
+
+
+async def test_over_http_a_refusal_is_429_with_a_time_to_retry(full):
+    said, rpc = {"id": "1", "role": "user", "content": "more"}, {"jsonrpc": "2.0", "id": 1}
+    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "more"}]}
+    bodies = {
+        "/api/v1/orchestrate": {"input": {"content": "more"}},
+        "/v1/chat/completions": {"model": "shop", "messages": [said], "stream": True},
+        "/v1/responses": {"model": "shop", "input": "more", "stream": True},
+        "/agui/shop": {"threadId": "t", "runId": "r", "messages": [said]},
+        "/a2a/shop": rpc | {"method": "SendStreamingMessage", "params": {"message": message}},
+        "/mcp": rpc | {"method": "tools/call", "params": {"name": "shop", "arguments": {"input": "more"}}},
+    }
+    replies = {}
+    async with aiohttp.ClientSession(headers=[*full.metadata, ("a2a-version", "1.0")]) as http:
+        for path, body in bodies.items():
+            async with http.post(full.http + path, json=body) as reply:
+                replies[path] = reply.status, "retry-after" in reply.headers
+    assert replies == dict.fromkeys(bodies, (429, True))
+
+
+async def test_a_trigger_a_test_and_the_client_outlast_a_full_queue(full, gates):
+    trigger = Trigger(name="yearly", agent="shop", input="fired", schedule={"cron": "0 0 29 2 *"})
+    await full.agents.Apply(ApplyRequest(triggers=[trigger]))
+    with refused("RESOURCE_EXHAUSTED"):
+        await full.agents.RunTrigger(RunTriggerRequest(name="yearly"))
+    test = await cases.start(full, agent="shop", cases=[{"input": "case", "contains": ["ok"]}])
+    async with AsyncClient(full.process.grpc_address, full.key, retry_seconds=60) as client:
+        asked = asyncio.create_task(client.run("asked"))
+
+        async def refused_often():
+            return await metric(full, "runyard_runs_refused_total") >= 5
+
+        await eventually(refused_often)
+        for text in ("hi", "fired", "case", "asked"):
+            gates.let_go(text)
+        assert ((await asked).output, (await cases.ended(full, test)).verdict) == ("ok", "1 passed, 0 failed")
+    await eventually(lambda: sorted(gates.started) == ["asked", "case", "fired", "hi", "hi"])
 
 
 async def test_the_wait_for_a_conversations_turn_is_not_the_queues_age(start_shop, gates, stores, monkeypatch):

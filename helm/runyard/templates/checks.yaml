@@ -19,6 +19,9 @@
 
 {{- $used := list -}}
 {{- range $service, $_ := .Files.Get "files/services.yaml" | fromYaml -}}
+  {{- if and (ne $service "orchestrator") (include "runyard.values" (list $ $service) | fromYaml).autoscaling.queueAgeSeconds -}}
+    {{- fail "only the orchestrator has a queue: set queueAgeSeconds under services.orchestrator.autoscaling" -}}
+  {{- end -}}
   {{- $used = concat $used (include "runyard.secretNames" (list $ $service) | fromYamlArray) -}}
 {{- end -}}
 {{- $trial := without (include "runyard.generatedSecrets" . | fromYamlArray) "ADMIN_KEY" "MESH_SECRET" -}}

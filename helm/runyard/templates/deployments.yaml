@@ -124,5 +124,16 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ $values.autoscaling.cpuPercent }}}
+  {{- with $values.autoscaling.queueAgeSeconds }}
+    # Every pod reports the whole mesh's queue, so their average is its age.
+    - type: Pods
+      pods:
+        metric: {name: runyard_queue_age_seconds}
+        target: {type: AverageValue, averageValue: {{ quote . }}}
+  # The age goes on growing while new pods start, and would ask for many more than it takes.
+  behavior:
+    scaleUp:
+      policies: [{type: Percent, value: 100, periodSeconds: 60}]
+  {{- end }}
 {{- end }}
 {{- end }}

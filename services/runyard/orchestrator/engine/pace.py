@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 # So many runs may be active without a token. They keep a core busy, and still leave a newcomer its first token in time.
 ALWAYS_AFFORDABLE = 10
-MOST_TOKENS = 64
+MOST_TOKENS = 32
 LOOK_SECONDS = 0.005
 # The loop is idle if it makes this many turns within this time. Its share of the CPU would be no sign, since it may
 # be waiting for a core or for the interpreter's lock.

@@ -27,6 +27,7 @@ from runyard.orchestrator.runs.apart import attachments_of, follow, precedent_of
 from runyard.orchestrator.runs.exchanges import Exchange, joins
 from runyard.orchestrator.runs.pinning import Pinner
 from runyard.orchestrator.runs.queries import RunQueries
+from runyard.orchestrator.runs.repeats import Repeats
 from runyard.orchestrator.runs.sign_ins import SignIns
 from runyard.v1.log_pb2 import RunSpec
 from runyard.v1.orchestrator_pb2 import ReplayRunRequest
@@ -103,7 +104,7 @@ class Intake:
         queries: RunQueries,
         sign_ins: SignIns,
     ) -> None:
-        self._sign_ins = sign_ins
+        self._sign_ins, self._repeats = sign_ins, Repeats(database)
         self._database, self._bus, self._lifecycle, self._limits = database, bus, lifecycle, limits
         self._pinner, self._scheduler, self._queries = pinner, scheduler, queries
 
@@ -136,7 +137,7 @@ class Intake:
                 spec = await self._pinner.pin(caller, request, precedent)
             except RunyardError:
                 # What was accepted once stays accepted, whatever has changed since.
-                if keys["request_key"] and (row := await self._database.fetch_one(_BY_REQUEST, keys)):
+                if (key := keys["request_key"]) and (row := await self._repeats.run_of(key)):
                     return await self._repeat(caller, row, keys, tokens)
                 raise
             if precedent:

@@ -7,7 +7,7 @@ will send. Any replica may then send that request, as often as it takes: its id 
 import logging
 import time
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, bindparam, exists, select
 
 from runyard.kit.audit import audit
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, RunyardError, Unauthenticated, Unavailable
@@ -39,7 +39,9 @@ _DUE = _STATE.where(triggers.c.next_at <= now())
 _FIRINGS = select(
     firings, triggers.c.tenant, triggers.c.name, triggers.c.user_id, triggers.c.role, triggers.c.last_problem
 ).join(triggers)
-_TO_START = _FIRINGS.where(_UNSTARTED).order_by(firings.c.created_at)
+# Without their requests, since many may pile up while the queue is full.
+_TO_START = select(firings.c.id, firings.c.trigger_id).where(_UNSTARTED).order_by(firings.c.created_at)
+_IF_UNSTARTED = _FIRINGS.where(firings.c.id == bindparam("firing"), _UNSTARTED)
 
 
 class Firing:
@@ -50,12 +52,15 @@ class Firing:
         for row in await self._database.fetch(_DUE):
             await self._write_down(row, derived_id("fire", row.id, "due", round(row.next_at)))
         held_up = set()
-        for firing in await self._database.fetch(_TO_START):
+        for firing_id, trigger_id in await self._database.fetch(_TO_START):
+            if trigger_id in held_up or not (
+                firing := await self._database.fetch_one(_IF_UNSTARTED, {"firing": firing_id})
+            ):
+                continue
             try:
-                if firing.trigger_id not in held_up:
-                    await self._start(firing)
+                await self._start(firing)
             except RunyardError as error:
-                held_up.add(firing.trigger_id)
+                held_up.add(trigger_id)
                 log.warning("a trigger started no run", extra={"trigger": firing.name, "reason": error.reason})
 
     async def forget(self) -> None:
