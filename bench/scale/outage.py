@@ -44,7 +44,7 @@ async def _outage(lab, status):
         probes <= MOST_PROBES_PER_SECOND * (seconds - SETTLING_SECONDS),
     )
     lab.say(
-        f"Tasks above idle: {median(tasks):.0f} at the median, {max(tasks)} at most. CPU: {cpu:.0f}% of a core",
+        f"Tasks above idle: {min(tasks)} to {max(tasks)}, {median(tasks):.0f} at the median. CPU: {cpu:.0f}% of a core",
         median(tasks) <= count / 10,
     )
     lab.say(f"A log has {median(log[-1].sequence for log in logs):.0f} events at the median")
