@@ -64,6 +64,11 @@ ROOT = Caller(DEFAULT_TENANT, "root", ROLE_ADMIN, "root", root=True)
 NOBODY = Caller("", "", ROLE_UNSPECIFIED, "")
 
 
+def runyard_in(tenant: str) -> Caller:
+    """Runyard itself, for what it does unasked, such as expiry and retention."""
+    return Caller(tenant, "runyard", ROLE_ADMIN, "runyard")
+
+
 def serves(tenants: Sequence[str], tenant: str) -> bool:
     """Whether a `tenants` setting covers a tenant."""
     return tenant in tenants or "*" in tenants

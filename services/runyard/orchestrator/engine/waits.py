@@ -13,12 +13,11 @@ from sqlalchemy import ColumnElement, Connection, select, update
 from runyard.ext.loop import NEW_MESSAGE
 from runyard.kit import payloads
 from runyard.kit.audit import audit
-from runyard.kit.identity import Caller
+from runyard.kit.identity import runyard_in
 from runyard.kit.messages import seconds_of, timestamp
 from runyard.kit.sql import Database, Record, upsert
 from runyard.orchestrator.engine.tables import run_messages, runs, waits
 from runyard.v1 import run_pb2 as pb
-from runyard.v1.access_pb2 import ROLE_UNSPECIFIED
 from runyard.v1.message_pb2 import WaitKind
 
 OPEN = waits.c.ending.is_(None)
@@ -93,9 +92,8 @@ def close(
 def drop(connection: Connection, ids: Sequence[str], end: pb.WaitEnd.ValueType, note: str = "") -> None:
     """Closes waits that nobody has answered."""
     for row in close(connection, waits.c.id.in_(ids), end, pb.Wait(note=note or NOTES[end]).SerializeToString()):
-        runyard = Caller(row.tenant, "runyard", ROLE_UNSPECIFIED, "runyard")
         verb = "expire" if end == pb.WAIT_END_EXPIRED else "close"
-        audit(connection, runyard, action(row.kind, verb), row.id, run=row.run_id)
+        audit(connection, runyard_in(row.tenant), action(row.kind, verb), row.id, run=row.run_id)
 
 
 def take_early_answer(connection: Connection, wait: pb.Wait) -> bool:

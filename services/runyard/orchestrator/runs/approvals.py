@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from runyard.ext.writes import canonical
 from runyard.kit.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unavailable
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, runyard_in
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
 from runyard.kit.sql.paging import fetch_page
@@ -24,7 +24,6 @@ from runyard.orchestrator.steps.base import caller_of
 from runyard.orchestrator.steps.waits.approval import Premise, card_of
 from runyard.v1 import orchestrator_pb2 as api
 from runyard.v1 import run_pb2 as pb
-from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.message_pb2 import APPROVER_REVIEWER, WAIT_KIND_APPROVAL
 from runyard.v1.router_pb2 import ListModelsRequest
 from runyard.v1.tool_pb2 import ListToolsRequest, PrepareCallRequest
@@ -125,7 +124,7 @@ class Approvals:
                     await self._scheduler.wake(row.run_id, Sender.of(row))
 
     async def _change_in(self, premise: Premise, tenant: str) -> str:
-        runyard, peers = Caller(tenant, "runyard", ROLE_ADMIN, "runyard"), self._peers
+        runyard, peers = runyard_in(tenant), self._peers
         try:
             if premise.models:
                 await peers.call(runyard, peers.router.ListModels, ListModelsRequest(models=premise.models))

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from runyard.kit import payloads
 from runyard.kit.audit import audit
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, runyard_in
 from runyard.kit.ids import first_id
 from runyard.kit.retry import pause
 from runyard.kit.rpc.peers import Peers
@@ -20,14 +20,9 @@ from runyard.orchestrator.runs.finding import texts
 from runyard.orchestrator.runs.finding.indexer import Indexer, unfile
 from runyard.orchestrator.runs.tables import webhook_deliveries
 from runyard.orchestrator.steps.tables import doubts, pending_turns
-from runyard.v1.access_pb2 import ROLE_ADMIN
 from runyard.v1.tool_pb2 import PruneCallsRequest
 
 BATCH = 200
-
-
-def _runyard(tenant: str) -> Caller:
-    return Caller(tenant, "runyard", ROLE_ADMIN, "runyard")
 
 
 class Removal:
@@ -50,10 +45,10 @@ class Removal:
                 connection.execute(delete(table).where(table.c.run_id.in_(ids)))
             connection.execute(delete(runs).where(runs.c.id.in_(ids)))
             payloads.release(connection, ids)
-            audit(connection, _runyard(tenant), action, ids[0], runs=len(ids))
+            audit(connection, runyard_in(tenant), action, ids[0], runs=len(ids))
 
         await self._indexer.settle(ids)  # They are counted before they go.
-        await self._peers.call(_runyard(tenant), self._peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
+        await self._peers.call(runyard_in(tenant), self._peers.tool.PruneCalls, PruneCallsRequest(run_ids=ids))
         await self._database.transact(work)
 
     async def prune(self, days: float) -> None:
@@ -80,7 +75,7 @@ class Removal:
     async def _erase(self, tenant: str, which: ColumnElement[bool]) -> bool:
         theirs = (runs.c.tenant == tenant) & which
         for run in await self._database.fetch(select(runs).where(theirs, runs.c.ended_at.is_(None))):
-            await self.cancel(_runyard(tenant), run)
+            await self.cancel(runyard_in(tenant), run)
         finished = select(runs.c.id).where(theirs, runs.c.ended_at.is_not(None)).limit(BATCH)
         while rows := await self._database.fetch(finished):
             await self._delete(tenant, [row.id for row in rows], "run.erase")

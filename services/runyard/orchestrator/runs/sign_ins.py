@@ -3,11 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from sqlalchemy import ColumnElement, select
 
 from runyard.kit.errors import FailedPrecondition, NotFound
-from runyard.kit.identity import Caller
+from runyard.kit.identity import Caller, runyard_in
 from runyard.kit.ids import first_id
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sql import Database, Record
@@ -70,7 +71,8 @@ class SignIns:
         everything = began >= self._all_due_at
         young = _OPEN.where(_wait.id >= first_id("wait", began - YOUNG_SECONDS))
         for row in await self._database.fetch(_OPEN if everything else young):
-            by_user.setdefault(Caller(row.tenant, row.user_id, ROLE_MEMBER, "runyard"), []).append(row)
+            for_owner = replace(runyard_in(row.tenant), user=row.user_id, role=ROLE_MEMBER)
+            by_user.setdefault(for_owner, []).append(row)
         for user, rows in by_user.items():
             await self._close_met(user, rows)
         if everything:
