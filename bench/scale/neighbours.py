@@ -24,8 +24,8 @@ SHORT = prompt(chunks=5)
 SLOW = prompt(chunks=10, pace=0.1)
 
 
-def image(mib):
-    return {"name": "a.png", "media_type": "image/png", "data": os.urandom(mib * MIB)}
+def image(data):
+    return {"name": "a.png", "media_type": "image/png", "data": data}
 
 
 async def run(user, text=SHORT, **request):
@@ -37,10 +37,8 @@ class Loads:
     """Each method sends one piece of heavy work. `number` makes it differ from the others."""
 
     def __init__(self, user, http):
-        self._user, self._http, self._image = user, http, image(19)
-        url = "data:image/png;base64," + base64.b64encode(self._image["data"]).decode()
-        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": SLOW}]
-        self._chat = json.dumps({"model": "bench", "messages": [{"role": "user", "content": content}]}).encode()
+        self._user, self._http, self._pixels = user, http, os.urandom(19 * MIB)
+        self._encoded = base64.b64encode(self._pixels)
         draw = random.Random(1).randrange
         self._numbers = " ".join(f"0{draw(10, 99)} {draw(1000, 9999)} {draw(1000, 9999)}" for _ in range(74_000))
 
@@ -48,13 +46,19 @@ class Loads:
         await run(self._user, f"{number} {self._numbers} {SHORT}", options={"redact_pii": True})
 
     async def images(self, number):
-        await run(self._user, f"{number} {SLOW}", attachments=[self._image])
+        await run(self._user, SLOW, attachments=[image(b"%06d" % number + self._pixels)])
 
     async def chat_images(self, number):
+        url = f"data:image/png;base64,{number:08}PIXELS"
+        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": SLOW}]
+        chat = json.dumps({"model": "bench", "messages": [{"role": "user", "content": content}]}).encode()
+
         async def body():
-            yield b'{"user": "%d", ' % number
-            for start in range(1, len(self._chat), MIB):
-                yield self._chat[start : start + MIB]
+            before, after = chat.split(b"PIXELS")
+            yield before
+            for start in range(0, len(self._encoded), MIB):
+                yield self._encoded[start : start + MIB]
+            yield after
 
         headers = {"authorization": f"Bearer {self._user.key}", "content-type": "application/json"}
         (await self._http.post("/v1/chat/completions", data=body(), headers=headers)).release()
@@ -152,7 +156,7 @@ async def after_an_image(lab):
     """Ten short turns after a 5 MiB image, which the model is sent again with each, and ten after none."""
     async with lab.mesh() as mesh:
         costs = []
-        for conversation, attachments in (("plain", []), ("shown", [image(5)])):
+        for conversation, attachments in (("plain", []), ("shown", [image(os.urandom(5 * MIB))])):
             await run(mesh.users[0], conversation_id=conversation, attachments=attachments)
             turns = []
             for _ in range(10):

@@ -35,6 +35,17 @@ async def test_room_is_kept_for_a_new_user_and_beyond_that_for_a_new_tenant():
         task.cancel()
 
 
+async def test_work_that_turns_out_huge_does_not_take_the_room_of_others():
+    gate = Gate(10, spare=5)
+    for owner in ["a1", "a2", "b1"]:
+        entering = start(owner, gate.enter())
+        await settle()
+        entering.result().resize(1000)
+    late = start("a3", gate.enter())
+    await settle()
+    assert late.cancel()
+
+
 async def test_whoever_holds_least_goes_next_and_equals_take_turns():
     gate, order = Gate(1, spare=0), []
 

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_type_hints, overload
@@ -19,8 +18,10 @@ R = TypeVar("R")
 EffectName = Literal["read", "idempotent", "write"]
 ApproverName = Literal["none", "owner", "reviewer"]
 
-# Apart from asyncio's own pool, so that tools which hang cannot starve the rest of the process.
-_THREADS = ThreadPoolExecutor(64, "tool")
+# Runs a function that is not async. The tool service gives its own threads, which callers share fairly.
+on_a_thread = contextvars.ContextVar[Callable[[Callable[[], Any]], Awaitable[Any]]](
+    "on_a_thread", default=asyncio.to_thread
+)
 
 
 class ToolError(Exception):
@@ -134,8 +135,7 @@ def tool(bare: Any = None, /, *, name: str = "", description: str = "", **option
             typed |= dict.fromkeys(contexts, context)
             if inspect.iscoroutinefunction(function):
                 return await function(**typed)
-            in_context = partial(contextvars.copy_context().run, partial(function, **typed))
-            return await asyncio.get_running_loop().run_in_executor(_THREADS, in_context)
+            return await on_a_thread.get()(partial(function, **typed))
 
         schema = model.model_json_schema()
         for part in (schema, *schema["properties"].values()):

@@ -75,6 +75,8 @@ async def read_body(request: Request, limit: int, setting: str) -> bytes:
 
 
 def _too_many_values(data: bytes) -> bool:
+    if sum(map(data.count, b",[{")) <= MAX_JSON_VALUES:
+        return False
     pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
     outside_strings = b"".join(pieces[::2])
     return sum(map(outside_strings.count, b",[{")) > MAX_JSON_VALUES

@@ -74,11 +74,13 @@ class Gate:
         return self._total < self._capacity + spares * self._spare
 
     def _count(self, owner: Owner, change: int) -> None:
+        """What a user or a tenant holds past its own limit does not count against the room that is kept for others."""
+        for holder, limit in ((owner, self._capacity), (owner[0], self._capacity + self._spare)):
+            before = self._held.pop(holder, 0)
+            if after := before + change:
+                self._held[holder] = after
+            change = min(after, limit) - min(before, limit)
         self._total += change
-        for holder in (owner, owner[0]):
-            self._held[holder] += change
-            if not self._held[holder]:
-                del self._held[holder]
 
     def _admit(self) -> None:
         while with_room := list(filter(self._has_room, self._waiting)):
@@ -93,10 +95,10 @@ class Gate:
 
 
 class Threads:
-    """`count` threads that callers share, and two more for newcomers."""
+    """`count` threads that callers share, and twice `spare` more for newcomers."""
 
-    def __init__(self, count: int, name: str) -> None:
-        self._gate, self._pool = Gate(count), ThreadPoolExecutor(count + 2, name)
+    def __init__(self, count: int, name: str, spare: int = 1) -> None:
+        self._gate, self._pool = Gate(count, spare), ThreadPoolExecutor(count + 2 * spare, name)
 
     async def run(self, work: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         share, context = await self._gate.enter(), contextvars.copy_context()

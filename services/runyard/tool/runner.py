@@ -12,9 +12,11 @@ from typing import Any
 from opentelemetry.trace import StatusCode
 
 from runyard.ext import OutcomeUnknown, Tool, ToolError
+from runyard.ext.tools import on_a_thread
 from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.retry import patiently, pause
 from runyard.kit.settings.core import Limits
+from runyard.kit.sharing import Threads, working_for
 from runyard.kit.telemetry import Tracer
 from runyard.tool.calls import Call, InNeed, Refusal, ServerFailure, Unauthorized
 from runyard.tool.credentials import Credentials
@@ -37,6 +39,8 @@ class Runner:
     def __init__(
         self, tracer: Tracer, limits: Limits, usage: Usage, secrets: Secrets, credentials: Credentials
     ) -> None:
+        # Apart from all others, so that tools which hang cannot starve the rest of the process.
+        self._threads = Threads(64, "tool", spare=16)
         self._tracer = tracer
         self._limits = limits
         self._usage = usage
@@ -158,6 +162,8 @@ class Runner:
                 with suppress(RuntimeError):  # The call has ended meanwhile.
                     deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
+        working_for.set((call.caller.tenant, call.caller.user))
+        on_a_thread.set(self._threads.run)
         try:
             async with asyncio.timeout(seconds) as deadline:
                 return await tool.run(arguments, replace(call, tokens={}, ask=ask if lease else None))

@@ -2,9 +2,11 @@
 
 import base64
 import mimetypes
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
+import pybase64
 from pydantic import BaseModel, ValidationError
 
 from runyard.gateway.shapes import bad_request
@@ -47,6 +49,12 @@ def file_part(field: str, data: bytes, media_type: str, name: str = "") -> Part:
         raise invalid(field, "a text file must be UTF-8") from None
 
 
+def _decoded(text: str) -> bytes:
+    with suppress(ValueError):  # Most is well formed, and this way is many times quicker.
+        return pybase64.b64decode(text, validate=True)
+    return base64.b64decode("".join(text.split()).rstrip("=") + "==", altchars="-_")
+
+
 def encoded_part(field: str, text: str, media_type: str = "", name: str = "") -> Part:
     """From a data URL or bare base64. No other URL is fetched, or a caller could reach what the gateway can."""
     if text[:5].lower() == "data:":
@@ -57,7 +65,7 @@ def encoded_part(field: str, text: str, media_type: str = "", name: str = "") ->
     elif ":" in text:
         raise unsupported(field, "Runyard fetches no URL for a caller; send the content, as base64 or a data: URL")
     try:
-        data = base64.b64decode("".join(text.split()).rstrip("=") + "==", altchars="-_")
+        data = _decoded(text)
     except ValueError:
         raise invalid(field, "this is not base64") from None
     return file_part(field, data, media_type, name)

@@ -9,31 +9,27 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
-from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 import grpc
 import protovalidate
-from google.protobuf.descriptor import Descriptor, MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from opentelemetry.trace import SpanKind
 
-from runyard.kit import wire
 from runyard.kit.allocator import make_room_for
 from runyard.kit.auth import Authenticator, authorize
 from runyard.kit.errors import STATUS_DETAILS, InvalidArgument, Outage, RunyardError, Unauthenticated, to_status
 from runyard.kit.identity import NOBODY, Caller
 from runyard.kit.reloading import Reloadable
-from runyard.kit.rpc.arrivals import Arrivals, carries_files, read_request
+from runyard.kit.rpc.arrivals import Arrivals, carries_files, read_request, weight_of
 from runyard.kit.sharing import working_for
 from runyard.kit.telemetry import Tracer
 from runyard.v1 import access_pb2
 
 log = logging.getLogger(__name__)
 
-# Each value costs time and memory wherever the request goes, however short it is.
-MAX_FIELDS = 100_000
 # A larger request is told only of its first problem, since it may have thousands.
 MAX_EXPLAINED_BYTES = 16 * 1024
 
@@ -60,15 +56,10 @@ def violations_of(message: Message, first_only: bool = False) -> dict[str, str]:
     return fields
 
 
-def _parse(kind: type[Message], data: bytes, caller: Caller) -> Message:
+def _parse(kind: type[Message], data: bytes) -> Message:
     try:
-        # A field takes two bytes at least.
-        if len(data) > 2 * MAX_FIELDS and not caller.mesh:
-            walk = wire.fields(data, cast(Descriptor, kind.DESCRIPTOR))
-            if any(True for _ in islice(walk, MAX_FIELDS, None)):
-                raise InvalidArgument("INPUT_TOO_LARGE", f"the request holds over {MAX_FIELDS} values")
         request = kind.FromString(data)
-    except (DecodeError, LookupError):
+    except DecodeError:
         raise InvalidArgument("BAD_REQUEST", f"the request is not a valid {kind.__name__}") from None
     make_room_for(len(data))
     if fields := violations_of(request, first_only=len(data) > MAX_EXPLAINED_BYTES):
@@ -121,21 +112,27 @@ class Handlers:
         name = f"{service}/{method.name}"
         attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method.name}
         # Served as if it streamed its requests, which is the same on the wire and leaves the reading to us.
-        arrivals = Arrivals() if carries_files(method.input_type) and not method.client_streaming else None
+        read_by_us = carries_files(method.input_type) and not method.client_streaming
+        arrivals = Arrivals(method.input_type) if read_by_us else None
+
+        def parse(data: bytes, caller: Caller) -> Message:
+            if not (arrivals or caller.mesh):
+                weight_of(method.input_type, data)
+            return _parse(kind, data)
 
         async def parse_each(stream: AsyncIterator[bytes], caller: Caller) -> AsyncIterator[Message]:
             async for data in stream:
-                yield _parse(kind, data, caller)
+                yield parse(data, caller)
 
         async def begin(implementation: Any, received: Any, context: Any, caller: Caller) -> Any:
             """Gives the reply, or the stream of them. That outlasts the request, which may be large."""
-            share: AbstractContextManager[object] = nullcontext()
+            turn: AbstractContextManager[None] = nullcontext()
             if arrivals and caller.mesh:
                 received = await read_request(context)
             elif arrivals:
-                received, share = await arrivals.read(context)
-            with share:
-                received = parse_each(received, caller) if method.client_streaming else _parse(kind, received, caller)
+                received, turn = await arrivals.read(context)
+            with turn:
+                received = parse_each(received, caller) if method.client_streaming else parse(received, caller)
                 result = implementation(received, caller)
                 return await result if inspect.isawaitable(result) else result
 
@@ -180,6 +177,6 @@ class Handlers:
             status = to_status(failure)
             return await context.abort(failure.code, status.message, ((STATUS_DETAILS, status.SerializeToString()),))
 
-        return _HANDLER_KINDS[method.client_streaming or bool(arrivals), method.server_streaming](
+        return _HANDLER_KINDS[method.client_streaming or read_by_us, method.server_streaming](
             handle, response_serializer=GetMessageClass(method.output_type).SerializeToString
         )

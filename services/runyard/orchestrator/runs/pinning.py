@@ -89,9 +89,8 @@ class Pinner:
         check_input(agents[root], request.input, self._defaults.json_depth)
         _shape_answer(agents[root], options)
         limits = _limits(agents[root], options.limits, caller, self._defaults)
-        spec = RunSpec(
-            request=request, root=root, limits=limits, role=caller.role, actor=caller.actor, traceparent=traceparent()
-        )
+        spec = RunSpec(root=root, limits=limits, role=caller.role, actor=caller.actor, traceparent=traceparent())
+        spec.request.CopyFrom(request)  # One copy, where the constructor makes three.
         await self._pin_tools(caller, spec, agents)
         _pin_caller_tools(spec, agents)
         await self._pin_models(caller, options, list(agents.values()), priced=limits.HasField("max_cost_usd"))

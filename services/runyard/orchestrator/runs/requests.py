@@ -38,11 +38,12 @@ def check_request(request: CreateRunRequest, caller: Caller, limits: core.Limits
         raise invalid("BAD_INPUT", "input", "input is empty")
     attachments = {f"attachments[{index}]": each for index, each in enumerate(request.attachments)}
     attachments |= _check_history(request, limits)
-    if sum(len(attachment.data) for attachment in attachments.values()) > limits.attachment_bytes:
+    sizes = {field: len(attachment.data) for field, attachment in attachments.items()}
+    if sum(sizes.values()) > limits.attachment_bytes:
         message = f"attachments are over {limits.attachment_bytes} bytes in all (limits.attachment_bytes)"
         raise invalid("INPUT_TOO_LARGE", "attachments", message)
     for field, attachment in attachments.items():
-        if attachment.media_type not in MEDIA_TYPES or not attachment.data or attachment.HasField("stored"):
+        if attachment.media_type not in MEDIA_TYPES or not sizes[field] or attachment.HasField("stored"):
             message = f"attachment {attachment.name!r} must have data, and be one of {', '.join(MEDIA_TYPES)}"
             raise invalid("BAD_ATTACHMENT", field, message)
     if attachments and request.options.redact_pii:
