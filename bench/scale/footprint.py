@@ -62,9 +62,10 @@ async def footprint(lab):
     for kind in ("statements", "Redis commands"):
         total, at_rest = (sum(value for key, value in some.items() if key[0] == kind) for some in (each, idle))
         lab.say(f"{total:.1f} {kind} for each run, and {at_rest / idle_seconds:.1f} a second when idle")
-        for (of_kind, name), value in each.most_common():
-            if of_kind == kind and value >= LISTED_FROM:
-                print(f"  - {value:.2f} `{name}`")
+        for counts, divisor, unit in ((each, 1, "a run"), (idle, idle_seconds, "an idle second")):
+            for (of_kind, name), value in counts.most_common():
+                if of_kind == kind and value / divisor >= LISTED_FROM:
+                    print(f"  - {value / divisor:.2f} in {unit}: `{name}`")
     for (kind, name), value in each.items():
         if kind == "bytes":
             lab.say(f"{value:,.0f} bytes {name} for each run")
