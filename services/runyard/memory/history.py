@@ -16,7 +16,7 @@ from runyard.kit.sql import Database, Record, column_text, upsert
 from runyard.memory import turns as shape
 from runyard.memory.index import MemoryIndex
 from runyard.memory.memories import exchange_row, insert_memory
-from runyard.memory.stored import conversation_key, deleted_since, page_of_turns, recap_holder, turn_holder
+from runyard.memory.stored import DELETED_AT, conversation_key, page_of_turns, recap_holder, turn_holder
 from runyard.memory.tables import conversations, turns
 from runyard.v1 import memory_pb2 as pb
 from runyard.v1.message_pb2 import SPEAKER_ASSISTANT, Write
@@ -44,7 +44,7 @@ _GROW = _new.on_conflict_do_update(
     index_elements=[_c.key],
     set_={"updated_at": _new.excluded.updated_at, **{name: _c[name] + _new.excluded[name] for name in _TOTALS}},
 ).returning(*_c[_TOTALS], _c.oldest_at)
-_ADD_TURN = upsert(turns).on_conflict_do_nothing().returning(_t.through)
+_ADD_TURN = upsert(turns).on_conflict_do_nothing().returning(DELETED_AT.scalar_subquery().label("deleted_at"))
 
 
 class _Unwanted(Exception):
@@ -137,11 +137,6 @@ class History:
 
         def append(connection: Connection) -> None:
             totals = connection.execute(_GROW, conversation).one()
-            # A run that began before a deletion must not bring the conversation back. Runs end in order, so only a
-            # turn that would be the first can be such a run's.
-            first = totals.message_count == len(body.messages) and request.HasField("run_create_time")
-            if first and deleted_since(connection, key, seconds_of(request.run_create_time)):
-                raise _Unwanted
             turn = {
                 "conversation": key,
                 "through": totals.message_count,
@@ -154,7 +149,12 @@ class History:
                 "writes": writes.data or None,
                 "unknown_outcome": unknown_outcome,
             }
-            if not connection.execute(_ADD_TURN, turn).all():
+            if not (added := connection.execute(_ADD_TURN, turn | {"key": key}).first()):
+                raise _Unwanted
+            # A run that began before a deletion must not bring the conversation back. Runs end in order, so only a
+            # turn that would be the first can be such a run's.
+            first = totals.message_count == len(body.messages) and request.HasField("run_create_time")
+            if first and added.deleted_at and added.deleted_at >= seconds_of(request.run_create_time):
                 raise _Unwanted
             for packed in filter(None, (lean, whole, writes)):
                 keep(connection, owner, turn_holder(key, totals.message_count), packed)

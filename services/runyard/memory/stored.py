@@ -11,7 +11,7 @@ from runyard.kit.sql import upsert
 from runyard.memory.tables import conversations, deleted_conversations, turns
 
 _t = turns.c
-_DELETED_AT = select(deleted_conversations.c.deleted_at).where(deleted_conversations.c.key == bindparam("key"))
+DELETED_AT = select(deleted_conversations.c.deleted_at).where(deleted_conversations.c.key == bindparam("key"))
 
 
 def conversation_key(caller: Caller, conversation_id: str, user: str = "") -> str:
@@ -45,10 +45,6 @@ def note_deletion(connection: Connection, key: str) -> None:
     moment = {"deleted_at": time.time()}
     statement = upsert(deleted_conversations).values(key=key, **moment)
     connection.execute(statement.on_conflict_do_update(index_elements=["key"], set_=moment))
-
-
-def deleted_since(connection: Connection, key: str, moment: float) -> bool:
-    return (deleted_at := connection.scalar(_DELETED_AT, {"key": key})) is not None and deleted_at >= moment
 
 
 def delete_conversations(connection: Connection, *which: ColumnElement[bool]) -> None:

@@ -13,6 +13,7 @@ REVISIONS = sorted(path.name.partition("_")[0] for path in MIGRATIONS.glob("vers
 FORMAT = REVISIONS[-1]
 
 _STORED = select(table("alembic_version", column("version_num")))
+IN_THIS_FORMAT = _STORED.where(column("version_num") == FORMAT)
 
 
 class WrongFormat(Outage):
