@@ -1,4 +1,4 @@
-"""Anthropic's Messages API, direct or on Bedrock. The SDK finds credentials, and for Bedrock signs and sends."""
+"""Anthropic's Messages API, direct or on Bedrock. The SDK does transport, credentials and statuses."""
 
 import base64
 import json
@@ -11,11 +11,10 @@ import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.router.providers.content import Content, Json
-from runyard.router.providers.direct import DirectApi
 from runyard.router.providers.faults import classify, unreachable
 from runyard.router.providers.messages_request import messages_body
 from runyard.router.providers.messages_stream import MessagesParser
-from runyard.router.providers.wire import http_options, read_stream
+from runyard.router.providers.wire import STREAM_TIMEOUT, http_options, read_stream, sendable
 from runyard.v1.router_pb2 import Completion
 
 Sdk = TypeVar("Sdk", anthropic.AsyncAnthropic, anthropic.AsyncAnthropicBedrock)
@@ -42,21 +41,37 @@ def _connect(kind: type[Sdk], endpoint: Endpoint, **credentials: Any) -> Sdk:
     return client
 
 
+async def _post(sdk: Sdk, headers: dict[str, str], **request: Any) -> httpx2.Response:
+    try:
+        response: httpx2.Response = await sdk.post(
+            "/v1/messages",
+            cast_to=httpx2.Response,
+            stream=True,
+            options={"headers": headers, "timeout": STREAM_TIMEOUT},
+            **request,
+        )
+    except anthropic.APIStatusError as error:
+        raise classify(error.status_code, error.body, error.response.headers) from None
+    except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
+        raise unreachable(error) from None
+    return response
+
+
 class AnthropicClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._options = dict(endpoint.options)
         # Given no key, the SDK would look for one in the environment and in files.
-        sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
-        self._api = DirectApi(sdk.base_url, "v1/messages", sdk.default_headers)
+        self._sdk = _connect(anthropic.AsyncAnthropic, endpoint, api_key=endpoint.api_key or "none")
 
     async def body(self, call: ModelCall) -> Json:
         return messages_body(call.model, call.request) | self._options
 
     async def generate(self, call: ModelCall) -> Completion:
-        return await self._api.stream(await self.body(call), MessagesParser(call))
+        content, headers = sendable(await self.body(call))
+        return await read_stream(await _post(self._sdk, headers, content=content), MessagesParser(call))
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._sdk.close()
 
 
 def bedrock_client(endpoint: Endpoint) -> anthropic.AsyncAnthropicBedrock:
@@ -78,13 +93,9 @@ class BedrockClient:
         return body
 
     async def generate(self, call: ModelCall) -> Completion:
-        body = json.loads(Content(await self.body(call)).whole())
+        body = await self.body(call)
         try:
-            response = await self._sdk.post("/v1/messages", cast_to=httpx2.Response, stream=True, body=body)
-        except anthropic.APIStatusError as error:
-            raise classify(error.status_code, error.body, error.response.headers) from None
-        except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
-            raise unreachable(error) from None
+            response = await _post(self._sdk, {}, body=json.loads(Content(body).whole()))
         except RuntimeError as error:  # How the SDK says that it found no AWS credentials.
             raise ProviderError(Fault.BAD_KEY, f"it has no api_key, and AWS credentials failed: {error}") from None
         return await read_stream(response, MessagesParser(call), AwsEvents())

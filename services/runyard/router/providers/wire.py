@@ -5,14 +5,15 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import httpx2
 import orjson
 
 from runyard.ext import Endpoint, Fault, ModelCall, ProviderError
 from runyard.ext.text import clean, dump_json
-from runyard.router.providers.content import Json
+from runyard.kit.allocator import make_room_for
+from runyard.router.providers.content import Content, Json
 from runyard.router.providers.faults import classify
 from runyard.v1.message_pb2 import Message, Part, Thinking, ToolCall
 from runyard.v1.router_pb2 import Completion, StopReason
@@ -21,7 +22,9 @@ from runyard.v1.router_pb2 import Completion, StopReason
 Framing: TypeAlias = Callable[[bytes], list[bytes]]
 
 MAX_BODY_BYTES = 64 * 2**20
-CONNECT_SECONDS, KEEP_ALIVE_SECONDS = 10, 30
+CONNECT_SECONDS = 10
+# For a stream, whose silence the router times. aiohttp would set a new timer for every chunk.
+STREAM_TIMEOUT = httpx2.Timeout(None, connect=CONNECT_SECONDS)
 # A connection is reused only if its body is read to the end, which should come right after the last event.
 LINGER_SECONDS = 0.25
 
@@ -30,10 +33,25 @@ def http_options(endpoint: Endpoint) -> Json:
     """For an SDK's aiohttp client: the default client's pool costs CPU for each open connection on every request."""
     return {
         # To aiohttp, 0 is no limit. A redirect would take the prompt and any custom headers elsewhere.
-        "limits": httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),
+        "limits": httpx2.Limits(max_connections=0, keepalive_expiry=30),
         "follow_redirects": False,
         "timeout": httpx2.Timeout(endpoint.timeout_seconds, connect=CONNECT_SECONDS, pool=None),
     }
+
+
+def sendable(body: Json) -> tuple[bytes | AsyncIterator[bytes], dict[str, str]]:
+    """A request's content, and the headers that it needs. This empties the body."""
+    content = Content(body)
+    body.clear()  # It is one more copy of the prompt, and would be held for as long as the model takes.
+    if content.is_one_piece:
+        make_room_for(content.size)
+        return content.whole(), {}
+
+    async def pieces() -> AsyncIterator[bytes]:
+        for piece in content:
+            yield piece
+
+    return pieces(), {"content-length": str(content.size)}
 
 
 class StreamParser(ABC):
@@ -74,26 +92,22 @@ class ServerSentEvents:
 
 
 async def read_stream(response: httpx2.Response, parser: StreamParser, framing: Framing | None = None) -> Completion:
-    try:
-        return await parse_stream(response.aiter_bytes(), parser, framing)
-    except httpx2.HTTPError as error:
-        raise broken(error) from None
-    finally:
-        await response.aclose()
-
-
-async def parse_stream(
-    pieces: AsyncIterator[bytes], parser: StreamParser, framing: Framing | None = None
-) -> Completion:
+    # Decoding is two more layers for every chunk, and few streams are compressed.
+    raw: Any = response.stream
+    pieces = response.aiter_bytes() if "content-encoding" in response.headers else aiter(raw)
     try:
         await _feed(pieces, parser, framing or ServerSentEvents())
-        with suppress(Exception):  # The answer is here, whatever becomes of its connection.
+        with suppress(TimeoutError, httpx2.HTTPError):
             async with asyncio.timeout(LINGER_SECONDS):
                 async for _ in pieces:
                     pass
         return parser.finish()
+    except httpx2.HTTPError as error:
+        raise ProviderError(Fault.UNAVAILABLE, f"its stream broke or fell silent: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise ProviderError(Fault.UNAVAILABLE, "its stream is not what this `api` sends") from None
+    finally:
+        await response.aclose()
 
 
 async def _feed(pieces: AsyncIterator[bytes], parser: StreamParser, framing: Framing) -> None:
@@ -126,10 +140,6 @@ def _dispatch(events: list[bytes], parser: StreamParser) -> None:
             parser.feed(event)
             if event.get("error"):
                 raise classify(None, event)
-
-
-def broken(error: Exception) -> ProviderError:
-    return ProviderError(Fault.UNAVAILABLE, f"its stream broke or fell silent: {str(error) or 'it timed out'}")
 
 
 def unfinished() -> ProviderError:
