@@ -1,4 +1,7 @@
-"""What one tenant's heavy work does to another's light work, to the event loop and to memory."""
+"""What one tenant's heavy work does to another's light work, to the event loop and to memory.
+
+`LOADS=images,numbers` picks some of the cases.
+"""
 
 import asyncio
 import base64
