@@ -43,7 +43,7 @@ class Follower:
         self.number, self.order, self.run_id = number, order, None
         self.caller = Caller("default", f"user{order}", ROLE_MEMBER, f"user{order}")
         agent = dice.choice(["shop", "shop", "desk"])
-        self.plan = dice.choices(STEPS[agent], k=dice.choice([1, 1, 2]))
+        self.plan = dice.choices(STEPS[agent], k=1 + kernel.chance(0.15))
         self.request = pb.CreateRunRequest(
             agent=agent,
             input=f"Run {number} of order {order}: {' '.join(self.plan)}",

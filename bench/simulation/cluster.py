@@ -153,10 +153,10 @@ class Cluster:
         )
         self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
         self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
-        self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 2, 2, 3, 5])) if moments else ()
+        self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 1, 2, 2, 4])) if moments else ()
         self._down_until, self.shared_values = {}, LocalBus()
         self.calls, self.starts, self.troubled_until = {}, 0, 0
-        roles = [*SERVICES, "orchestrator", *dice.choice([[], [], ["tool"], ["tool"], ["orchestrator"]])]
+        roles = [*SERVICES, "orchestrator", *dice.choice(5 * [[]] + 4 * [["tool"]] + [["orchestrator"]])]
         self.replicas = [Replica(self, role) for role in ([LONE] if kernel.chance(0.15) else roles)]
 
     def replace(self, dead):

@@ -15,8 +15,8 @@ from runyard.kit.identity import ROOT
 from runyard.v1.agents_pb2 import ApplyRequest
 
 # The order of each run. Two runs of one order share a conversation.
-ORDERS = 14 * [[0]] + 4 * [[0, 0]] + [[0, 1], [0, 0, 1]]
-MOMENTS_PER_RUN = 35
+ORDERS = 34 * [[0]] + 4 * [[0, 0]] + [[0, 1], [0, 0, 1]]
+MOMENTS_PER_RUN = 32
 PATIENCE_SECONDS = 300
 
 
