@@ -29,6 +29,10 @@ SERVICES = {"router": router, "memory": memory, "tool": tool, "orchestrator": or
 LONE = "embedded"
 # Background jobs that no checked promise rests on, by a part of their module's name. They would only cost time.
 IDLE_JOBS = re.compile(r"\.(admin|cases|triggers|finding|metrics|sign_ins|credentials|usage|index|holds)\b")
+LIMITS = 3 * [{}] + [{"active_runs": 1, "queued_runs": 1}, {"approval_seconds": 0.3}]
+# The share of messages and statements that are delayed, and likewise of those that fail.
+NOISE = [0, 0, 0.01, 0.04]
+STRIKES_IN_A_SCHEDULE = [1, 1, 1, 2, 2, 4]
 OUTAGES = ["database", "bus", "provider"]
 STRIKES = 3 * ["crash", "freeze"] + 2 * ["stop"] + OUTAGES
 # In leases, each with its weight: from a blink to longer than anything waits.
@@ -148,14 +152,12 @@ class Cluster:
         """Strikes come at some of the first so many `moments`. With none, there is no fault at all."""
         self.kernel, self.storage, self.extension, self.logged = kernel, storage, extension, logged
         dice = kernel.dice
-        self.settings = _settings(
-            **dice.choice([{}, {}, {}, {"active_runs": 1, "queued_runs": 1}, {"approval_seconds": 0.3}])
-        )
+        self.settings = _settings(**dice.choice(LIMITS))
         self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
-        self._slowness, self._loss = (dice.choice([0, 0, 0.01, 0.04]) if moments else 0 for _ in range(2))
-        self._moment, self._strikes = 0, dice.sample(range(moments), dice.choice([1, 1, 1, 2, 2, 4])) if moments else ()
+        self._slowness, self._loss = (dice.choice(NOISE) if moments else 0 for _ in range(2))
+        self._strikes = dice.sample(range(moments), dice.choice(STRIKES_IN_A_SCHEDULE)) if moments else ()
         self._down_until, self.shared_values = {}, LocalBus()
-        self.calls, self.starts, self.troubled_until = {}, 0, 0
+        self.calls, self.starts, self.troubled_until, self._moment = {}, 0, 0, 0
         roles = [*SERVICES, "orchestrator", *dice.choice(5 * [[]] + 4 * [["tool"]] + [["orchestrator"]])]
         self.replicas = [Replica(self, role) for role in ([LONE] if kernel.chance(0.15) else roles)]
 

@@ -132,6 +132,7 @@ class Call:
 
     def cancel(self):
         if self._method == "Generate" and self.server and not self._heard:
+            self._heard = True
             self._kernel.count(UNHEARD_MODEL_CALL)
         self._send(self.server, lambda: self._handler and self._handler.cancel())
         self._end()
