@@ -12,7 +12,7 @@ from bench.scale.growth import steps, stored, turns
 from bench.scale.large_results import large_results
 from bench.scale.neighbours import after_an_image, neighbours
 from bench.scale.outage import outage
-from bench.scale.pressure import beside_hungry, beside_slow, beside_spread, tenfold, twice, twice_on_two
+from bench.scale.pressure import beside_hungry, beside_slow, beside_spread, queued, tenfold, twice, twice_on_two
 from bench.scale.soak import soak
 from bench.scale.waiting import sleeping, waiting
 
@@ -32,6 +32,7 @@ USUAL = (
     beside_slow,
     beside_hungry,
     beside_spread,
+    queued,
     outage,
     waiting,
     sleeping,

@@ -13,7 +13,8 @@ import grpc
 
 from bench.cost.load import CHUNKS, CONCURRENCY, PACE_SECONDS, TOKEN, checked_run, prompt
 from bench.cost.rig import cpu_ms
-from bench.scale.common import TOOLS_RUN
+from bench.scale.common import TOOLS_RUN, multiply_rows
+from runyard.orchestrator.engine.tables import run_log, runs
 from runyard.v1 import run_pb2
 from tests.support.mesh import Stubs
 from tests.support.processes import Server
@@ -21,7 +22,7 @@ from tests.support.runs import apply, create
 
 ANSWER = (TOKEN * CHUNKS).strip()
 FLOOD, SPREAD, LIGHT_RUNS = 1000, 50, 20
-MOST_RATIO, QUICK_SECONDS = 3, 0.1
+MOST_RATIO, QUICK_SECONDS, MOST_GROWTH = 3, 0.1, 1.5
 
 
 class Load:
@@ -132,7 +133,7 @@ async def _first_tokens(mesh, users):
 async def _gauges(mesh, *names):
     async with aiohttp.ClientSession() as http, http.get(f"{mesh.server.http}/metrics") as reply:
         lines = (await reply.text()).splitlines()
-    return [next(float(line.split()[-1]) for line in lines if line.startswith(name)) for name in names]
+    return [sum(float(line.split()[-1]) for line in lines if line.startswith(name)) for name in names]
 
 
 async def _beside_a_flood(lab, text, spread=1, settled=lambda: asyncio.sleep(2)):
@@ -148,12 +149,12 @@ async def _beside_a_flood(lab, text, spread=1, settled=lambda: asyncio.sleep(2))
         idle = {name: median(waits) for name, waits in (await _first_tokens(mesh, light)).items()}
         flooders = itertools.cycle([service.acting_for(f"flooder-{number}") for number in range(spread)])
         started = time.monotonic()
-        runs = await asyncio.gather(*(create(next(flooders), text, agent="bench") for _ in range(lab.sized(FLOOD))))
-        lab.say(f"{len(runs):,} runs were accepted in {time.monotonic() - started:.1f} s")
+        flood = await asyncio.gather(*(create(next(flooders), text, agent="bench") for _ in range(lab.sized(FLOOD))))
+        lab.say(f"{len(flood):,} runs were accepted in {time.monotonic() - started:.1f} s")
         await settled()
         flooded = await _first_tokens(mesh, light)
-        active, queued = await _gauges(mesh, "runyard_runs_active", "runyard_queue_length")
-        lab.say(f"After the last of the light runs, {active:.0f} were active and {queued:.0f} queued", active > 0)
+        active, left = await _gauges(mesh, "runyard_runs_active", "runyard_queue_length")
+        lab.say(f"After the last of the light runs, {active:.0f} were active and {left:.0f} queued", active > 0)
         for name, waits in flooded.items():
             most = max(MOST_RATIO * idle[name], QUICK_SECONDS)
             lab.say(
@@ -184,3 +185,22 @@ async def beside_hungry(lab):
 async def beside_spread(lab):
     """The same, with paced tools runs that are spread over 50 users."""
     await _beside_a_flood(lab, prompt(calls=3, pace=PACE_SECONDS), SPREAD)
+
+
+async def queued(lab):
+    """The CPU of a run that is claimed from a queue of 10,000, over one from a queue of 300."""
+    costs = []
+    for length in (lab.sized(300), lab.sized(10_000)):
+        async with lab.mesh(limits={"active_runs": CONCURRENCY}) as mesh, aiohttp.ClientSession() as http:
+            for text in (*[prompt(held=True)] * CONCURRENCY, TOOLS_RUN):
+                run = await create(mesh.users[0], text, agent="bench")
+            await multiply_rows(mesh, length, {runs: f"id = '{run.id}'", run_log: f"run_id = '{run.id}'"})
+            await asyncio.sleep(2)
+            processes, finished = [*mesh.pids, *mesh.stores], "runyard_runs_finished_total"
+            cpu, before = cpu_ms(processes), await _gauges(mesh, finished)
+            (await http.post(f"{lab.rig.provider}/release")).release()
+            while (done := (await _gauges(mesh, finished))[0] - before[0]) < lab.sized(200):
+                await asyncio.sleep(0.5)
+            costs.append((cpu_ms(processes) - cpu) / done)
+    few, many = costs
+    lab.say(f"{many:.1f} ms, and {few:.1f} ms: {many / few:.2f}x; at most {MOST_GROWTH}x", many / few <= MOST_GROWTH)

@@ -18,6 +18,7 @@ from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1.agent_pb2 import Trigger
 from runyard.v1.agents_pb2 import ApplyRequest, RunTriggerRequest
+from runyard.v1.run_pb2 import RUN_STATE_RUNNING
 from tests.support import cases
 from tests.support.mesh import eventually, refused
 from tests.support.provider import Turn, call
@@ -107,6 +108,18 @@ async def test_runs_that_are_under_way_do_not_wait_behind_new_ones(start_shop, g
         await database.execute(update(runs).where(runs.c.id == orphan.id).values(freed))
     await eventually(lambda: gates.started.count("0") == 2)
     assert state(await get(mesh, last)) == "QUEUED"
+
+
+async def test_a_saturated_replica_takes_over_any_number_of_runs_at_once(start_shop, gates, saturated, monkeypatch):
+    monkeypatch.setattr(pace, "FORGIVEN", 0)
+    mesh = await start_shop()
+    for _ in range(20):
+        await create(mesh)
+    async with open_database(mesh.settings) as database:
+        freed = {"state": RUN_STATE_RUNNING, "epoch": 1, "due_at": 0}
+        left = await database.execute(update(runs).where(runs.c.epoch == 0).values(freed).returning(runs.c.id))
+    await eventually(lambda: len(gates.started) == 20)
+    assert len(left) > 10
 
 
 async def test_a_saturated_replica_starts_only_newcomers_until_it_recovers(start_shop, gates, saturated, monkeypatch):

@@ -78,6 +78,8 @@ class Admission:
             self._lately_under_way | Counter({Sender.of(row): row.under_way for row in lines}),
         )
         self._behind = Counter({Sender.of(row): row.runs for row in rows if not row.has_turn})
+        # A takeover is promised within seconds, and runs that are under way are the first to get these tokens.
+        self._pace.grant(sum(row.orphans for row in lines))
         self.oldest_seconds = max((row.seconds for row in lines), default=0.0)
         self._on_room()
 

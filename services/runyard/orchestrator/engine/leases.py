@@ -64,13 +64,14 @@ _SENDER = runs.c[Sender._fields]
 _OF_SENDER = and_(*(column == bindparam(f"of_{column.name}") for column in _SENDER))
 _CLAIM_RUN, _CLAIM_FOR_SENDER = _claim(_THIS_RUN), _claim(_OF_SENDER & (runs.c.epoch >= bindparam("least_epoch")))
 # Materialised, or the grouping would choose an index that also holds every sleeping run.
-_DUE_RUNS = select(*_SENDER, runs.c.epoch, runs.c.due_at, _HAS_ITS_TURN.label("has_turn")).where(_DUE)
+_DUE_RUNS = select(*_SENDER, *runs.c["epoch", "state", "due_at"], _HAS_ITS_TURN.label("has_turn")).where(_DUE)
 _due = _DUE_RUNS.cte("due").prefix_with("MATERIALIZED").c
 _LINE = _due[(*Sender._fields, "has_turn")]
 _COUNT_DUE = select(
     *_LINE,
     func.count().label("runs"),
     func.count().filter(_due.epoch > 0).label("under_way"),
+    func.count().filter(_due.state == RUN_STATE_RUNNING).label("orphans"),
     (now() - func.min(_due.due_at)).label("seconds"),
 ).group_by(*_LINE)
 _LEASE = upsert(replicas).values(id=bindparam("me"), lease_end=now() + bindparam("lease", type_=Double()))

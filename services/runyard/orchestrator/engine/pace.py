@@ -29,6 +29,10 @@ class Pace:
         """For one more run, beside this many."""
         return 0 if active < ALWAYS_AFFORDABLE or self._tokens else math.ceil(self._debt) + 1
 
+    def grant(self, tokens: int) -> None:
+        """Makes sure of this many, however busy the loop is."""
+        self._tokens = max(self._tokens, tokens)
+
     def spend(self, active: int) -> None:
         if active < ALWAYS_AFFORDABLE:
             return
@@ -48,7 +52,8 @@ class Pace:
             asyncio.get_running_loop().call_soon(self._look, since, turns_left - 1)
             return
         needed = self.credit_needed(ALWAYS_AFFORDABLE)
-        self._tokens = min(MOST_TOKENS, self._tokens + (time.monotonic() - since < IDLE_SECONDS))
+        if self._tokens < MOST_TOKENS and time.monotonic() - since < IDLE_SECONDS:
+            self._tokens += 1
         self._debt, self._looking = max(0, self._debt - FORGIVEN), False
         if self.credit_needed(ALWAYS_AFFORDABLE) < needed:
             self._on_change()
