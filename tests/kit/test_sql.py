@@ -2,7 +2,7 @@ import asyncio
 import time
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import literal, select, text
 from sqlalchemy.exc import IntegrityError
 
 from runyard.kit.errors import InvalidArgument, StartupError
@@ -53,6 +53,15 @@ async def test_a_failed_write_leaves_nothing_and_spares_its_neighbours(database)
     results = await asyncio.gather(*writes, database.execute(add("c")), return_exceptions=True)
     assert [type(result) for result in results[1:3]] == [KeyError, IntegrityError]
     assert await names(database) == ["a", "b", "c"]
+
+
+async def test_postgres_keeps_the_plan_of_a_repeated_statement_but_not_of_a_page(postgres):
+    async with Postgres(postgres.new_database(), 1) as database:
+        for number in range(10):
+            await database.fetch(select(literal(number).label("again")))
+            await database.fetch(select(literal(number).label("page")).limit(1))
+        kept = await database.fetch(text("SELECT statement FROM pg_prepared_statements WHERE generic_plans > 0"))
+    assert {row.statement.split()[3] for row in kept if "$1" in row.statement} == {"again"}
 
 
 async def test_upserts_and_the_clock_agree_on_both_databases(database):

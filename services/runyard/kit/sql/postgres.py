@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Engine, Executable, create_engine, exc, text
 from sqlalchemy.util import await_, greenlet_spawn
 
 from runyard.kit.errors import Outage
+from runyard.kit.ids import new_id
 from runyard.kit.sql.database import Database, Parameters, Record, Vet, rows_of
 from runyard.kit.sql.libpq import parse_url
 
@@ -24,6 +25,17 @@ STATEMENT_SECONDS, RECYCLE_SECONDS = 60, 200
 # A frozen replica's open transaction must not keep its successor waiting longer than a lease.
 IDLE_LIMIT = "idle_in_transaction_session_timeout = '2s'"
 _WRITABLE = text("SELECT current_setting('transaction_read_only') = 'off'")
+
+
+class _Connection(asyncpg.Connection):  # type: ignore[misc]
+    async def prepare(self, query: str, *, name: str | None = None, **options: Any) -> Any:
+        """The server keeps a statement's plan only under a name, and planning costs more than most statements do.
+
+        A query with a LIMIT gets none, since the best way to its first rows depends on the values that it is given.
+        """
+        if name is None:
+            name = "" if "LIMIT" in query else new_id("statement")
+        return await super().prepare(query, name=name, **options)
 
 
 class Postgres(Database):
@@ -74,6 +86,7 @@ class Postgres(Database):
                 timeout=self._target.timeout,
                 command_timeout=self._statement_seconds,
                 statement_cache_size=0,
+                connection_class=_Connection,
             )
         except ValueError as error:
             # Python's own messages quote the text, which may be part of a password.
