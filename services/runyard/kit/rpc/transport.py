@@ -24,6 +24,9 @@ SERVER_OPTIONS: Options = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # This much of a request is taken in before it is read. Left to measure the line, gRPC would take all of it.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", MIB),
     # By default gRPC cancels calls once 1,000 wait for a handler, which a burst of runs reaches.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
