@@ -1,5 +1,6 @@
 """The promises of docs/guarantees.md, checked as things happen and once more at a schedule's end."""
 
+import re
 from collections import Counter, defaultdict
 
 from sqlalchemy import bindparam, select
@@ -18,6 +19,7 @@ TAKEOVER_SECONDS = 10
 
 FINISHES = "an accepted run finishes"
 CARRIES_ON = f"runs carry on within {TAKEOVER_SECONDS} s of a fault's end"
+NO_FALSE_ALARM = "no run is taken over, and no person is asked, without a cause"
 NEVER_REPEATED = "a write is never repeated unasked"
 APPROVED = "a write goes out only if it is logged, approved and not cancelled"
 REPORTED = "the log tells of every write"
@@ -33,6 +35,11 @@ RARE_EVENTS = {
     "run_waiting": "run parks",
     "run_delayed": "provider sat out",
     "context_compacted": "compaction",
+}
+# What must not happen in a schedule that has only such faults.
+HARMLESS = {
+    "path: takeover": re.compile("outage|stop|of (tool|router|memory)|lease|call|endpoint|model"),
+    "path: unknown outcome, put to a person": re.compile("outage|stop|of (orchestrator|router|memory)|lease|call|model"),
 }
 LIMIT_OF = {"TOOL_CALL_LIMIT": "max_tool_calls", "TOKEN_LIMIT": "max_total_tokens", "TIME_LIMIT": "timeout"}
 _RUNS, _OWED = select(runs.c.id, runs.c.ended_at).order_by(runs.c.turn), select(pending_turns.c.run_id)
@@ -106,6 +113,7 @@ class Judge:
         stored = list(self._connection.scalars(_TURNS))
         self._check(sorted(row.id for row in rows) == sorted(each.run_id for each in self.followers), FINISHES, rows)
         self._check(all(row.ended_at for row in rows) and not self._connection.scalar(_OPEN_WAITS), FINISHES, rows)
+        self._check_causes()
         for follower in self.followers:
             log = self._logs[follower.run_id]
             run = log[-1].run_finished.run
@@ -121,6 +129,12 @@ class Judge:
             logs = [self._logs[each.run_id] for each in self.followers if each.order == order]
             ends = [event.tool_finished for log in logs for event in log if event.tool_finished.tool == tool]
             self._check(not keys or any(not end.is_error for end in ends), REPORTED, tool)
+
+    def _check_causes(self):
+        counts = self._kernel.counts
+        faults = [name for name in counts if name.startswith("fault")]
+        for path, harmless in HARMLESS.items():
+            self._check(not counts[path] or not all(map(harmless.search, faults)), NO_FALSE_ALARM, path)
 
     def _check_end(self, follower, run, log):
         reason, limits = run.error.reason, follower.request.options.limits
