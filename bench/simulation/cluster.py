@@ -156,7 +156,7 @@ class Cluster:
         self.lease, self.clock_error = self.settings.lease_seconds, dice.choice([0, 0, 0.5])
         self._slowness, self._loss = (dice.choice(NOISE) if moments else 0 for _ in range(2))
         self._strikes = dice.sample(range(moments), dice.choice(STRIKES_IN_A_SCHEDULE)) if moments else ()
-        self._down_until, self.shared_values = {}, LocalBus()
+        self.outages, self.shared_values = {what: [] for what in OUTAGES}, LocalBus()
         self.calls, self.starts, self.troubled_until, self._moment = {}, 0, 0, 0
         roles = [*SERVICES, "orchestrator", *dice.choice(5 * [[]] + 4 * [["tool"]] + [["orchestrator"]])]
         self.replicas = [Replica(self, role) for role in ([LONE] if kernel.chance(0.15) else roles)]
@@ -195,7 +195,7 @@ class Cluster:
         return happens
 
     def is_down(self, what):
-        return self.kernel.now < self._down_until.get(what, 0)
+        return bool(outages := self.outages[what]) and self.kernel.now < outages[-1][1]
 
     def moment(self, *involved):
         """Something has just happened between these processes. Faults aim at such moments, and seldom at idle time."""
@@ -208,10 +208,10 @@ class Cluster:
 
     def _strike(self, victim):
         kind = self.kernel.dice.choice(STRIKES)
-        if kind in OUTAGES:
+        if kind in OUTAGES and not self.is_down(kind):
             seconds = self.duration()
-            self._down_until[kind] = self.kernel.now + seconds
+            self.outages[kind].append((self.kernel.now, self.kernel.now + seconds))
             self.kernel.count(f"fault: outage of the {kind}", f"for {seconds:.3f} s")
-        elif victim.alive:
+        elif kind not in OUTAGES and victim.alive:
             self.kernel.count(f"fault: {kind} of {victim.role}", who=victim)
             getattr(victim, kind)()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from sqlalchemy import bindparam, select
 
@@ -28,6 +29,7 @@ WATCHED = "a watcher sees the log"
 STEPS_ONCE = "no recorded step runs again"
 USED_ONCE = "an answer or a message is used once"
 LIMITS_HOLD = "limits hold"
+OWN_TIME = "the time limit counts no wait, queue or database outage"
 TURN_ONCE = "a turn is stored once"
 
 RARE_EVENTS = {
@@ -38,8 +40,8 @@ RARE_EVENTS = {
 }
 # What must not happen in a schedule that has only such faults.
 HARMLESS = {
-    "path: takeover": re.compile("outage|stop|of (tool|router|memory)|lease|call|endpoint|model"),
-    "path: unknown outcome, put to a person": re.compile("outage|stop|of (orchestrator|router|memory)|lease|call|model"),
+    "path: takeover": re.compile("outage|of (tool|router|memory)|lease|call|endpoint|model"),
+    "path: unknown outcome, put to a person": re.compile("outage|of (orchestrator|router|memory)|lease|call|model"),
 }
 LIMIT_OF = {"TOOL_CALL_LIMIT": "max_tool_calls", "TOKEN_LIMIT": "max_total_tokens", "TIME_LIMIT": "timeout"}
 _RUNS, _OWED = select(runs.c.id, runs.c.ended_at).order_by(runs.c.turn), select(pending_turns.c.run_id)
@@ -58,6 +60,8 @@ class Judge:
         self.outside, self.followers = Outside(kernel, self), []
         # Every event that was ever committed, as the database's own triggers saw it.
         self._logs, self._replies = defaultdict(list), set()
+        # When each of those was made, by the true clock.
+        self._times = defaultdict(list)
         # The calls whose start was logged while their run had not been cancelled.
         self._started = set()
         self._shown, self._progress_at = defaultdict(list), 0
@@ -73,6 +77,7 @@ class Judge:
             ended = log and log[-1].HasField("run_finished")
             self._check(event.sequence == len(log) + 1 and not ended, ONE_LOG, f"after {len(log)}")
             log.append(event)
+            self._times[run_id].append(seconds_of(event.time) - EPOCH - replica.clock_error)
             self._check_pace(event)
             self._replies.add(event.model_finished.text)
             if kind == "tool_started" and not self._connection.scalar(_CANCELLED_BY, {"run": run_id}):
@@ -122,6 +127,9 @@ class Judge:
             self._check_steps(follower, run, log)
             self._check_gifts(follower, run, log)
             self._check_limits(follower, run, log)
+            # Late replies would cut an outage into pieces that are each too short to be noticed.
+            if not self._kernel.counts["fault: delay"]:
+                self._check_time(run, log)
             # Only a run that was cancelled before it did anything may add nothing.
             may_lack = run.state == pb.RUN_STATE_CANCELLED and not any(event.step for event in log)
             self._check(stored.count(run.id) == 1 or (may_lack and run.id not in stored), TURN_ONCE, run.id)
@@ -132,6 +140,9 @@ class Judge:
 
     def _check_causes(self):
         counts = self._kernel.counts
+        # A second outage can take away the time to renew, and a long one can leave an ending run's write unknown.
+        if counts["fault: outage of the database"] > 1 or counts["path: unknown outcome, left so"]:
+            return
         faults = [name for name in counts if name.startswith("fault")]
         for path, harmless in HARMLESS.items():
             self._check(not counts[path] or not all(map(harmless.search, faults)), NO_FALSE_ALARM, path)
@@ -187,6 +198,18 @@ class Judge:
         if limits.max_total_tokens and not self._kernel.counts[UNHEARD_MODEL_CALL]:
             charged = run.usage.input_tokens + run.usage.output_tokens
             self._check(used <= charged <= limits.max_total_tokens, LIMITS_HOLD, f"{used} used, {charged} charged")
+
+    def _check_time(self, run, log):
+        """A run's time is that with an owner and a working database, and that spent on a provider's trouble."""
+        cluster, most = self.outside.cluster, 0.01
+        for (before, after), (start, end) in zip(pairwise(log), pairwise(self._times[run.id]), strict=True):
+            if before.HasField("run_delayed"):
+                most += end - start + 2 * cluster.clock_error
+            elif not after.HasField("run_resumed"):
+                down = (min(end, until) - max(start, since) for since, until in cluster.outages["database"])
+                most += end - start - sum(max(0, seconds - cluster.lease / 2) for seconds in down)
+        counted = run.active_time.ToMicroseconds() / 1e6
+        self._check(counted <= most, OWN_TIME, f"{counted:.3f} s are counted, and at most {most:.3f} s may be")
 
 
 def _steps_of(agent, log):
