@@ -43,7 +43,9 @@ class Authenticator:
             caller, expiry = await self._verify(authorization)
             if len(self._known) >= CACHE_SIZE:
                 self._known.clear()
-            known = self._known[authorization] = caller, min(expiry, time.time() + CACHE_SECONDS)
+            # A mesh token cannot be revoked, so a second look would find nothing new.
+            trusted_until = expiry if caller.mesh else min(expiry, time.time() + CACHE_SECONDS)
+            known = self._known[authorization] = caller, trusted_until
         return _act_for(known[0], acting_for) if acting_for else known[0]
 
     async def _verify(self, authorization: str) -> tuple[Caller, float]:
