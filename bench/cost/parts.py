@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -72,24 +73,31 @@ def parts_of(pid, spent, stacks):
     return parts
 
 
+async def sample(load, stacks):
+    with ExitStack() as stack:
+        spies = []
+        for pid, path in stacks.items():
+            options = ["--pid", str(pid), "--output", path, "--format", "raw", "--threads", "--full-filenames"]
+            spies.append(stack.enter_context(spawned(PY_SPY, "record", *options, stdout=subprocess.PIPE)))
+            await asyncio.to_thread(spies[-1].stdout.readline)
+        await load()
+        for spy in spies:
+            spy.send_signal(signal.SIGINT)
+            await asyncio.to_thread(spy.communicate)
+
+
 async def measure(rig, cluster, workload, seconds):
     """Milliseconds for each run, by process and by part."""
     async with runyard(rig, cluster=cluster) as mesh:
         await mesh.drive(text=WORKLOADS["tools-burst"], runs=WARM_UP_RUNS)
+        load = partial(mesh.drive, text=WORKLOADS[workload], runs=CONCURRENCY, seconds=seconds)
+        before, stores = {pid: thread_ms(pid) for pid in mesh.pids}, [cpu_ms([pid]) for pid in mesh.stores]
+        runs = len(await load())
+        spent = {pid: thread_ms(pid) - before[pid] for pid in mesh.pids}
+        stores = [cpu_ms([pid]) - earlier for pid, earlier in zip(mesh.stores, stores, strict=True)]
+        # In a pass of its own, since each sample stops and wakes every thread.
         stacks = {pid: rig.new_folder() / "stacks" for pid in mesh.pids}
-        with ExitStack() as stack:
-            spies = []
-            for pid, path in stacks.items():
-                options = ["--pid", str(pid), "--output", path, "--format", "raw", "--threads", "--full-filenames"]
-                spies.append(stack.enter_context(spawned(PY_SPY, "record", *options, stdout=subprocess.PIPE)))
-                await asyncio.to_thread(spies[-1].stdout.readline)
-            before, stores = {pid: thread_ms(pid) for pid in mesh.pids}, [cpu_ms([pid]) for pid in mesh.stores]
-            runs = len(await mesh.drive(text=WORKLOADS[workload], runs=CONCURRENCY, seconds=seconds))
-            spent = {pid: thread_ms(pid) - before[pid] for pid in mesh.pids}
-            stores = [cpu_ms([pid]) - earlier for pid, earlier in zip(mesh.stores, stores, strict=True)]
-            for spy in spies:
-                spy.send_signal(signal.SIGINT)
-                await asyncio.to_thread(spy.communicate)
+        await sample(load, stacks)
         by_part = Counter(dict(zip(("PostgreSQL", "Redis"), stores, strict=False)))
         by_process = by_part.copy()
         for name, pid in zip(SERVICES if cluster else ["embedded"], mesh.pids, strict=True):
@@ -102,7 +110,7 @@ async def main():
     parser = argparse.ArgumentParser(prog="python -m bench.cost.parts", description=__doc__)
     parser.add_argument("--cluster", action="store_true")
     parser.add_argument("--workload", choices=WORKLOADS, default="tools-burst")
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=15)
     options = parser.parse_args()
     with Rig() as rig:
         tables = await measure(rig, options.cluster, options.workload, options.seconds)

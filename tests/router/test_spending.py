@@ -245,6 +245,16 @@ async def test_totals_are_scoped_paged_and_erased(start_mesh, stores, provider):
     assert await rows(mesh.peer("ann", tenant="t")) == [("ann", "a", 1, 10)]
 
 
+async def test_usage_that_another_router_has_yet_to_write_is_erased_too(start_mesh, cluster, provider):
+    caller, eraser = [await start_mesh("router", **provider.settings, **cluster) for _ in range(2)]
+    provider.script = ["ok"]
+    await generate(caller.peer("ann"))
+
+    await eraser.peer("boss", "admin").router.EraseUsage(EraseUsageRequest(user="ann"))
+
+    assert [(total.user, total.calls) for total in await totals_of(caller.peer("boss", "admin"))] == [("", 1)]
+
+
 async def test_a_long_call_keeps_its_hold(start_mesh, stores, provider):
     limits = {"daily_cost_usd_per_user": 1}
     mesh = await start_mesh("router", **provider.settings, **stores, quotas=limits, lease_seconds=0.1)
