@@ -111,7 +111,7 @@ async def test_runs_that_are_under_way_do_not_wait_behind_new_ones(start_shop, g
 
 
 async def test_a_saturated_replica_takes_over_any_number_of_runs_at_once(start_shop, gates, saturated, monkeypatch):
-    monkeypatch.setattr(pace, "FORGIVEN", 0)
+    monkeypatch.setattr(pace, "FORGIVEN_PER_SECOND", 0)
     mesh = await start_shop()
     for _ in range(20):
         await create(mesh)

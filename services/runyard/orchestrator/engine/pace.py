@@ -16,14 +16,15 @@ LOOK_SECONDS = 0.005
 # The loop is idle if it makes this many turns within this time. Its share of the CPU would be no sign, since it may
 # be waiting for a core or for the interpreter's lock.
 IDLE_TURNS, IDLE_SECONDS = 3, 0.0003
-# With no token left, newcomers start on credit. Their debt shrinks by this much at each look, however busy the loop is.
-FORGIVEN = 0.05
+# With no token left, newcomers start on credit. Their debt shrinks however busy the loop is.
+FORGIVEN_PER_SECOND = 10
 
 
 class Pace:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._tokens, self._debt, self._looking = MOST_TOKENS, 0.0, False
+        self._paused_at = 0.0
 
     def credit_needed(self, active: int) -> int:
         """For one more run, beside this many."""
@@ -44,17 +45,18 @@ class Pace:
 
     def _look_later(self) -> None:
         if not self._looking and (self._debt or self._tokens < MOST_TOKENS):
-            self._looking = True
+            self._looking, self._paused_at = True, time.monotonic()
             asyncio.get_running_loop().call_later(LOOK_SECONDS, lambda: self._look(time.monotonic(), IDLE_TURNS))
 
     def _look(self, since: float, turns_left: int) -> None:
         if turns_left:
             asyncio.get_running_loop().call_soon(self._look, since, turns_left - 1)
             return
-        needed = self.credit_needed(ALWAYS_AFFORDABLE)
-        if self._tokens < MOST_TOKENS and time.monotonic() - since < IDLE_SECONDS:
+        needed, moment = self.credit_needed(ALWAYS_AFFORDABLE), time.monotonic()
+        if self._tokens < MOST_TOKENS and moment - since < IDLE_SECONDS:
             self._tokens += 1
-        self._debt, self._looking = max(0, self._debt - FORGIVEN), False
+        self._debt = max(0, self._debt - FORGIVEN_PER_SECOND * (moment - self._paused_at))
+        self._looking = False
         if self.credit_needed(ALWAYS_AFFORDABLE) < needed:
             self._on_change()
         self._look_later()
