@@ -18,7 +18,7 @@ from bench.chaos.sabotage.safeguards import SABOTAGES
 from bench.simulation.schedule import Simulation
 
 # It stops once so many schedules have broken a promise.
-MAX_BROKEN = 5
+MAX_BROKEN = 3
 
 
 def outcome(seed):

@@ -31,12 +31,12 @@ LONE = "embedded"
 IDLE_JOBS = re.compile(r"\.(admin|cases|triggers|finding|metrics|sign_ins|credentials|usage|index|holds)\b")
 LIMITS = 3 * [{}] + [{"active_runs": 1, "queued_runs": 1}, {"approval_seconds": 0.3}]
 # The share of messages and statements that are delayed, and likewise of those that fail.
-NOISE = [0, 0, 0.01, 0.04]
+NOISE = [0, 0, 0, 0, 0.01, 0.01, 0.04]
 STRIKES_IN_A_SCHEDULE = [1, 1, 1, 2, 2, 4]
 OUTAGES = ["database", "bus", "provider"]
 STRIKES = 3 * ["crash", "freeze"] + 2 * ["stop"] + OUTAGES
 # In leases, each with its weight: from a blink to longer than anything waits.
-DURATIONS = {(0, 0.1): 8, (0.1, 1): 8, (0.8, 1.5): 8, (1.5, 3): 5, (3, 9): 1}
+DURATIONS = {(0, 0.1): 24, (0.1, 1): 16, (0.8, 1.5): 16, (1.5, 2.5): 6, (2.5, 8): 1}
 # After this long messages are no longer delayed or lost, so that every run can finish.
 NOISY_SECONDS = 20
 

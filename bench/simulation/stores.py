@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import contextmanager
+from functools import partial
+from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, Row, create_engine
 from sqlalchemy.ext.compiler import compiles
 
 from bench.simulation.kernel import EPOCH, Kernel
@@ -36,11 +38,30 @@ class _Connection(Connection):
         return result
 
 
+class _Prepared:
+    """A statement that comes again and again goes straight to the driver, as the SQL that SQLAlchemy made of it."""
+
+    def __init__(self, connection, statement, parameters):
+        self._compiled = statement.compile(dialect=connection.dialect, column_keys=list(parameters))
+        self._driver, self._columns = connection.connection.driver_connection, None
+        self._constants = {name: bind.effective_value for bind, name in self._compiled.bind_names.items()}
+
+    def rows(self, connection, statement, parameters):
+        if columns := self._columns:
+            values = self._constants | parameters
+            found = self._driver.execute(self._compiled.string, [values[name] for name in self._compiled.positiontup])
+            return [Row(columns, columns._effective_processors, columns._key_to_index, row) for row in found]
+        result = connection.execute(statement, parameters)
+        if result.returns_rows and not (self._compiled.post_compile_params or self._compiled.prefetch):
+            self._columns = result._metadata
+        return result.all() if result.returns_rows else ()
+
+
 class Storage:
     """One SQLite database in memory, which runs one transaction at a time. It shows each commit to the log."""
 
     def __init__(self):
-        self._log_rows = []
+        self._log_rows, self._prepared = [], WeakKeyDictionary()
         self.connection = _Connection(create_engine("sqlite://", isolation_level="AUTOCOMMIT"), self._log_rows)
         self._driver = self.connection.connection.driver_connection
         self._driver.create_function("virtual_now", 0, lambda: EPOCH + Kernel.current.now, deterministic=True)
@@ -60,6 +81,17 @@ class Storage:
             yield
         finally:
             self._driver.execute("ROLLBACK")
+
+    def rows_of(self, statement, parameters, connection):
+        parameters = dict(parameters or {})
+        # Appends stay on the connection, which counts those that are refused.
+        if statement is log._APPEND or statement not in self._prepared:
+            self._prepared[statement] = {}
+            return rows_of(connection, statement, parameters)
+        forms, names = self._prepared[statement], tuple(parameters)
+        if names not in forms:
+            forms[names] = _Prepared(connection, statement, parameters)
+        return forms[names].rows(connection, statement, parameters)
 
     def apply(self, work, commit=True):
         """Gives the work's result, and the rows that it put in the log."""
@@ -88,10 +120,10 @@ class RemoteDatabase(Database):
         self._replica, self._cluster, self._kernel = replica, replica.cluster, replica.kernel
 
     async def fetch(self, statement, parameters=None):
-        return await self._ask(lambda connection: rows_of(connection, statement, parameters), "query")
+        return await self._ask(partial(self._cluster.storage.rows_of, statement, parameters), "query")
 
     async def execute(self, statement, parameters=None):
-        return await self._ask(lambda connection: rows_of(connection, statement, parameters), "write")
+        return await self._ask(partial(self._cluster.storage.rows_of, statement, parameters), "write")
 
     async def transact(self, work):
         return await self._ask(work, "transaction")

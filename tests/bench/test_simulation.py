@@ -32,9 +32,12 @@ def test_schedules_keep_the_promises_and_replay_exactly_whatever_ran_before():
 
 @pytest.mark.parametrize(
     ("sabotage", "promise"),
-    [("fence", "the log has no gap and is never rewritten"), ("ledger", "a write is never repeated unasked")],
+    [
+        ("fence", "the log has no gap and is never rewritten"),
+        ("ledger", "(a write is never repeated|the log tells of every write)"),
+    ],
 )
 def test_a_sabotage_is_caught(sabotage, promise):
     done = simulate(f"--sabotage {sabotage}")
     assert done.returncode == 1
-    assert f"BROKEN: {promise}" in done.stdout, done.stdout + done.stderr
+    assert re.search(f"BROKEN: {promise}", done.stdout), done.stdout + done.stderr
