@@ -2,6 +2,7 @@
 
 from sqlalchemy import bindparam, select
 
+import runyard.mesh  # noqa: F401
 from runyard.kit.sql import upsert
 from runyard.orchestrator.engine import leases, log
 from runyard.orchestrator.engine.tables import run_log, runs

@@ -4,6 +4,4 @@ import os
 
 from safeguards import SABOTAGES
 
-import runyard.mesh  # noqa: F401
-
 SABOTAGES[os.environ["SABOTAGE"]]()
