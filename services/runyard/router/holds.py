@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,16 +13,17 @@ from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.ids import new_id
 from runyard.kit.node import Lifecycle
+from runyard.kit.retry import patiently
 from runyard.kit.sql import Database, Record, now, upsert
 from runyard.router.tables import quota_holds, usage_totals
-from runyard.router.usage import AMOUNTS, UsageRow, add_usage, today, usage_row
+from runyard.router.usage import ADD_USAGE, AMOUNTS, today, usage_row
 from runyard.v1.access_pb2 import ROLE_MEMBER, ROLE_REVIEWER, ROLE_SERVICE
 from runyard.v1.message_pb2 import Usage
 
 # Before an agent's name in usage: these calls count towards no user's quota.
 UNMETERED = "@"
 DAY_SECONDS = 86400
-# With no quota to keep, all that is to be written shares one commit this often. A shorter attempt needs no hold.
+# With no quota to keep, a hold is written only for an attempt that has lasted this long, together with others.
 WRITE_AFTER_SECONDS = 0.25
 
 _holds = quota_holds.c
@@ -38,7 +38,7 @@ WRITE = _insert.on_conflict_do_update(
         for name in ("output_tokens", "output_usd")
     },
 )
-RELEASE = quota_holds.delete().where(_holds.id.in_(bindparam("ids", expanding=True))).returning(quota_holds)
+RELEASE = quota_holds.delete().where(_holds.id == bindparam("id")).returning(quota_holds)
 LOST = select(_holds.id).where(EXPIRED, ~_holds.charged)
 
 
@@ -54,8 +54,7 @@ class Hold:
     # Estimates of its input, and of its output so far. They are charged if nobody settles the hold.
     spent: Callable[[], tuple[Usage, Usage]]
     id: str = field(default_factory=lambda: new_id("hold"))
-    # It was written before its attempt began, under a quota, and so much money is kept for it.
-    reserved: bool = False
+    # The money that is kept for it under a quota.
     cost_usd: float = 0
     # The quota that gave less money than was asked for, if one did.
     limited_by: str = ""
@@ -72,16 +71,13 @@ class Holds:
         self._seconds = 2 * lease_seconds
         # When each is next to be written.
         self._due: dict[Hold, float] = {}
-        # Attempts that have ended, each with its row of usage if it spent anything.
-        self._ended: dict[Hold, UsageRow | None] = {}
-        # One write at a time, or a hold's renewal could land after its release and bring its row back.
-        self._writing = asyncio.Lock()
+        self._writing: dict[Hold, asyncio.Event] = {}
 
     async def start(self, *, alone: bool) -> None:
         if alone and await self._database.fetch_one(select(_holds.id).where(_holds.expires_at > 0)):
             await self._database.execute(quota_holds.update().values(expires_at=0))
             await self._charge_lost()
-        self._lifecycle.every(min(WRITE_AFTER_SECONDS, self._seconds / 6), self._write)
+        self._lifecycle.every(min(WRITE_AFTER_SECONDS, self._seconds / 6), self._write_due)
         self._lifecycle.every(self._seconds / 3, self._charge_lost)
         self._lifecycle.every(DAY_SECONDS, self._prune)
 
@@ -97,40 +93,23 @@ class Holds:
         """Keeps the hold's row fresh until it is settled."""
         self._due[hold] = time.monotonic() + (self._seconds / 4 if hold.written else WRITE_AFTER_SECONDS)
 
-    async def settle(self, hold: Hold, usage: Usage) -> None:
-        """Swaps the hold for what was really spent: at once under a quota, since the next call may need its money."""
-        self._due.pop(hold, None)
-        del hold.spent  # It holds the request, which is large.
-        spent = usage_row(hold.caller, hold.agent, hold.model, hold.calls, usage) if usage.input_tokens else None
-        if spent or hold.written is not False:
-            self._ended[hold] = spent
-        if hold.reserved:
-            await self.flush()
-
-    async def flush(self) -> None:
-        """Writes what this router has settled. If the database is down, that is done when it is back."""
-        with suppress(Outage):
-            await self._lifecycle.shielded(self._write())
-
-    async def flush_everywhere(self) -> None:
-        """Also gives the other routers the time to write theirs."""
-        await asyncio.sleep(2 * WRITE_AFTER_SECONDS * self._database.postgres)
-        await self.flush()
-
-    async def _write(self) -> None:
-        async with self._writing:
-            moment, ended = time.monotonic(), dict(self._ended)
-            due = {hold: self.row(hold) for hold, at in self._due.items() if at <= moment}
-            for hold in due:
-                hold.written = hold.written or None
-            if due or ended:
-                await self._database.transact(partial(_record, rows=list(due.values()), ended=ended))
-            for hold in ended:
-                del self._ended[hold]
+    async def _write_due(self) -> None:
+        moment = time.monotonic()
+        if not (due := [hold for hold, at in self._due.items() if at <= moment]):
+            return
+        rows, done = [self.row(hold) for hold in due], asyncio.Event()
+        self._writing = dict.fromkeys(due, done)
+        for hold in due:
+            hold.written = hold.written or None
+        try:
+            await self._database.transact(lambda connection: connection.execute(WRITE, rows).close())
             for hold in due:
                 hold.written = True
                 if hold in self._due:
                     self.keep(hold)
+        finally:
+            self._writing = {}
+            done.set()
 
     async def _charge_lost(self) -> None:
         """The provider bills for a call whose router died, so a crash must not give its money back."""
@@ -138,7 +117,7 @@ class Holds:
         def charge(connection: Connection, hold_id: str) -> None:
             lost = quota_holds.update().where(_holds.id == hold_id, EXPIRED, ~_holds.charged)
             if row := connection.execute(lost.values(charged=True).returning(quota_holds)).first():
-                add_usage(connection, [_estimate(row, 1)])
+                connection.execute(ADD_USAGE, _estimate(row, 1))
 
         for row in await self._database.fetch(LOST):
             await self._database.transact(partial(charge, hold_id=row.id))
@@ -147,19 +126,39 @@ class Holds:
         old = _holds.expires_at < now() - DAY_SECONDS, _holds.day < str(today())
         await self._database.execute(quota_holds.delete().where(_holds.charged, *old))
 
+    async def settle(self, hold: Hold, usage: Usage) -> None:
+        """Swaps the hold for what was really spent. If the database is down, that is done when it is back."""
+        spent = usage_row(hold.caller, hold.agent, hold.model, hold.calls, usage) if usage.input_tokens else None
 
-def _record(connection: Connection, rows: list[dict[str, Any]], ended: dict[Hold, UsageRow | None]) -> None:
-    if rows:
-        connection.execute(WRITE, rows)
-    ids = [hold.id for hold in ended if hold.written is not False]
-    released = {row.id: row for row in connection.execute(RELEASE, {"ids": ids})} if ids else {}
-    taken_back = [_estimate(row, -1) for row in released.values() if row.charged]
-    # A row that was written and is gone was swapped by an earlier try, whose commit went unseen.
-    spent = [row for hold, row in ended.items() if row and (hold.id in released or not hold.written)]
-    add_usage(connection, taken_back + spent)
+        def swap(connection: Connection) -> None:
+            row = connection.execute(RELEASE, {"id": hold.id}).first()
+            if row and row.charged:
+                connection.execute(ADD_USAGE, _estimate(row, -1))
+            # A row that was written and is gone was swapped by an earlier try, whose commit went unseen.
+            if spent and (row or not hold.written):
+                connection.execute(ADD_USAGE, spent)
+
+        async def write() -> None:
+            if hold.written is not False:
+                await self._database.transact(swap)
+            elif spent:
+                await self._database.execute(ADD_USAGE, spent)
+
+        async def write_soon() -> None:
+            if writing:
+                await writing.wait()
+            try:
+                await write()
+            except Outage:
+                self._lifecycle.spawn(patiently(write))
+
+        self._due.pop(hold, None)
+        # A write of the row that is on its way must land first, or it would bring the row back.
+        writing = self._writing.get(hold)
+        await (self._lifecycle.shielded(write_soon()) if writing else write_soon())
 
 
-def _estimate(hold: Record, sign: int) -> UsageRow:
+def _estimate(hold: Record, sign: int) -> dict[str, Any]:
     """What a lost attempt adds to the totals, or with a sign of -1 what takes that back."""
     key = {column.name: getattr(hold, column.name) for column in usage_totals.primary_key}
     spent = {name: sign * getattr(hold, name) for name in ("calls", "input_tokens", "output_tokens")}

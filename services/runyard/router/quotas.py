@@ -115,7 +115,7 @@ class Quotas:
             if hold.cost_usd > quota.left - quota.held:
                 return quota.name
         connection.execute(WRITE, row | {"cost_usd": hold.cost_usd})
-        hold.written = hold.reserved = True
+        hold.written = True
         return None
 
     async def _try(self, hold: Hold, least_usd: float, most_usd: float) -> str | None:

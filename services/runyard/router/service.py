@@ -35,8 +35,6 @@ from runyard.v1.message_pb2 import Usage
 
 # A stopping router ends its calls this long before gRPC would cut them, so that each can say what it spent.
 LAST_WORD_SECONDS = 1
-# How long a router that has stopped waits for the database to take the last of its usage.
-LAST_WRITE_SECONDS = 2
 
 
 class Calls:
@@ -126,13 +124,11 @@ class Router:
         )
 
     async def GetUsage(self, request: api.GetUsageRequest, caller: Caller) -> api.GetUsageResponse:
-        await self._shared.holds.flush()
         response = await list_usage(self._database, request, caller)
         response.quotas.extend(await self._shared.quotas.report(caller))
         return response
 
     async def EraseUsage(self, request: api.EraseUsageRequest, caller: Caller) -> api.EraseUsageResponse:
-        await self._shared.holds.flush_everywhere()
         await self._database.transact(partial(erase_usage, caller=caller, user=caller.subject(request.user)))
         return api.EraseUsageResponse()
 
@@ -165,5 +161,3 @@ async def serve(node: Node) -> AsyncIterator[Servicers]:
 
     async with aclosing(redaction), reloadable(build, node.settings, lifecycle) as router:
         yield {api.DESCRIPTOR.services_by_name["ModelRouterService"]: router}
-    with suppress(TimeoutError):
-        await asyncio.wait_for(holds.flush(), LAST_WRITE_SECONDS)

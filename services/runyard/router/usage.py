@@ -1,8 +1,7 @@
 """Totals of what was spent, by day, user, agent and model."""
 
-from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 from sqlalchemy import Connection, bindparam
 
@@ -14,8 +13,6 @@ from runyard.kit.sql.paging import fetch_page
 from runyard.router.tables import quota_holds, usage_totals
 from runyard.v1.message_pb2 import Usage
 from runyard.v1.router_pb2 import GetUsageRequest, GetUsageResponse
-
-UsageRow: TypeAlias = dict[str, Any]
 
 DEFAULT_DAYS = 30
 AMOUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd")
@@ -34,23 +31,9 @@ def today() -> date:
     return datetime.now(UTC).date()
 
 
-def usage_row(caller: Caller, agent: str, model: str, calls: int, usage: Usage) -> UsageRow:
+def usage_row(caller: Caller, agent: str, model: str, calls: int, usage: Usage) -> dict[str, Any]:
     key = {"tenant": caller.tenant, "day": str(today()), "user_id": caller.user, "agent": agent, "model": model}
     return key | {"calls": calls} | {name: getattr(usage, name) for name in (*AMOUNTS, *FLAGS)}
-
-
-def add_usage(connection: Connection, rows: Iterable[UsageRow]) -> None:
-    """Touches each total once, and in one order, so that two routers cannot deadlock."""
-    sums: dict[tuple[str, ...], UsageRow] = {}
-    for row in rows:
-        key = tuple(row[column.name] for column in usage_totals.primary_key)
-        if total := sums.get(key):
-            total |= {name: total[name] + row[name] for name in ("calls", *AMOUNTS)}
-            total |= {name: total[name] or row[name] for name in FLAGS}
-        else:
-            sums[key] = dict(row)
-    if sums:
-        connection.execute(ADD_USAGE, [sums[key] for key in sorted(sums)])
 
 
 async def list_usage(database: Database, request: GetUsageRequest, caller: Caller) -> GetUsageResponse:
@@ -82,7 +65,8 @@ def _day(field: str, text: str) -> date | None:
 def erase_usage(connection: Connection, caller: Caller, user: str) -> None:
     theirs = usage_totals.delete().where(_totals.tenant == caller.tenant, _totals.user_id == user)
     if rows := connection.execute(theirs.returning(usage_totals)).all():
-        add_usage(connection, (row._asdict() | {"user_id": ""} for row in rows))
+        for row in rows:
+            connection.execute(ADD_USAGE, row._asdict() | {"user_id": ""})
         audit(connection, caller, "usage.erase", user)
     holds = quota_holds.update().where(quota_holds.c.tenant == caller.tenant, quota_holds.c.user_id == user)
     connection.execute(holds.values(user_id=""))
