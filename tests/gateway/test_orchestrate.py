@@ -1,15 +1,17 @@
 import asyncio
 import json
 
+import httpx2
 import jsonschema
 import pytest
 
 from runyard.gateway.openapi import document
+from runyard.orchestrator.engine import held
 from runyard.v1 import memory_pb2, retrieval_pb2, run_pb2
 from tests.gateway.wire import ask, client
 from tests.support.mesh import eventually
 from tests.support.provider import Turn, call
-from tests.support.runs import all_events, cancel, decide, finished, kind
+from tests.support.runs import all_events, cancel, create, decide, finished, get, kind, until, watch
 
 PATH = "/api/v1/orchestrate"
 SHOP = {"allowedAgents": ["shop"]}
@@ -128,6 +130,20 @@ async def test_a_providers_refusal_is_a_bad_gateway(http, model):
     model.by_turn(Turn("no thanks", status=400))
     response = await http.post(PATH, json=ask())
     assert (response.status_code, "no thanks" in response.json()["message"]) == (502, True)
+
+
+async def test_a_run_that_sits_out_an_outage_says_why(start_mesh, provider, monkeypatch):
+    monkeypatch.setattr(held, "time_to_retry", lambda *_: 300)
+    provider.script = [Turn("melting", status=503)]
+    mesh = await start_mesh(**provider.settings)
+    user = await mesh.user("ada")
+    run = await create(user)
+    await until(watch(user, run), "run_delayed")
+
+    async with httpx2.AsyncClient(base_url=mesh.http, headers={"authorization": f"Bearer {user.key}"}) as http:
+        delay = conforms((await http.get(f"/api/v1/runs/{run.id}")).json(), "Unfinished")["delay"]
+    assert (delay["reason"], delay["message"]) == ("PROVIDER_UNAVAILABLE", "mock/model failed: melting (HTTP 503)")
+    assert delay["retryAt"] == (await get(user, run)).delay.retry_time.ToJsonString()
 
 
 async def test_a_run_that_waits_answers_202_and_its_key_fetches_the_answer(http, model, ada):

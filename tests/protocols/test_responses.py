@@ -153,3 +153,10 @@ async def test_citations_are_annotations(shop, ada, sdk, model):
     chat = await sdk.chat.completions.create(model="reader", messages=[{"role": "user", "content": "Returns take?"}])
     for each in (cited, chat.choices[0].message.annotations[0].url_citation):
         assert (each.title, each.start_index, each.end_index) == ("returns.md", 12, 15)
+
+
+async def test_a_delay_is_a_comment_in_the_stream(http, model):
+    model.script = [Turn("melting\n\ndata: {}", status=500), "Back."]
+    reply = await http.post("/v1/responses", json={"model": "shop", "input": "hi", "stream": True})
+    [comment] = [line for line in reply.text.splitlines() if "melting" in line]
+    assert (comment.startswith(": Waiting for a provider until 20"), "Back." in reply.text) == (True, True)

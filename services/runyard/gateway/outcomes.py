@@ -58,6 +58,11 @@ def shape_of_wait(wait: pb.Wait) -> shapes.Wait:
     )
 
 
+def _shape_of_delay(delay: pb.Delay) -> shapes.Delay:
+    cause = delay.cause
+    return shapes.Delay(reason=cause.reason, message=cause.message, retry_at=delay.retry_time.ToJsonString())
+
+
 def _unfinished(run: pb.Run, waits: list[pb.Wait], status: Any) -> Response:
     unfinished = shapes.Unfinished(
         conversation_id=run.conversation_id,
@@ -65,6 +70,7 @@ def _unfinished(run: pb.Run, waits: list[pb.Wait], status: Any) -> Response:
         status=status,
         approval_ids=[wait.id for wait in waits if wait.kind == WAIT_KIND_APPROVAL],
         waits=[shape_of_wait(wait) for wait in waits],
+        delay=_shape_of_delay(run.delay) if run.HasField("delay") else None,
     )
     return unfinished.as_response(202, {"location": f"/api/v1/runs/{run.id}/events"})
 

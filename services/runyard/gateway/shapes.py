@@ -224,6 +224,12 @@ class Wait(Shape):
     """An approval's card, as a runyard.v1.Approval."""
 
 
+class Delay(Shape):
+    reason: str
+    message: str
+    retry_at: str
+
+
 class Unfinished(Shape):
     conversation_id: str
     run_id: str
@@ -232,6 +238,8 @@ class Unfinished(Shape):
     """What a person must decide, for this run or for the one that it is queued behind."""
     waits: list[Wait]
     """All that is waited for, by the same run."""
+    delay: Delay | None = None
+    """Present while the run sits out a provider's outage or rate limit."""
 
 
 class AgentTotals(Shape):

@@ -10,7 +10,7 @@ from typing import Any
 
 from runyard.client import changes
 from runyard.ext.text import dump_json
-from runyard.gateway.protocols import notices, sse
+from runyard.gateway.protocols import notices, progress, sse
 from runyard.gateway.protocols.openai.opening import response_id
 from runyard.gateway.protocols.openai.reply import Reply, digits
 from runyard.gateway.protocols.openai.requests import Choice, ResponsesRequest
@@ -67,7 +67,9 @@ class ResponseBuilder:
     async def frames(self) -> AsyncGenerator[str, None]:
         async with aclosing(self._events(self._reply.live())) as events:
             async for event in events:
-                if event["sequence_number"] > self._after:
+                if isinstance(event, changes.Delayed):
+                    yield f": {progress.delayed(event.delay)}\n\n"  # A comment, which takes no number.
+                elif event["sequence_number"] > self._after:
                     yield sse.frame(dump_json(event), event["type"])
         response = self.response()
         self._number = max(self._number, self._after)
@@ -112,11 +114,15 @@ class ResponseBuilder:
             "runyard": reply.about(),
         }
 
-    async def _events(self, source: AsyncGenerator[changes.Change, None]) -> AsyncGenerator[Json, None]:
+    async def _events(
+        self, source: AsyncGenerator[changes.Change, None]
+    ) -> AsyncGenerator[Json | changes.Delayed, None]:
         yield self._event("created", response=self.response())
         yield self._event("in_progress", response=self.response())
         async with aclosing(source):
             async for change in source:
+                if isinstance(change, changes.Delayed):
+                    yield change
                 for event in self._project(change):
                     yield event
         for event in self._conclude():
