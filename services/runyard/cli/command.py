@@ -138,7 +138,8 @@ def explain(error: Exception) -> tuple[Exit, list[str]] | None:
             return explain(RunyardError.from_rpc(error))
         case RunyardError():
             faults = [f"{path}: {fault}" for path, fault in error.fields.items() if fault not in error.message]
-            retry = f" Try again in {error.retry_after:.0f} s." if error.retry_after else ""
+            untold = error.retry_after and "retry in" not in error.message
+            retry = f" Try again in {error.retry_after:.0f} s." if untold else ""
             mistaken = error.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND)
             code = Exit.UNREACHABLE if error.is_outage else Exit.MISTAKE if mistaken else Exit.FAILED
             return code, [f"{error.message} ({error.reason}){retry}", *faults]
