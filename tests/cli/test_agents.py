@@ -164,4 +164,5 @@ async def test_examples_run_with_writes_held_and_a_miss_fails(cli, world):
         "refund was not called with success",
         "the output does not fit the schema",
     ]
-    assert "no examples" in (await cli("agents", "test", "assistant", expect=2)).err
+    await cli("apply", "-f", "-", stdin=b"kind: Agent\nname: untested")
+    assert "no examples" in (await cli("agents", "test", "untested", expect=2)).err

@@ -16,6 +16,7 @@ from runyard.orchestrator.engine import fairness, pace, scheduler
 from runyard.orchestrator.engine.admission import Admission
 from runyard.orchestrator.engine.fairness import Sender
 from runyard.orchestrator.engine.tables import runs
+from runyard.orchestrator.triggers.tables import trigger_firings, triggers
 from runyard.v1.agent_pb2 import Trigger
 from runyard.v1.agents_pb2 import ApplyRequest, RunTriggerRequest
 from runyard.v1.run_pb2 import RUN_STATE_RUNNING
@@ -180,7 +181,10 @@ async def test_a_trigger_a_test_and_the_client_outlast_a_full_queue(full, gates)
     trigger = Trigger(name="yearly", agent="shop", input="fired", schedule={"cron": "0 0 29 2 *"})
     await full.agents.Apply(ApplyRequest(triggers=[trigger]))
     with refused("RESOURCE_EXHAUSTED"):
-        await full.agents.RunTrigger(RunTriggerRequest(name="yearly"))
+        await full.agents.RunTrigger(RunTriggerRequest(name="yearly", body="Whoever is refused has started nothing."))
+    async with open_database(full.settings) as database:
+        assert not await database.fetch(trigger_firings.select())
+        await database.execute(update(triggers).values(next_at=1))
     test = await cases.start(full, agent="shop", cases=[{"input": "case", "contains": ["ok"]}])
     async with AsyncClient(full.process.grpc_address, full.key, retry_seconds=60) as client:
         asked = asyncio.create_task(client.run("asked"))

@@ -7,9 +7,11 @@ from sqlalchemy import text, update
 
 from runyard.ext import Extension, strategy
 from runyard.kit.sql import open_database
+from runyard.kit.sql.sqlite import Sqlite
 from runyard.orchestrator.engine.tables import runs
 from runyard.v1 import memory_pb2
 from runyard.v1.message_pb2 import ToolCall
+from runyard.v1.orchestrator_pb2 import ListRunsRequest
 from tests.support import servers
 from tests.support.endpoint import Reply
 from tests.support.mesh import eventually, refused
@@ -121,6 +123,34 @@ async def test_a_run_on_which_nobody_works_is_taken_over(start_shop, provider, s
         await database.execute(update(runs).values(epoch=runs.c.epoch + 1, owner=owner))
     run = await finished(mesh, run)
     assert (run.output, run.takeovers) == ("again", 1)
+
+
+@pytest.mark.parametrize("successor_has_ended", [True, False])
+async def test_a_claim_whose_reply_comes_after_a_takeover_disturbs_nobody(
+    start_shop, provider, monkeypatch, successor_has_ended
+):
+    mesh, transact = await start_shop({"lease_seconds": 0.2}), Sqlite.transact
+    reply, release = asyncio.Event(), asyncio.Event()
+
+    async def slow_to_accept(database, work):
+        result = await transact(database, work)
+        if work.__qualname__.startswith("Intake."):
+            await reply.wait()
+        return result
+
+    monkeypatch.setattr(Sqlite, "transact", slow_to_accept)
+    provider.script = [Turn("once", hold=release)]
+    streaming = asyncio.create_task(mesh.events("hi"))
+    await eventually(lambda: provider.requests)
+    [run] = (await mesh.orchestrator.ListRuns(ListRunsRequest())).runs
+    if successor_has_ended:
+        release.set()
+        await finished(mesh, run)
+    reply.set()
+    await asyncio.sleep(0.1)
+    release.set()
+    run = (await asyncio.wait_for(streaming, 30))[-1].run_finished.run
+    assert (run.output, run.takeovers) == ("once", 1)
 
 
 async def test_a_living_replica_keeps_its_runs_without_writing_to_them(start_shop, provider, cluster):

@@ -105,8 +105,11 @@ class Scheduler:
         if self._draining.is_set():
             self._node.lifecycle.spawn(self._release(run))
             return
-        if stale := self.held.get(run.id):
-            stale.task.cancel()
+        if other := self.held.get(run.id):
+            # A claim's reply can be so late that the run has been freed and claimed again.
+            if other.row.epoch > run.epoch:
+                return
+            other.task.cancel()
         work = self.held[run.id] = self._begin(run, spec)
         self.admission.enter(Sender.of(run))
         work.task.add_done_callback(lambda _: self._done(work))

@@ -29,6 +29,8 @@ SHARE_SECONDS = 4.0
 # A watcher that falls further behind reads from the log instead.
 MAX_INBOX = 256
 OPENING_EVENTS = 8
+# A watcher that is told of this position reads the log, wherever its cursor is.
+PAST_THE_END = 2**63
 
 _LAST = select(func.max(run_log.c.sequence)).where(run_log.c.run_id == runs.c.id).scalar_subquery()
 _PROGRESS = select(*runs.c["id", "tenant", "user_id", "state", "ended_at"], _LAST.label("sequence")).where(
@@ -135,6 +137,8 @@ class Hub:
     def close_feed(self, run_id: str, feed: Feed) -> None:
         if self._feeds.get(run_id) is feed:
             del self._feeds[run_id]
+            # Its owner may have been replaced long before, and then the feed told its watchers nothing.
+            self.deliver(run_id, PAST_THE_END, ())
 
     def deliver(self, run_id: str, after: int, events: Sequence[RunEvent]) -> None:
         for watcher in self._watchers.get(run_id, ()):
@@ -163,7 +167,7 @@ class Hub:
         for start in range(0, len(elsewhere), POLL_BATCH):
             for run in await self._database.fetch(_PROGRESS, {"ids": elsewhere[start : start + POLL_BATCH]}):
                 # A finished run's watchers go to the log even if their cursor is past its end.
-                self.deliver(run.id, run.sequence if run.ended_at is None else 2**63, ())
+                self.deliver(run.id, run.sequence if run.ended_at is None else PAST_THE_END, ())
                 await self._ask_owner(run.id, run.state == RUN_STATE_RUNNING)
 
     @contextmanager

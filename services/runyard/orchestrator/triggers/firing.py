@@ -99,7 +99,7 @@ class Firing:
     async def _run_of(self, firing: Record | None) -> str:
         if firing is None:
             raise Unavailable("TRIGGER_CHANGED", "the trigger was changed just now; send this again")
-        return str(firing.run_id) if firing.request is None else await self._start(firing)
+        return str(firing.run_id) if firing.request is None else await self._start(firing, answering=True)
 
     async def _write_down(
         self, seen: Record, firing_id: str, body: str = "", asked_by: Caller | None = None
@@ -137,7 +137,8 @@ class Firing:
 
         return await self._database.transact(write)
 
-    async def _start(self, firing: Record) -> str:
+    async def _start(self, firing: Record, *, answering: bool = False) -> str:
+        """A firing that meets a limit is kept for later, unless we are `answering` a sender who is told to retry."""
         caller = Caller(firing.tenant, firing.user_id, firing.role, firing.fired_by or firing.user_id)
         # A firing from before a restore may have had a run that this database never heard of.
         restored = (firing.due_at or firing.created_at) <= (await self._database.transact(restored_at) or 0)
@@ -146,7 +147,7 @@ class Firing:
             run = await self._intake.accept(caller, request, trigger=firing.name, restored=restored)
         except RunyardError as error:
             problem = column_text(f"{error.reason}: {error.message}")
-            if not isinstance(error, Unavailable) and error.retry_after is None:
+            if not isinstance(error, Unavailable) and (answering or error.retry_after is None):
                 await self._settle(firing, "", problem)
             elif problem != firing.last_problem:
                 this = triggers.c.id == firing.trigger_id
