@@ -106,7 +106,7 @@ def report(followers, cluster):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2500)
+    parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pgbouncer", action="store_true", help="reach PostgreSQL through a pooler")

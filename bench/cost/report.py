@@ -9,10 +9,10 @@ DURABLE_PEERS = ("agno-durable", "aegra")
 PEER_SERVERS = ("agno", *DURABLE_PEERS)
 # What is compared, whose figure, against the least of whose, and the greatest ratio that meets the target.
 TARGETS = [
-    ("Embedded CPU, tools burst / bare loop", "tools-burst", "runyard", ["bare"], 2),
-    ("Embedded CPU, tools paced / bare loop", "tools-paced", "runyard", ["bare"], 1.25),
-    ("Cluster CPU, tools burst / cheapest durable peer server", "tools-burst", "runyard-cluster", DURABLE_PEERS, 0.5),
-    ("Cluster CPU, tools paced / cheapest durable peer server", "tools-paced", "runyard-cluster", DURABLE_PEERS, 0.5),
+    ("Embedded CPU, tools burst / bare loop", "tools-burst", "runyard", ["bare"], 1),
+    ("Embedded CPU, tools paced / bare loop", "tools-paced", "runyard", ["bare"], 1),
+    ("Cluster CPU, tools burst / cheapest durable peer server", "tools-burst", "runyard-cluster", DURABLE_PEERS, 0.17),
+    ("Cluster CPU, tools paced / cheapest durable peer server", "tools-paced", "runyard-cluster", DURABLE_PEERS, 0.3),
     ("Embedded added first token / quickest peer server", "added first token", "runyard", PEER_SERVERS, 1),
     ("Cluster added first token / quickest peer server", "added first token", "runyard-cluster", PEER_SERVERS, 1),
     ("Traced CPU, tools burst / untraced", "tools-burst", "runyard-traced", ["runyard"], 1.25),
