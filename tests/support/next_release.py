@@ -23,7 +23,7 @@ class NextRelease:
         with (folder / "services/runyard/orchestrator/engine/tables.py").open("a") as tables:
             tables.write('\nruns.append_column(Column("mood", Text))\n')
         command = [sys.executable, folder / "scripts" / "new_migration.py", "moods"]
-        subprocess.run(command, env=os.environ | self.env, cwd=folder, check=True)
+        subprocess.run(command, env=os.environ | self.env, cwd=folder, check=True, stdout=subprocess.DEVNULL)
         self.migration = folder / f"services/runyard/kit/migrations/versions/{NEXT}_moods.py"
         self.written = self.migration.read_text()
 

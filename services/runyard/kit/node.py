@@ -12,7 +12,7 @@ from opentelemetry.metrics import Meter
 
 from runyard.ext import Extension
 from runyard.kit.bus import Bus
-from runyard.kit.errors import Outage
+from runyard.kit.errors import Outage, RunyardError
 from runyard.kit.mesh_tokens import MeshTokens
 from runyard.kit.rpc.peers import Peers
 from runyard.kit.sealing import Keyring
@@ -24,6 +24,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Servicers: TypeAlias = Mapping[ServiceDescriptor, object]
+
+
+def log_if_a_bug(task: asyncio.Task[Any]) -> None:
+    """For a task whose caller may have left. Otherwise asyncio would log a refusal or an outage as a bug too."""
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, RunyardError):
+        log.error("work for a request failed", exc_info=error)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Lifecycle:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(log_if_a_bug)
         return await asyncio.shield(task)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:

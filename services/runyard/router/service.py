@@ -10,7 +10,7 @@ from runyard.kit.children import IDLE_SECONDS
 from runyard.kit.errors import Outage
 from runyard.kit.identity import Caller
 from runyard.kit.messages import timestamp
-from runyard.kit.node import Node, Servicers
+from runyard.kit.node import Node, Servicers, log_if_a_bug
 from runyard.kit.reloading import Generation, reloadable
 from runyard.kit.settings import Settings
 from runyard.kit.sharing import offload
@@ -66,6 +66,7 @@ class Router:
         outbox = Outbox()
         work = asyncio.create_task(Failover(self._shared, request, caller, outbox).run(models))
         work.add_done_callback(lambda _: outbox.send(None))
+        work.add_done_callback(log_if_a_bug)
         self._calls.open.add(work)
         try:
             async for event in outbox:

@@ -4,6 +4,7 @@ import asyncio
 
 from sqlalchemy import bindparam, select
 
+from runyard.kit.node import log_if_a_bug
 from runyard.kit.sql import Database, Record
 from runyard.orchestrator.engine.tables import runs
 
@@ -23,6 +24,7 @@ class Repeats:
     async def run_of(self, request_key: str) -> Record | None:
         if not self._keys:
             self._read = asyncio.create_task(self._read_together())
+            self._read.add_done_callback(log_if_a_bug)
         self._keys.append(request_key)
         return (await asyncio.shield(self._read)).get(request_key)
 
