@@ -2,7 +2,7 @@ import asyncio
 import time
 
 import pytest
-from sqlalchemy import literal, select, text
+from sqlalchemy import func, literal, select, text
 from sqlalchemy.exc import IntegrityError
 
 from runyard.kit.errors import InvalidArgument, StartupError
@@ -62,6 +62,14 @@ async def test_postgres_keeps_the_plan_of_a_repeated_statement_but_not_of_a_page
             await database.fetch(select(literal(number).label("page")).limit(1))
         kept = await database.fetch(text("SELECT statement FROM pg_prepared_statements WHERE generic_plans > 0"))
     assert {row.statement.split()[3] for row in kept if "$1" in row.statement} == {"again"}
+
+
+async def test_a_heartbeat_outlasts_its_connection(postgres):
+    async with open_database(Settings(database_url=postgres.new_database())) as database:
+        [(before,)] = await database.execute_first(select(func.pg_backend_pid()))
+        await database.fetch(select(func.pg_terminate_backend(before, 5000)))
+        [(after,)] = await database.execute_first(select(func.pg_backend_pid()))
+    assert after != before
 
 
 async def test_upserts_and_the_clock_agree_on_both_databases(database):

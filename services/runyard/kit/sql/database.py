@@ -64,7 +64,7 @@ class Database(ABC):
         """Runs one write, and gives the rows of its RETURNING clause."""
 
     async def execute_first(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
-        """Like `execute`, for a heartbeat: it does not wait for a connection behind other work."""
+        """Like `execute`, for a heartbeat: it waits for no connection behind other work, and may be sent twice."""
         return await self.execute(statement, parameters)
 
     @abstractmethod

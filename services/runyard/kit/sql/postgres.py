@@ -1,7 +1,8 @@
 """PostgreSQL through asyncpg, directly or behind a pooler."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import asyncpg
@@ -36,6 +37,14 @@ class _Connection(asyncpg.Connection):  # type: ignore[misc]
         if name is None:
             name = "" if "LIMIT" in query else new_id("statement")
         return await super().prepare(query, name=name, **options)
+
+
+async def _twice(repeatable: Callable[[], Awaitable[T]]) -> T:
+    """After a restart or a cut, the first use finds the pool's connections dead and renews them."""
+    try:
+        return await repeatable()
+    except Outage:
+        return await repeatable()
 
 
 class Postgres(Database):
@@ -106,17 +115,14 @@ class Postgres(Database):
         return connection
 
     async def fetch(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
-        try:
-            return await self.execute(statement, parameters)
-        except Outage:
-            # After a restart, the first use finds the pool's connections dead and renews them.
-            return await self.execute(statement, parameters)
+        return await _twice(partial(self.execute, statement, parameters))
 
     async def execute(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
         return await self._uncancelled(self._single, lambda connection: rows_of(connection, statement, parameters))
 
     async def execute_first(self, statement: Executable, parameters: Parameters = None) -> Sequence[Record]:
-        return await self._uncancelled(self._reserved, lambda connection: rows_of(connection, statement, parameters))
+        work = partial(rows_of, statement=statement, parameters=parameters)
+        return await _twice(partial(self._uncancelled, self._reserved, work))
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
         return await self._uncancelled(self._compound, lambda connection: self._in_transaction(connection, work))
@@ -127,10 +133,7 @@ class Postgres(Database):
         return work(connection)
 
     async def vet(self) -> None:
-        try:
-            await self.transact(self._vetted)
-        except Outage:
-            await self.transact(self._vetted)
+        await _twice(partial(self.transact, self._vetted))
 
     def _vetted(self, connection: Connection) -> None:
         try:
