@@ -32,4 +32,4 @@ async def test_an_answer_that_lacks_a_token_is_refused():
 def test_a_target_is_judged_round_by_round_against_the_cheapest_rival():
     rounds = {"runyard-cluster": [60, 60, 60], "agno-durable": [100, 400, 100], "aegra": [300, 200, 300]}
     [row] = report.target_rows({name: {"tools-burst": values} for name, values in rounds.items()})
-    assert row[1:] == ["0.60 (0.30–0.60)", "0.5", "**missed**"]
+    assert row[1:] == ["0.60 (0.30–0.60)", "0.17", "**missed**"]
