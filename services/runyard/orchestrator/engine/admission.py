@@ -21,7 +21,6 @@ from runyard.orchestrator.engine.pace import Pace
 # The room that is kept at each level: a share of a limit, and a number of starts.
 KEPT_SHARE, KEPT_STARTS = 1 / 8, 8
 MAX_RETRY_SECONDS = 30
-LONG_QUEUE, QUEUE_COUNTS_AS = 50, 3
 
 
 class Admission:
@@ -84,18 +83,13 @@ class Admission:
         self.oldest_seconds = max((row.seconds for row in lines), default=0.0)
         self._on_room()
 
-    @property
-    def _crowd(self) -> int:
-        """What the pace is told. With a long queue, fewer runs keep the core busy, and a newcomer waits less."""
-        return self._active[()] + (QUEUE_COUNTS_AS if self.queued > LONG_QUEUE else 0)
-
     def _kept(self, group: Group, kept: int, *uses: Tally) -> float:
         """A run that is under way gets a little room even from a sender who has filled its own."""
         return kept_for(group, kept, *uses) + kept / 2 * (group in self._lines.under_way)
 
     def _has_room(self, group: Group) -> bool:
         limit, active = self._limits.active_runs, self._active
-        excess, credit = active[()] - limit, self._pace.credit_needed(self._crowd)
+        excess, credit = active[()] - limit, self._pace.credit_needed(active[()])
         return (
             active[group[:1]] < (self._limits.active_runs_per_tenant or math.inf)
             and (excess < 0 or excess < self._kept(group, math.ceil(limit * KEPT_SHARE), active))
@@ -108,7 +102,7 @@ class Admission:
 
     def admit(self, sender: Sender) -> bool:
         """Gives the next sender a place, which it must `leave`. True if it is for a run that is under way."""
-        self._pace.spend(self._crowd)
+        self._pace.spend(self._active[()])
         self.enter(sender)
         return self._lines.take_turn(sender)
 
