@@ -181,6 +181,14 @@ async def test_a_lost_call_is_charged_what_it_may_have_spent_and_no_more(start_s
     assert run.usage.cost_usd == pytest.approx((2 * run.usage.input_tokens + 10 * run.usage.output_tokens) / 1e6)
 
 
+async def test_text_is_shown_once_although_a_calls_stake_is_raised_in_its_middle(start_shop, provider):
+    mesh, pieces = await start_shop(), [f"{number} {'word ' * 100}" for number in range(6)]
+    provider.script = [Turn(pieces, pace=0.08)]
+    events = await mesh.events(options={"limits": {"max_total_tokens": 6000}, "no_tools": True})
+    assert of_kind(events, "model_spending")
+    assert "".join(event.text_delta.text for event in events) == "".join(pieces)
+
+
 async def test_a_crash_does_not_use_up_a_tight_budget(start_shop, provider):
     mesh = await start_shop()
     provider.script = [Turn("The", hold=asyncio.Event()), "ok"]

@@ -103,7 +103,9 @@ class _Watcher:
         elif event.sequence > self.cursor:
             if event.HasField("model_finished") and event.step in self._shown:
                 yield from self._new_text(event, event.model_finished.text, 0)
-            self._shown.pop(event.step, None)
+            # Other events, such as `model_spending`, come in the middle of a step's text.
+            if event.HasField("model_finished") or event.HasField("text_discarded"):
+                self._shown.pop(event.step, None)
             self.cursor = event.sequence
             yield event
         elif event.sequence == self.cursor:
